@@ -1,0 +1,73 @@
+"""Everything that we raise on purpose. All of it survives pickling."""
+
+from kapso_cost.contract.text import printable
+
+
+class KapsoCostError(Exception):
+    """The base of every error in this library."""
+
+
+class WorktreeError(KapsoCostError):
+    """The repository could not be read, or the candidate could not be checked out."""
+
+
+class UnknownRefError(WorktreeError):
+    """A ref names no commit, or more than one."""
+
+
+class EstimatorError(KapsoCostError):
+    """An estimator gave no estimate.
+
+    `message` names the estimator, the ref and the cause. `traceback` holds the
+    estimator's frames and `output` the tail of what it printed; `str()` shows all three.
+    """
+
+    # The defaults let pickle rebuild the error from `args`, before it restores the rest.
+    def __init__(
+        self,
+        message: str,
+        *,
+        estimator: str = "",
+        ref: str = "",
+        traceback: str = "",
+        output: str = "",
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.estimator = estimator
+        self.ref = ref
+        self.traceback = traceback
+        self.output = output
+
+    def __str__(self) -> str:
+        output = self.output and f"Its last output:\n{self.output}"
+        parts = (self.message, self.traceback, output)
+        return printable("\n\n".join(part.rstrip() for part in parts if part))
+
+
+class EstimatorImportError(EstimatorError):
+    """The estimator could not be loaded, or is not a callable of one argument."""
+
+
+class EstimatorRaisedError(EstimatorError):
+    """The estimator raised an exception."""
+
+
+class EstimatorTimeoutError(EstimatorError):
+    """The estimator ran out of time. `traceback` shows where it was."""
+
+
+class EstimatorMemoryError(EstimatorError):
+    """The estimator and its processes passed the memory limit."""
+
+
+class EstimatorCrashedError(EstimatorError):
+    """The estimator's process exited or was killed before it answered."""
+
+
+class InvalidEstimateError(EstimatorError):
+    """The estimator returned, or tried to build, something that is not a valid estimate."""
+
+
+class MissingContentWarning(UserWarning):
+    """A submodule or LFS file is not on this machine, so the worktree lacks it."""
