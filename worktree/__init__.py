@@ -1,0 +1,1 @@
+"""Refs, temporary worktrees, their reuse and removal. Internal."""

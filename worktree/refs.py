@@ -1,0 +1,110 @@
+"""From the names that people type to commits that cannot move."""
+
+import difflib
+import fnmatch
+import os
+import re
+from dataclasses import dataclass, field
+
+from kapso_cost.contract.errors import UnknownRefError
+from kapso_cost.worktree.command import GitFailure
+from kapso_cost.worktree.repository import Repository
+
+# Where git looks for a short name, in its order: see gitrevisions(7).
+_PLACES = ("{}", "refs/{}", "refs/tags/{}", "refs/heads/{}", "refs/remotes/{}")
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """A candidate's commit, and names for it and its parent that hold inside its worktree."""
+
+    commit: str
+    git_ref: str
+    parent_ref: str
+    packed_refs: bytes = field(repr=False)
+
+
+class Refs:
+    """The repository's refs at one moment."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._packed = repository.git("for-each-ref", "--format=%(objectname) %(refname)")
+
+    def pin(self, ref: str, parent_ref: str | None = None) -> Pinned:
+        """Resolve both refs. The parent defaults to the first parent, or the commit itself."""
+        revision = self._revision(ref)
+        parent_revision = f"{revision}^" if parent_ref is None else self._revision(parent_ref)
+        commit, parent = self._commits(revision, parent_revision)
+        if commit is None:
+            raise self._unknown(ref)
+        if parent_ref is None:
+            parent_ref = parent or commit
+        elif parent is None:
+            raise self._unknown(parent_ref)
+        else:
+            parent_ref = self._lasting_name(parent_ref, parent, head=commit)
+        git_ref = self._lasting_name(ref, commit, head=commit)
+        return Pinned(commit, git_ref, parent_ref, self._packed)
+
+    def branches(self, pattern: str) -> list[str]:
+        """The local branches that match a glob, or else the remote ones."""
+        return fnmatch.filter(self._names("heads"), pattern) or fnmatch.filter(
+            self._names("remotes"), pattern
+        )
+
+    def _names(self, kind: str) -> list[str]:
+        return re.findall(f" refs/{kind}/(.*)", os.fsdecode(self._packed))
+
+    def _lookup(self, name: str) -> dict[str, str]:
+        """The object id of each ref that `name` could mean."""
+        found = {}
+        for place in _PLACES:
+            full = place.format(name)
+            if (end := self._packed.find(os.fsencode(f" {full}\n"))) > 0:
+                found[full] = self._packed[self._packed.rfind(b"\n", 0, end) + 1 : end].decode()
+        return found
+
+    def _revision(self, ref: str) -> str:
+        """What to ask git for: the id in this snapshot, where `ref` is a plain name."""
+        if ref.startswith("-"):
+            raise UnknownRefError(
+                f"the ref {ref!r} starts with a dash, as an option does; "
+                f"if it is a branch, write 'refs/heads/{ref}'"
+            )
+        if not ref or re.search(r"[\0\r\n]", ref):
+            raise self._unknown(ref)
+        name = re.split(r"[~^]|@\{", ref)[0]
+        meanings = self._lookup(name)
+        if len(meanings) > 1 and len(set(self._commits(*meanings.values()))) > 1:
+            choices = " or ".join(repr(full + ref[len(name) :]) for full in meanings)
+            raise UnknownRefError(f"the ref {ref!r} is ambiguous; write {choices}")
+        return next(iter(meanings.values())) if meanings and name == ref else ref
+
+    def _commits(self, *revisions: str) -> list[str | None]:
+        questions = os.fsencode("".join(f"{revision}^{{commit}}\n" for revision in revisions))
+        try:
+            answers = self._repository.git.text(
+                "cat-file", "--batch-check=%(objectname)", stdin=questions
+            )
+        except GitFailure as failure:  # `@{upstream}` with none set is fatal, for one
+            raise UnknownRefError(f"cannot resolve {revisions[0]!r}: {failure}") from None
+        return [None if " " in answer else answer for answer in answers.split("\n")]
+
+    def _lasting_name(self, ref: str, commit: str, head: str) -> str:
+        """`HEAD~1` or `@{-1}` would mean another commit in the worktree, so they become ids."""
+        lasts = self._lookup(ref) or commit.startswith(ref) or (ref == "HEAD" and commit == head)
+        return ref if lasts else commit
+
+    def _unknown(self, ref: str) -> UnknownRefError:
+        names = [*self._names("heads"), *self._names("tags"), *self._names("remotes")]
+        tracking = [name for name in self._names("remotes") if name.endswith(f"/{ref}")]
+        if not self._packed and self._commits("HEAD") == [None]:
+            remedy = "it has no commits yet, so commit something first"
+        elif near := tracking or difflib.get_close_matches(ref, names, n=1, cutoff=0.7):
+            remedy = f"did you mean {near[0]!r}?"
+        elif self._repository.read("shallow"):
+            remedy = "this clone is shallow, so fetch it first: `git fetch --unshallow origin`"
+        else:
+            remedy = "see `git branch --all` for the names, or fetch it first"
+        return UnknownRefError(f"{ref!r} names no commit in {self._repository.folder}; {remedy}")

@@ -1,0 +1,32 @@
+"""Finding a submodule's repository on this machine."""
+
+import contextlib
+from collections.abc import Iterator
+
+from kapso_cost.worktree.command import Git, GitFailure
+from kapso_cost.worktree.repository import Repository
+
+
+def clones(git: Git, parent: Repository, commit: str, path: str) -> Iterator[Repository]:
+    """Each local repository that may hold the submodule which `commit` has at `path`."""
+    working_copy = parent.working_copy / path if parent.working_copy else None
+    name = _name(git, commit, path)
+    for home in (parent.common_dir, *parent.common_dir.glob("worktrees/*")):
+        git_dir = home / "modules" / name
+        if (git_dir / "objects").is_dir():
+            yield Repository(git_dir, git_dir, working_copy, parent.object_format)
+    if working_copy and (working_copy / ".git").exists():  # added in place, never absorbed
+        yield Repository.open(working_copy)
+
+
+def _name(git: Git, commit: str, path: str) -> str:
+    with contextlib.suppress(GitFailure):  # no .gitmodules, or a broken one
+        for setting in git.text("config", "-z", "--list", f"--blob={commit}:.gitmodules").split(
+            "\0"
+        ):
+            key, _, value = setting.partition("\n")
+            name = key.removeprefix("submodule.").removesuffix(".path")
+            # As git does, refuse a name that would lead out of `modules`.
+            if key.endswith(".path") and value == path and not {"", ".."} & {*name.split("/")}:
+                return name
+    return path
