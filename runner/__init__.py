@@ -1,0 +1,15 @@
+"""Children: the fork server, limits, and ending process trees. Internal.
+
+    host              threads and all, so it is never forked
+      | one socket: a byte and some descriptors per request
+    fork server       small, single-threaded, holds the preloaded modules
+      | fork
+    supervisor        one per job: adopts orphans, keeps the limits, ends the tree
+      | fork
+    child             calls the estimator, or becomes a command
+
+Each job has a control socket, from the host to its supervisor. The job goes
+down it and an `Ending` comes back. End-of-file going down means "stop now",
+whether the host asked or died. End-of-file coming back means that every
+process of the job is gone.
+"""

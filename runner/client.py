@@ -1,0 +1,213 @@
+"""The host's handle on a fork server."""
+
+import contextlib
+import functools
+import json
+import os
+import pickle
+import selectors
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from kapso_cost.contract.errors import EstimatorImportError, KapsoCostError
+from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Ending, Job, Preload
+
+Sink = Callable[[bytes], object]
+Stop = Callable[[], bool]
+
+# The host's path comes last, and only so that we are found wherever the host found us.
+_BOOT = """\
+import sys
+sys.path[:] = [entry for entry in sys.path if entry] + sys.argv[2:]
+from kapso_cost.runner.server import serve
+serve(int(sys.argv.pop(1)))
+"""
+
+# A fork of the host must not hold these open: their closing is how our death is noticed.
+_lifelines: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
+
+
+class Stopped(KapsoCostError):
+    """The job was ended early, because its owner no longer wants it."""
+
+
+class ForkServer:
+    """Starts when first needed, and again if it dies. Thread-safe."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._process: _Process | None = None
+        self._preloads: list[Preload] = []
+
+    def start(self) -> None:
+        """Let the server boot while the caller does something else."""
+        with self._lock:
+            self._process = self._process or _Process()
+
+    def preload(self, modules: Iterable[str], env: Mapping[str, str]) -> None:
+        """Import modules once, in the server, for all later children."""
+        with self._lock:
+            loaded = {name for request in self._preloads for name in request.modules}
+            if names := [name for name in modules if name not in loaded]:
+                request = Preload(names, absolute_sys_path(), os.getcwd(), env)
+                self._running().preload(request)
+                self._preloads.append(request)
+
+    def run(
+        self, job: Job, descriptors: Sequence[int], sinks: Mapping[int, Sink], stop: Stop
+    ) -> Ending:
+        """Run a job. However this returns or raises, the job's processes are gone.
+
+        `descriptors` become its stdin, stdout, stderr and reply channel.
+        Meanwhile, what arrives on each pipe in `sinks` is handed to its sink.
+        """
+        for _ in range(2):
+            process = self._running()
+            answer = process.request(RUN, job, descriptors, sinks, stop)
+            if answer is not None:
+                return Ending(**json.loads(answer or "{}"))
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.popen.wait(2)
+        raise KapsoCostError(f"the fork server does not start: {process.last_words()}")
+
+    def close(self) -> None:
+        with self._lock:
+            if self._process:
+                self._process.close()
+            self._process = None
+
+    def _running(self) -> "_Process":
+        with self._lock:
+            if self._process and self._process.popen.poll() is None:
+                return self._process
+            self.close()
+            process = _Process()
+            for request in self._preloads:
+                process.preload(request)
+            self._process = process
+            return process
+
+
+def shared_server() -> ForkServer:
+    """The server for callers without one of their own. It lasts as long as this process."""
+    return _server_of(os.getpid())
+
+
+@functools.cache
+def _server_of(pid: int) -> ForkServer:
+    return ForkServer()
+
+
+def absolute_sys_path() -> list[str]:
+    """Absolute, or an estimator that changes into the worktree would import from there."""
+    return [os.path.abspath(entry) for entry in sys.path]
+
+
+class _Process:
+    def __init__(self) -> None:
+        self._socket, theirs = _socketpair()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `_end`)
+        with theirs:
+            self.popen = subprocess.Popen(
+                [sys.executable, "-u", "-c", _BOOT, str(theirs.fileno()), *absolute_sys_path()],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                cwd=os.sep,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the host, which then ends its jobs
+            )
+        self.close = weakref.finalize(
+            self, _end, self.popen, os.getpid(), self._socket.close, self._log.close
+        )
+
+    def last_words(self) -> str:
+        return os.pread(self._log.fileno(), 2**14, 0).decode(errors="replace")
+
+    def preload(self, request: Preload) -> None:
+        answer = self.request(PRELOAD, request, (), {}, lambda: False)
+        died = [", ".join(request.modules), "the fork server died", self.last_words()]
+        if failure := json.loads(answer) if answer else died:
+            name, problem, frames = failure
+            raise EstimatorImportError(f"cannot preload {name}: {problem}", traceback=frames)
+
+    def request(
+        self,
+        kind: bytes,
+        message: object,
+        descriptors: Sequence[int],
+        sinks: Mapping[int, Sink],
+        stop: Stop,
+    ) -> bytes | None:
+        """The answer, or None if the server died before it took the request."""
+        control, theirs = _socketpair()
+        with control:
+            try:
+                with contextlib.suppress(OSError):
+                    with theirs:
+                        socket.send_fds(self._socket, [kind], [theirs.fileno(), *descriptors])
+                    control.sendall(pickle.dumps(message))
+                answer = _listen(control, sinks, stop)
+            except BaseException:
+                if kind == PRELOAD:
+                    self.close()  # an import cannot be told to stop
+                with contextlib.suppress(OSError):
+                    control.shutdown(socket.SHUT_WR)
+                _listen(control, dict.fromkeys(sinks, len), lambda: False)
+                raise
+        return answer.removeprefix(ACCEPTED) if answer else None
+
+
+def _listen(control: socket.socket, sinks: Mapping[int, Sink], stop: Stop) -> bytes:
+    """Read `control` to its end, and the pipes until they have no more."""
+    answer = b""
+    with selectors.PollSelector() as selector:
+        for source in (control.fileno(), *sinks):
+            selector.register(source, selectors.EVENT_READ)
+        while True:
+            listening = control.fileno() in selector.get_map()
+            ready = selector.select(0.1 if listening else 0)
+            if not listening and not ready:
+                return answer
+            if listening and stop():
+                raise Stopped("the call was stopped, because its pool was closed")
+            for key, _ in ready:
+                try:
+                    data = os.read(key.fd, 2**16)
+                except ConnectionResetError:
+                    data = b""
+                if not data:
+                    selector.unregister(key.fd)
+                elif key.fd in sinks:
+                    sinks[key.fd](data)
+                else:
+                    answer += data
+
+
+def _socketpair() -> tuple[socket.socket, socket.socket]:
+    pair = socket.socketpair()
+    for end in pair:
+        end.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+        _lifelines.add(end)
+    return pair
+
+
+def _end(popen: "subprocess.Popen[bytes]", owner: int, *closers: Callable[[], None]) -> None:
+    for close in closers:
+        close()
+    if os.getpid() == owner:
+        popen.kill()
+        popen.wait()
+
+
+def _drop_lifelines() -> None:
+    for lifeline in list(_lifelines):
+        lifeline.close()
+
+
+os.register_at_fork(after_in_child=_drop_lifelines)

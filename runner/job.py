@@ -1,0 +1,82 @@
+"""What the host and the fork server say to each other."""
+
+import os
+import signal
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, NoReturn, Protocol
+
+RUN = b"r"
+PRELOAD = b"p"
+ACCEPTED = b"+"  # without this byte first, nothing of the request has run
+SHOW_STACKS = signal.SIGUSR2
+
+
+def receive(line: socket.socket) -> tuple[bytes, list[int]]:
+    """The next byte, and the descriptors that came with it. No byte once the sender is gone."""
+    try:
+        kind, descriptors, _, _ = socket.recv_fds(line, 1, 5)
+    except ConnectionResetError:
+        return b"", []
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    return kind, descriptors
+
+
+class Program(Protocol):
+    shows_stacks: ClassVar[bool]  # whether it answers the signal SHOW_STACKS
+
+    def run(self, reply: int, stacks: int) -> None:
+        """Runs in the child. `reply` leads to the host, `stacks` to the supervisor."""
+
+
+@dataclass(frozen=True)
+class Job:
+    program: Program
+    cwd: str
+    env: Mapping[str, str] = field(repr=False)
+    timeout: float | None = None
+    memory_limit: int | None = None
+
+
+@dataclass(frozen=True)
+class Preload:
+    modules: Sequence[str]
+    sys_path: Sequence[str]
+    cwd: str
+    env: Mapping[str, str] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    shows_stacks: ClassVar[bool] = False
+
+    def run(self, reply: int, stacks: int) -> NoReturn:
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores both, and exec keeps that
+            signal.signal(number, signal.SIG_DFL)
+        try:
+            os.execvp(self.argv[0], list(self.argv))
+        except OSError as error:
+            os.write(2, os.fsencode(f"cannot run {self.argv[0]}: {error.strerror}\n"))
+            os._exit(127)
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a job ended. It has no return code when it did not end by itself."""
+
+    returncode: int | None = None
+    exceeded: Literal["time", "memory"] | None = None
+    seconds: float = 0.0
+    stacks: str = ""
+    leftovers: Sequence[str] = ()
+
+    def describe_exit(self) -> str:
+        if self.returncode is None:
+            return "its supervising process was killed"
+        if self.returncode >= 0:
+            return f"exit code {self.returncode}"
+        names = {known.value: known.name for known in signal.Signals}
+        return f"killed by {names.get(-self.returncode, f'signal {-self.returncode}')}"

@@ -1,0 +1,111 @@
+"""Adopting, measuring and ending the processes below this one."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Container, Mapping
+
+import psutil
+
+_GRACE_SECONDS = 0.5
+_GIVE_UP_SECONDS = 10.0  # on another user's process, or one stuck in the kernel
+_PR_SET_CHILD_SUBREAPER = 36
+
+_libc = ctypes.CDLL(None)
+
+
+def fork(main: Callable[[], object]) -> int:
+    """Run `main` in a new process, which never returns into the caller's code."""
+    if pid := os.fork():
+        return pid
+    try:
+        main()
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def enter(cwd: str, env: Mapping[str, str]) -> None:
+    """Take on the host's working directory and environment."""
+    os.chdir(cwd)
+    if dict(os.environ) != env:
+        os.environ.clear()
+        os.environ.update(env)
+        time.tzset()
+
+
+def adopt_orphans() -> None:
+    """Become the parent of any descendant that loses its own, so that none slips away."""
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+class ChildExits:
+    """Readable once a child has exited."""
+
+    def __init__(self) -> None:
+        self._read, self._write = os.pipe()
+        os.set_blocking(self._write, False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(self._write, warn_on_full_buffer=False)
+
+    def fileno(self) -> int:
+        return self._read
+
+    def clear(self) -> None:
+        os.read(self._read, 4096)
+
+    def close(self) -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        os.close(self._read)
+        os.close(self._write)
+
+
+def resident_bytes() -> int:
+    """The memory of all descendants together."""
+    total = 0
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_info().rss
+    return total
+
+
+def end_descendants(spare: Container[int] = ()) -> list[str]:
+    """TERM, a short grace, KILL, reap. Returns the names of the processes that were alive.
+
+    The children in `spare` are left alone, with all that is below them.
+    """
+    start = time.monotonic()
+    warned: dict[psutil.Process, str] = {}
+    while (processes := _descendants(spare)) and time.monotonic() - start < _GIVE_UP_SECONDS:
+        for process in processes:
+            with contextlib.suppress(psutil.Error, ChildProcessError):
+                if time.monotonic() - start > _GRACE_SECONDS:
+                    process.kill()
+                elif process not in warned and process.status() != psutil.STATUS_ZOMBIE:
+                    warned[process] = process.name()
+                    process.terminate()
+                os.waitpid(process.pid, os.WNOHANG)
+        time.sleep(0.005)
+    return sorted(warned.values())
+
+
+def _descendants(spare: Container[int]) -> list[psutil.Process]:
+    try:  # the usual answer, and far quicker than reading the process table
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return []
+    found = []
+    for child in psutil.Process().children():
+        if child.pid not in spare:
+            found.append(child)
+            with contextlib.suppress(psutil.Error):
+                found += child.children(recursive=True)
+    return found

@@ -1,0 +1,145 @@
+"""The fork server's own process."""
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import pickle
+import select
+import signal
+import socket
+import sys
+from dataclasses import dataclass
+from typing import NoReturn
+
+from kapso_cost.runner import child, frames, processes
+from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Preload, receive
+from kapso_cost.runner.supervisor import supervise
+
+
+def serve(descriptor: int) -> NoReturn:
+    """Hand each job to a supervisor, until the host closes the socket or dies."""
+    os.set_inheritable(descriptor, False)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # it is that of whichever thread started us
+    child.warm_up()
+    sys.dont_write_bytecode = True  # the estimator may well live in the user's repository
+    processes.adopt_orphans()
+    _Server(socket.socket(fileno=descriptor)).run()
+
+
+@dataclass(eq=False)
+class _Supervisor:
+    pid: int
+    line: socket.socket  # jobs go down it; a byte comes back for each, and end-of-file on death
+    control: socket.socket | None = None  # that of the job in hand
+
+    def fileno(self) -> int:
+        return self.line.fileno()
+
+
+class _Server:
+    """One resident supervisor takes job after job, which saves a fork for each.
+
+    While it is busy, further jobs get supervisors that exit when they are done.
+    """
+
+    def __init__(self, host: socket.socket) -> None:
+        self._host = host
+        self._supervisors: list[_Supervisor] = []
+        self._resident: _Supervisor | None = None
+
+    def run(self) -> NoReturn:
+        while True:
+            sources: list[_Supervisor | socket.socket] = [*self._supervisors, self._host]
+            source = select.select(sources, [], [])[0][0]
+            if isinstance(source, _Supervisor):
+                self._hear(source)
+                continue
+            kind, descriptors = receive(self._host)
+            if kind == RUN:
+                self._assign(descriptors)
+                continue
+            self._retire_resident()  # it would lack what is about to be imported
+            if kind != PRELOAD:
+                os._exit(0)  # busy supervisors notice by themselves
+            _preload(socket.socket(fileno=descriptors[0]))
+
+    def _assign(self, descriptors: list[int]) -> None:
+        supervisor = self._resident
+        if supervisor is None or supervisor.control:
+            supervisor = self._fork(descriptors)
+            self._resident = self._resident or supervisor
+        with contextlib.suppress(OSError):  # if it has just died, `_hear` finds out
+            socket.send_fds(supervisor.line, [RUN], descriptors)
+            if supervisor is not self._resident:
+                supervisor.line.shutdown(socket.SHUT_WR)
+        supervisor.control = socket.socket(fileno=descriptors[0])
+        for descriptor in descriptors[1:]:
+            os.close(descriptor)
+
+    def _fork(self, descriptors: list[int]) -> _Supervisor:
+        ours, theirs = socket.socketpair()
+
+        def main() -> None:
+            for descriptor in descriptors:
+                os.close(descriptor)
+            others = [end for other in self._supervisors for end in (other.line, other.control)]
+            for end in filter(None, (ours, self._host, *others)):
+                end.close()
+            supervise(theirs)
+
+        importlib.invalidate_caches()  # forgets the folders that did not exist
+        gc.freeze()  # or a collection in a child would copy every page
+        with theirs:
+            self._supervisors.append(_Supervisor(processes.fork(main), ours))
+        return self._supervisors[-1]
+
+    def _hear(self, supervisor: _Supervisor) -> None:
+        if not receive(supervisor.line)[0]:
+            self._bury(supervisor)
+        elif supervisor is not self._resident:
+            return  # the host waits until this one has exited too
+        if supervisor.control:
+            _hang_up(supervisor.control)
+            supervisor.control = None
+
+    def _bury(self, supervisor: _Supervisor) -> None:
+        self._supervisors.remove(supervisor)
+        supervisor.line.close()
+        if supervisor is self._resident:
+            self._resident = None
+        if os.waitpid(supervisor.pid, 0)[1]:  # it was killed, and its job has fallen to us
+            processes.end_descendants(spare={other.pid for other in self._supervisors})
+
+    def _retire_resident(self) -> None:
+        resident, self._resident = self._resident, None
+        if resident:
+            resident.line.shutdown(socket.SHUT_WR)
+            if not resident.control:
+                self._bury(resident)
+
+
+def _preload(control: socket.socket) -> None:
+    """Import modules for all later children. Answers with the first failure, if any."""
+    with contextlib.suppress(OSError, EOFError), control.makefile("rb") as stream:
+        request: Preload = pickle.load(stream)
+        control.sendall(ACCEPTED)
+        processes.enter(request.cwd, request.env)
+        sys.path[:] = request.sys_path
+        importlib.invalidate_caches()
+        failure = None
+        for name in request.modules:
+            try:
+                importlib.import_module(name)
+            except BaseException as error:
+                failure = [name, frames.summary(error), frames.own_frames(error)]
+                break
+        control.sendall(json.dumps(failure).encode())
+    _hang_up(control)
+
+
+def _hang_up(control: socket.socket) -> None:
+    # Unlike `close`, this reaches the host even if a fork of it holds a copy.
+    with control, contextlib.suppress(OSError):
+        control.shutdown(socket.SHUT_RDWR)
