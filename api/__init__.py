@@ -1,0 +1,65 @@
+"""What would this git ref cost to run?
+
+The names load on first use, because the fork server and the pytest plugin
+import this package and need almost none of it.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kapso_cost._estimate import EstimatorPool, estimate_in_worktree
+    from kapso_cost._isolated import isolated
+    from kapso_cost.contract.context import IterationEvaluationContext
+    from kapso_cost.contract.errors import (
+        EstimatorCrashedError,
+        EstimatorError,
+        EstimatorImportError,
+        EstimatorMemoryError,
+        EstimatorRaisedError,
+        EstimatorTimeoutError,
+        InvalidEstimateError,
+        KapsoCostError,
+        MissingContentWarning,
+        UnknownRefError,
+        WorktreeError,
+    )
+    from kapso_cost.contract.estimate import CostEstimate
+
+__all__ = [
+    "CostEstimate",
+    "EstimatorCrashedError",
+    "EstimatorError",
+    "EstimatorImportError",
+    "EstimatorMemoryError",
+    "EstimatorPool",
+    "EstimatorRaisedError",
+    "EstimatorTimeoutError",
+    "InvalidEstimateError",
+    "IterationEvaluationContext",
+    "KapsoCostError",
+    "MissingContentWarning",
+    "UnknownRefError",
+    "WorktreeError",
+    "estimate_in_worktree",
+    "isolated",
+]
+
+_HOMES = {
+    "CostEstimate": "contract.estimate",
+    "EstimatorPool": "_estimate",
+    "IterationEvaluationContext": "contract.context",
+    "estimate_in_worktree": "_estimate",
+    "isolated": "_isolated",
+}
+
+if not TYPE_CHECKING:  # or type checkers would accept any name at all
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = importlib.import_module(f"{__name__}.{_HOMES.get(name, 'contract.errors')}")
+        return getattr(home, name)
+
+    def __dir__() -> list[str]:
+        return __all__

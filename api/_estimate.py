@@ -1,0 +1,109 @@
+"""The two ways to ask for an estimate."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from kapso_cost._options import DEFAULT_MEMORY_LIMIT, DEFAULT_TIMEOUT, Env, Keywords, Options
+from kapso_cost._pool import Pool
+from kapso_cost.contract.context import Estimator
+from kapso_cost.contract.errors import KapsoCostError
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.runner import kapso_imports
+from kapso_cost.runner.client import ForkServer, shared_server
+from kapso_cost.worktree.command import clean_environment
+from kapso_cost.worktree.pathspecs import Paths
+from kapso_cost.worktree.repository import Repository
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def estimate_in_worktree(
+    estimator: Estimator,
+    *,
+    repo: str | os.PathLike[str] = ".",
+    ref: str = "HEAD",
+    parent_ref: str | None = None,
+    iteration: int = 1,
+    goal: str = "",
+    node: object = None,
+    unit: str | None = None,
+    timeout: float | None = DEFAULT_TIMEOUT,
+    memory_limit: int | None = DEFAULT_MEMORY_LIMIT,
+    env: Env | None = None,
+    paths: Paths | None = None,
+) -> CostEstimate:
+    """Check `ref` out in a temporary worktree, and price it in an isolated child.
+
+    `estimator` is a callable, or a dotted name that the child imports from this
+    process's `sys.path`. `parent_ref` defaults to the commit's first parent.
+    `timeout` is in seconds and `memory_limit` in bytes; None is no limit. `env`
+    overrides variables, and removes those set to None. `paths` limits the
+    checkout to those files, folders or globs.
+
+    Whatever the estimator does, the repository is unchanged, and its worktree
+    and processes are gone when this returns or raises. Raises `WorktreeError`
+    for the repository or ref, and `EstimatorError` for the estimator.
+    """
+    options = Options(
+        parent_ref=parent_ref, iteration=iteration, goal=goal, node=node, unit=unit,
+        timeout=timeout, memory_limit=memory_limit, env=env, paths=paths,
+    )  # fmt: skip
+    server = shared_server()
+    server.start()
+    pool = Pool(Repository.open(repo), server, reuse=False)
+    return pool.trial(estimator, ref, options).unwrap()
+
+
+class EstimatorPool:
+    """Many estimates on one repository, at the cost of what differs between them.
+
+    Checked-out files are reused, and the `preload` modules are imported once.
+    Every call still has a new child, a new path and new git state, and all the
+    guarantees of `estimate_in_worktree`. Thread-safe. Use it in a `with` block.
+    """
+
+    def __init__(self, repo: str | os.PathLike[str] = ".", *, preload: Iterable[str] = ()) -> None:
+        if isinstance(preload, str):
+            raise TypeError(f"preload must be a list; write preload=[{preload!r}]")
+        server = ForkServer()
+        with contextlib.ExitStack() as resources:
+            resources.callback(server.close)
+            server.start()
+            self._pool = Pool(Repository.open(repo), server)
+            resources.callback(self._pool.close)
+            server.preload(preload, {**kapso_imports.OFFLINE, **clean_environment()})
+            self._resources = resources.pop_all()
+
+    def estimate(
+        self, estimator: Estimator, *, ref: str = "HEAD", **options: "Unpack[Keywords]"
+    ) -> CostEstimate:
+        """As `estimate_in_worktree`, with the same options, on this pool's repository."""
+        return self._pool.trial(estimator, ref, Options(**options)).unwrap()
+
+    def estimate_many(
+        self,
+        estimator: Estimator,
+        refs: Iterable[str],
+        *,
+        jobs: int = 1,
+        **options: "Unpack[Keywords]",
+    ) -> list[CostEstimate | KapsoCostError]:
+        """An estimate or an error for each ref, in order, with `jobs` running at a time."""
+        if isinstance(refs, str):
+            raise TypeError(f"refs must be a list; write [{refs!r}]")
+        trials = self._pool.trials(estimator, refs, Options(**options), jobs)
+        with contextlib.closing(trials):
+            return [trial.result for trial in trials]
+
+    def close(self) -> None:
+        """End any calls under way, and leave no folder or process behind."""
+        self._resources.close()
+
+    def __enter__(self) -> "EstimatorPool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

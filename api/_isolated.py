@@ -1,0 +1,172 @@
+"""The adapter that lets an unmodified Kapso call an estimator through us."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, SupportsIndex, overload
+
+from kapso_cost._options import DEFAULT_MEMORY_LIMIT, DEFAULT_TIMEOUT, Env, Options, require_count
+from kapso_cost._pool import Pool
+from kapso_cost.contract.context import Estimator
+from kapso_cost.contract.errors import EstimatorError, UnknownRefError
+from kapso_cost.contract.estimate import KAPSO_MODULE, CostEstimate, as_estimate
+from kapso_cost.runner import child, frames, processes
+from kapso_cost.runner.client import shared_server
+from kapso_cost.runner.loading import load, name_of
+from kapso_cost.worktree.pathspecs import Paths
+from kapso_cost.worktree.refs import Pinned, Refs
+from kapso_cost.worktree.repository import Repository
+
+Adapted = Callable[[Any], Any]
+
+_FIRST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 8.0
+
+
+@overload
+def isolated(
+    estimator: Estimator,
+    *,
+    timeout: float | None = ...,
+    memory_limit: int | None = ...,
+    env: Env | None = ...,
+    paths: Paths | None = ...,
+    retries: int = ...,
+    fallback: Estimator | None = ...,
+) -> Adapted: ...
+@overload
+def isolated(
+    *,
+    timeout: float | None = ...,
+    memory_limit: int | None = ...,
+    env: Env | None = ...,
+    paths: Paths | None = ...,
+    retries: int = ...,
+    fallback: Estimator | None = ...,
+) -> Callable[[Estimator], Adapted]: ...
+def isolated(
+    estimator: Estimator | None = None,
+    *,
+    timeout: float | None = DEFAULT_TIMEOUT,
+    memory_limit: int | None = DEFAULT_MEMORY_LIMIT,
+    env: Env | None = None,
+    paths: Paths | None = None,
+    retries: int = 0,
+    fallback: Estimator | None = None,
+) -> Adapted:
+    """Give an estimator that Kapso calls every guarantee of `estimate_in_worktree`.
+
+    Use it as a decorator, or on a dotted name that this process should never
+    import. A failure is tried again `retries` times, and then raised, unless a
+    `fallback` estimator answers: its estimate says why in `metadata["fallback"]`.
+    """
+    options = Options(timeout=timeout, memory_limit=memory_limit, env=env, paths=paths)
+    require_count("retries", retries, least=0)
+
+    def adapt(function: Estimator) -> Adapted:
+        return _Isolated(function, options, retries, fallback)
+
+    return adapt if estimator is None else adapt(estimator)
+
+
+class _Isolated:
+    _adapts_to_kapso = True
+
+    def __init__(
+        self, estimator: Estimator, options: Options, retries: int, fallback: Estimator | None
+    ) -> None:
+        if not isinstance(estimator, str):
+            functools.update_wrapper(self, estimator, updated=())
+        self._estimator = estimator
+        self._options = options
+        self._retries = retries
+        self._fallback = fallback
+
+    def __call__(self, context: Any) -> Any:
+        if child.in_child():  # under `try`, `check` or `run`, which already isolate
+            in_place = functools.partial(_in_place, context, self._options)
+            return self._recover(in_place, self._estimator, (Exception, child.Overdue))
+        attempt = _in_children(context, self._options)
+        estimate = self._recover(attempt, self._for_child(), (EstimatorError,))
+        if type(context).__module__.startswith("kapso."):  # Kapso checks for its own class
+            return importlib.import_module(KAPSO_MODULE).CostEstimate(**dict(estimate))
+        return estimate
+
+    def _recover(
+        self,
+        attempt: Callable[[Estimator], CostEstimate],
+        estimator: Estimator,
+        failures: tuple[type[BaseException], ...],
+    ) -> CostEstimate:
+        for retry in range(self._retries):
+            with contextlib.suppress(*failures):
+                return attempt(estimator)
+            time.sleep(min(_FIRST_PAUSE_SECONDS * 2**retry, _LONGEST_PAUSE_SECONDS))
+        try:
+            return attempt(estimator)
+        except failures as error:
+            if self._fallback is None:
+                raise
+            estimate = attempt(self._fallback)
+            why = {
+                "estimator": name_of(self._fallback),
+                "error": type(error).__name__,
+                "reason": error.message
+                if isinstance(error, EstimatorError)
+                else frames.summary(error),
+                "attempts": self._retries + 1,
+            }
+        return estimate.model_copy(update={"metadata": {**estimate.metadata, "fallback": why}})
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        return self._importable_name() or super().__reduce_ex__(protocol)
+
+    def _for_child(self) -> Estimator:
+        """A decorated function's name now leads to us, so pickle cannot refer to it."""
+        name = self._importable_name()
+        return f"{self.__module__}:{name}.__wrapped__" if name else self._estimator
+
+    def _importable_name(self) -> str | None:
+        name = getattr(self, "__qualname__", "")
+        found = getattr(sys.modules.get(self.__module__), name, None)
+        return name if found is self and self.__module__ != "__main__" else None
+
+
+def _in_place(context: Any, options: Options, estimator: Estimator) -> CostEstimate:
+    processes.enter(os.getcwd(), options.environment(os.environ))
+    function = load(estimator)
+    with child.time_limit(options.timeout):
+        result = child.finish(function(context))
+    return child.accept(as_estimate, result)
+
+
+def _in_children(context: Any, options: Options) -> Callable[[Estimator], CostEstimate]:
+    theirs = Repository.open(context.workspace_dir)
+    pinned = _pin(Refs(theirs), context)
+    pool = _pool_of(theirs.common_dir, theirs.object_format, os.getpid())
+    options = dataclasses.replace(
+        options, iteration=context.iteration, goal=context.goal, node=context.node
+    )
+    return lambda function: pool.trial_at(function, context.git_ref, pinned, options).unwrap()
+
+
+def _pin(refs: Refs, context: Any) -> Pinned:
+    """The commit that Kapso checked out, under Kapso's names."""
+    head = refs.pin("HEAD")
+    git_ref = head.commit
+    with contextlib.suppress(UnknownRefError):
+        if refs.pin(context.git_ref).commit == head.commit:
+            git_ref = context.git_ref
+    # Kapso says "main" for a first candidate's parent, whether or not there is one.
+    return dataclasses.replace(head, git_ref=git_ref, parent_ref=context.parent_ref)
+
+
+@functools.lru_cache(maxsize=2)  # a pool that drops out removes its trees as it is collected
+def _pool_of(common_dir: Path, object_format: str, pid: int) -> Pool:
+    return Pool(Repository(common_dir, common_dir, None, object_format), shared_server())

@@ -1,0 +1,53 @@
+"""The entry point, and the one place where an error becomes a message and an exit code."""
+
+import importlib
+import sys
+import warnings
+
+import click
+
+from kapso_cost.cli._output import Exit, complain
+from kapso_cost.contract.errors import KapsoCostError
+
+_COMMANDS = ("try", "check")
+
+
+class _Commands(click.Group):
+    """Imports only the command that is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"kapso_cost.cli._{cmd_name}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="kapso-cost")
+def cli() -> None:
+    """What would this git ref cost to run?
+
+    \b
+    Exit codes: 0 fine; 1 refused, or a check failed; 2 usage, config,
+    repository or ref; 3 the estimator failed; 130 interrupted.
+    """
+
+
+def main() -> int:
+    warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        return int(cli.main(prog_name="kapso-cost", standalone_mode=False) or Exit.FINE)
+    except click.ClickException as error:
+        error.show()
+        return Exit.USAGE
+    except KapsoCostError as error:
+        complain(f"error: {error}")
+        return Exit.of(error)
+    except (click.Abort, KeyboardInterrupt):
+        complain("interrupted")
+        return Exit.INTERRUPTED

@@ -1,0 +1,100 @@
+"""The options and value types that commands share."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from kapso_cost._options import DEFAULT_TIMEOUT, Options
+from kapso_cost.contract.context import NodeFields
+
+_Command = TypeVar("_Command", bound=Callable[..., object])
+
+_SIZE = re.compile(r"(\d+\.?\d*)\s*(?:([kmgt])(i?)(b?)|b)?", re.IGNORECASE)
+
+
+def amount(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise ValueError(f"{text!r} is not a number from 0 up, such as 2.5")
+    return number
+
+
+def fraction(text: str) -> float:
+    return amount(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+
+
+def seconds(text: str) -> float | None:
+    if str(text).lower() == "none":
+        return None
+    if not (number := amount(str(text).removesuffix("s"))):
+        raise ValueError("0 would allow no time at all; write 'none' for no limit")
+    return number
+
+
+def size(text: str) -> int | None:
+    """2GiB and 2G count in 1024s, 2GB in 1000s, and a bare number is bytes."""
+    if text.lower() == "none":
+        return None
+    if not (match := _SIZE.fullmatch(text.strip())):
+        raise ValueError(f"{text!r} is not a size, such as 512MiB or 2GiB, or 'none'")
+    number, prefix, binary, byte = match.groups("")
+    base = 1000 if byte and not binary else 1024
+    count = int(float(number) * base ** " kmgt".index(prefix.lower() or " "))
+    if count < 2**20:
+        raise ValueError(f"{text!r} is only {count} bytes; give a unit, as in 512MiB")
+    return count
+
+
+def node_fields(text: str) -> NodeFields:
+    if not isinstance(fields := json.loads(text), dict):
+        raise ValueError("""write a JSON object, such as '{"solution": "Add an index"}'""")
+    return NodeFields(fields)
+
+
+def stack(*decorators: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
+    def decorate(command: _Command) -> _Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+estimator_limits = stack(
+    click.option("--timeout", type=seconds, default=f"{DEFAULT_TIMEOUT:g}", show_default=True,
+                 metavar="SECONDS", help="The estimator's time limit, or 'none'."),
+    click.option("--memory", "memory_limit", type=size, default="4GiB", show_default=True,
+                 metavar="SIZE", help="The estimator's memory limit, or 'none'."),
+    click.option("--path", "paths", multiple=True, metavar="PATH",
+                 help="Give the estimator only this file, folder or glob. Repeatable."),
+)  # fmt: skip
+
+estimate_options = stack(
+    click.argument("estimator"),
+    click.option("--ref", "refs", multiple=True, metavar="REF",
+                 help="A branch, tag or commit. Repeatable.  [default: HEAD]"),
+    click.option("--repo", default=".", metavar="DIR", help="The repository.  [default: .]"),
+    click.option("--unit", metavar="UNIT", help="The unit that the estimate must have."),
+    estimator_limits,
+    click.option("--parent-ref", metavar="REF",
+                 help="context.parent_ref  [default: the first parent]"),
+    click.option("--iteration", type=click.IntRange(1), default=1, metavar="N",
+                 help="context.iteration  [default: 1]"),
+    click.option("--goal", default="", help="context.goal"),
+    click.option("--node", type=node_fields, metavar="JSON", help="Fields to set on context.node."),
+)  # fmt: skip
+
+
+def to_options(*, paths: tuple[str, ...], **given: Any) -> Options:
+    try:
+        return Options(paths=paths or None, import_from=os.getcwd(), **given)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None

@@ -1,0 +1,178 @@
+"""The one set of checks behind `kapso-cost check` and `assert_contract`."""
+
+import contextlib
+import json
+import os
+import shlex
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kapso_cost._options import Options
+from kapso_cost._pool import Pool, Trial
+from kapso_cost.contract import errors
+from kapso_cost.contract.context import Estimator, NodeFields
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.text import clip, printable
+from kapso_cost.contract.values import exact, non_negative
+from kapso_cost.runner.client import shared_server
+from kapso_cost.runner.loading import name_of
+from kapso_cost.worktree.refs import Refs
+from kapso_cost.worktree.repository import Repository
+
+UNREADABLE = "unreadable-ref"
+_CODES: dict[type[errors.KapsoCostError], str] = {
+    errors.EstimatorImportError: "import",
+    errors.EstimatorRaisedError: "raised",
+    errors.EstimatorTimeoutError: "timeout",
+    errors.EstimatorMemoryError: "memory",
+    errors.EstimatorCrashedError: "crashed",
+    errors.InvalidEstimateError: "invalid-estimate",
+}
+_UNREPEATABLE = "not-repeatable"
+_FLAGS = {
+    "--unit": "unit",
+    "--timeout": "timeout",
+    "--memory": "memory_limit",
+    "--parent-ref": "parent_ref",
+    "--iteration": "iteration",
+    "--goal": "goal",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    ref: str
+    message: str
+    reproduce: str
+
+    def __str__(self) -> str:
+        details = textwrap.indent(f"{self.message}\nreproduce: {self.reproduce}", "    ")
+        return printable(f"[{self.code}] {self.ref}\n{details}")
+
+
+@dataclass(frozen=True)
+class Report:
+    estimator: str
+    refs: Sequence[str]
+    failures: Sequence[Finding]
+    warnings: Sequence[Finding]
+
+    def __str__(self) -> str:
+        counts = {"ref": self.refs, "failure": self.failures, "warning": self.warnings}
+        tally = ", ".join(f"{len(v)} {name}{'s' * (len(v) != 1)}" for name, v in counts.items())
+        return "\n".join(
+            [
+                *(f"FAILED {finding}" for finding in self.failures),
+                *(f"warning {finding}" for finding in self.warnings),
+                f"{self.estimator} {'breaks' if self.failures else 'keeps'} the contract: {tally}",
+            ]
+        )
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "estimator": self.estimator,
+            "refs": list(self.refs),
+            "passed": not self.failures,
+            "failures": [vars(finding) for finding in self.failures],
+            "warnings": [vars(finding) for finding in self.warnings],
+        }
+
+
+def check(
+    estimator: Estimator,
+    repo: str | os.PathLike[str],
+    refs: Iterable[str],
+    options: Options,
+    tolerance: float,
+) -> Report:
+    if isinstance(refs, str) or not (refs := list(refs)):
+        raise ValueError(f"refs must be a list of one or more refs, not {refs!r}")
+    try:
+        tolerance = non_negative(tolerance)
+    except ValueError as error:
+        raise ValueError(f"tolerance {error}") from None
+    shared_server().start()
+    failures, warnings = [], []
+    with contextlib.closing(Pool(Repository.open(repo), shared_server())) as pool:
+        for ref in refs:
+            trials = _run_twice(pool, estimator, ref, options)
+            for code, message in _failures(trials, tolerance):
+                repeated = [ref] * (2 if code == _UNREPEATABLE else 1)
+                command = _command(estimator, repo, repeated, options)
+                failures.append(Finding(code, ref, message, command))
+            command = _command(estimator, repo, [ref], options)
+            seen = dict(warning for trial in trials for warning in _warnings(trial))
+            warnings += [Finding(code, ref, message, command) for code, message in seen.items()]
+    return Report(name_of(estimator), refs, failures, warnings)
+
+
+def _run_twice(pool: Pool, estimator: Estimator, ref: str, options: Options) -> list[Trial]:
+    try:
+        pinned = Refs(pool.repository).pin(ref, options.parent_ref)
+        first = pool.trial_at(estimator, ref, pinned, options)
+        if not isinstance(first.result, CostEstimate):
+            return [first]
+        return [first, pool.trial_at(estimator, ref, pinned, options)]
+    except errors.WorktreeError as error:
+        return [Trial(ref, None, error)]
+
+
+def _failures(trials: Sequence[Trial], tolerance: float) -> Iterator[tuple[str, str]]:
+    if isinstance(error := trials[-1].result, errors.KapsoCostError):
+        yield _CODES.get(type(error), UNREADABLE), str(error)
+        return
+    first, second = (trial.unwrap() for trial in trials)
+    low, high = sorted((exact(first.amount), exact(second.amount)))
+    if first.unit != second.unit or high - low > exact(tolerance) * high:
+        amounts = f"{first.amount} {first.unit} and {second.amount} {second.unit}"
+        yield _UNREPEATABLE, f"two runs on one commit gave {amounts}"
+
+
+def _warnings(trial: Trial) -> Iterator[tuple[str, str]]:
+    if trial.touched:
+        paths = clip(", ".join(trial.touched), 300)
+        yield "wrote-in-worktree", f"it wrote to {paths}; that is discarded after the call"
+    if trial.leftovers:
+        names = clip(", ".join(trial.leftovers), 300)
+        yield "left-processes", f"it left {names} running; Kapso alone would not end that"
+    if not isinstance(trial.result, CostEstimate):
+        return
+    if json.dumps(trial.workspace).strip('"') in json.dumps(trial.result.metadata):
+        yield "worktree-in-metadata", "its metadata points into the worktree, which is gone"
+    if trial.objections:
+        reasons = ", and ".join(trial.objections)
+        yield "kapso-rejects", f"Kapso alone would reject it: {reasons}; @isolated cures that"
+    if isinstance(why := trial.result.metadata.get("fallback"), dict) and "reason" in why:
+        yield "used-fallback", f"the fallback answered, after {why['reason']}"
+
+
+def _command(
+    estimator: Estimator, repo: str | os.PathLike[str], refs: Sequence[str], options: Options
+) -> str:
+    """The `try` command for the same call. It leaves `env` out, which may hold secrets."""
+    words = ["kapso-cost", "try", name_of(estimator)]
+    defaults = Options()
+    for flag, name in _FLAGS.items():
+        if (value := getattr(options, name)) != getattr(defaults, name):
+            words += [flag, "none" if value is None else str(value)]
+    if os.fspath(repo) != ".":
+        words += ["--repo", os.fspath(repo)]
+    if isinstance(options.node, NodeFields):
+        words += ["--node", json.dumps(options.node)]
+    for flag, values in (("--path", options.paths or ()), ("--ref", refs)):
+        words += [word for value in values for word in (flag, str(value))]
+    return _import_prefix(estimator) + shlex.join(words)
+
+
+def _import_prefix(estimator: Estimator) -> str:
+    """pytest finds modules in folders where a shell's `try` would not look."""
+    package = name_of(estimator).replace(":", ".").partition(".")[0]
+    for folder in map(Path, sys.path):
+        if (folder / f"{package}.py").exists() or (folder / package).is_dir():
+            found_anyway = folder.resolve() == Path.cwd() or folder.name == "site-packages"
+            return "" if found_anyway else f"PYTHONPATH={shlex.quote(str(folder))} "
+    return ""
