@@ -8,8 +8,10 @@ import click
 
 from kapso_cost.cli._output import Exit, complain
 from kapso_cost.contract.errors import KapsoCostError
+from kapso_cost.runner.client import shared_server
 
-_COMMANDS = ("try", "check")
+_ESTIMATING = ("try", "check")
+_COMMANDS = (*_ESTIMATING,)
 
 
 class _Commands(click.Group):
@@ -23,6 +25,13 @@ class _Commands(click.Group):
             return None
         command: click.Command = importlib.import_module(f"kapso_cost.cli._{cmd_name}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] in _ESTIMATING:  # the server boots while the command is imported
+            shared_server().start()
+        return super().resolve_command(ctx, args)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

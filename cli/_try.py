@@ -68,7 +68,6 @@ def command(
     options = _params.to_options(**given)
     if debug:
         options, jobs = dataclasses.replace(options, timeout=None), 1
-    shared_server().start()
     repository = Repository.open(repo)
     wanted = [*refs, *_matching(repository, branches)] or ["HEAD"]
     count = len(wanted) + (base is not None)

@@ -21,7 +21,8 @@ class CostEstimate(BaseModel):
     and the metadata is JSON. Anything else raises pydantic's `ValidationError`.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    # Our messages show the value in brief; pydantic would `repr` all of a huge one.
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
     # For the contract checks. A slot, so that it takes no part in equality.
     __slots__ = ("_amount_type",)
 

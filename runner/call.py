@@ -19,7 +19,7 @@ from kapso_cost.runner import frames, kapso_imports
 from kapso_cost.runner.child import Call
 from kapso_cost.runner.client import ForkServer, Sink, Stop
 from kapso_cost.runner.job import Ending, Job
-from kapso_cost.runner.loading import name_of
+from kapso_cost.runner.loading import name_of, pack
 
 _TAIL_BYTES = 4096
 _MAX_REPLY_BYTES = 3 * MAX_BYTES + 2**16  # the reply escapes what is not ASCII
@@ -85,7 +85,7 @@ def call(
 ) -> Reply:
     """Call `function` in a new child. With no context, only load it."""
     try:
-        pickled = cloudpickle.dumps(function)
+        pickled = pack(function)
     except Exception as error:
         problem = f"it cannot be pickled ({frames.summary(error)}); pass its dotted name instead"
         return Reply(failure="import", problem=problem)

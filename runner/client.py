@@ -13,12 +13,15 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import IO
 
 from kapso_cost.contract.errors import EstimatorImportError, KapsoCostError
 from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Ending, Job, Preload
 
 Sink = Callable[[bytes], object]
 Stop = Callable[[], bool]
+
+_PATIENCE_SECONDS = 2
 
 # The host's path comes last, and only so that we are found wherever the host found us.
 _BOOT = """\
@@ -122,9 +125,7 @@ class _Process:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for the host, which then ends its jobs
             )
-        self.close = weakref.finalize(
-            self, _end, self.popen, os.getpid(), self._socket.close, self._log.close
-        )
+        self.close = weakref.finalize(self, _end, self.popen, os.getpid(), self._socket, self._log)
 
     def last_words(self) -> str:
         return os.pread(self._log.fileno(), 2**14, 0).decode(errors="replace")
@@ -197,12 +198,16 @@ def _socketpair() -> tuple[socket.socket, socket.socket]:
     return pair
 
 
-def _end(popen: "subprocess.Popen[bytes]", owner: int, *closers: Callable[[], None]) -> None:
-    for close in closers:
-        close()
+def _end(popen: "subprocess.Popen[bytes]", owner: int, line: socket.socket, log: IO[bytes]) -> None:
     if os.getpid() == owner:
+        line.shutdown(socket.SHUT_WR)  # the server exits, and takes its idle supervisor along
+        line.settimeout(_PATIENCE_SECONDS)
+        with contextlib.suppress(OSError):
+            line.recv(1)
         popen.kill()
         popen.wait()
+    line.close()
+    log.close()
 
 
 def _drop_lifelines() -> None:

@@ -1,16 +1,35 @@
 """Finding the caller's function."""
 
+import functools
 import importlib
 import inspect
 import pkgutil
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
+
+import cloudpickle
 
 from kapso_cost.contract.context import Estimator
 from kapso_cost.contract.text import brief
 
 _DOTTED_NAME = re.compile(r"(\w+\.)*\w+[.:]\w+(\.\w+)*")
+
+
+def pack(function: Estimator) -> bytes:
+    _send_whole_unless_importable(getattr(function, "__module__", None) or "__main__")
+    return bytes(cloudpickle.dumps(function))
+
+
+@functools.cache
+def _send_whole_unless_importable(name: str) -> None:
+    """cloudpickle refers to a module by name even if it was loaded from a path, as pytest can."""
+    package = name.partition(".")[0]
+    if name != "__main__" and name in sys.modules:
+        finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+        if not any(finder.find_spec(package, None) for finder in finders):
+            cloudpickle.register_pickle_by_value(sys.modules[name])
 
 
 def load(function: Estimator) -> Callable[[Any], object]:
