@@ -1,0 +1,92 @@
+import json
+import shlex
+
+import pytest
+
+from support import branch, write
+
+COSTS = """
+    import os, subprocess, time
+    from decimal import Decimal
+    from kapso.execution.cost_estimator import CostEstimate
+    from kapso_cost import isolated
+    import support
+
+    good = support.plan
+    def two(a, b): pass
+    def raises(context): 1 / 0
+    def hangs(context): time.sleep(600)
+    def hogs(context): return [b"x" * 2**20 for _ in range(8000)]
+    def exits(context): os._exit(0)
+    def dollars(context): return CostEstimate(1, "USD", "why")
+    def drifts(context):
+        with open("runs", "a") as runs:
+            runs.write("x")
+        return CostEstimate(99 + os.path.getsize("runs") % 2, "credits", "why")
+    def untidy(context):
+        (context.workspace_dir / "cache").touch()
+        subprocess.Popen(["sleep", "600"])
+        return CostEstimate(Decimal(1), "credits", "why", {"at": [str(context.workspace_dir)]})
+    rescued = isolated(raises, fallback=good)
+"""
+
+
+@pytest.fixture
+def check(cli, repo, tmp_path):
+    write(tmp_path, {"costs.py": COSTS})
+
+    def run(name, *args):
+        result = cli("check", f"costs.{name}", "--repo", repo, "--unit=credits", "--json", *args)
+        return result.code, json.loads(result.out)
+
+    return run
+
+
+def codes(findings):
+    return [finding["code"] for finding in findings]
+
+
+def test_a_good_estimator_passes_without_warnings(check):
+    report = {"estimator": "costs.good", "refs": ["HEAD"], "passed": True}
+    assert check("good") == (0, {**report, "failures": [], "warnings": []})
+
+
+@pytest.mark.parametrize(
+    ("args", "code"),
+    [
+        (["two"], "import"),
+        (["raises"], "raised"),
+        (["hangs", "--timeout=0.2"], "timeout"),
+        (["hogs", "--memory=64MiB"], "memory"),
+        (["exits"], "crashed"),
+        (["dollars"], "invalid-estimate"),
+    ],
+)
+def test_each_failure_has_a_code_and_a_command_that_reproduces_it(check, cli, args, code):
+    status, report = check(*args)
+    assert (status, codes(report["failures"])) == (1, [code])
+    [failure] = report["failures"]
+    again = cli(*shlex.split(failure["reproduce"])[1:])
+    assert again.code == 3
+    assert failure["message"].splitlines()[0] in again.err
+
+
+def test_two_runs_must_agree_within_the_tolerance(check):
+    assert codes(check("drifts", "--tolerance=0.9%")[1]["failures"]) == ["not-repeatable"]
+    assert check("drifts", "--tolerance=0.01")[0] == 0
+
+
+def test_warnings_do_not_fail(check):
+    status, report = check("untidy")
+    expected = ["wrote-in-worktree", "left-processes", "worktree-in-metadata", "kapso-rejects"]
+    assert (status, codes(report["warnings"])) == (0, expected)
+    assert "Decimal" in report["warnings"][-1]["message"]
+    assert codes(check("rescued")[1]["warnings"]) == ["used-fallback"]
+
+
+def test_all_failures_are_reported_together(check, repo):
+    branch(repo, "empty", {"plan.json": None})
+    branch(repo, "negative", {"plan.json": {"amount": -1}})
+    status, report = check("good", "--ref=empty", "--ref=main", "--ref=negative", "--ref=absent")
+    assert codes(report["failures"]) == ["raised", "invalid-estimate", "unreadable-ref"]
+    assert status == 2

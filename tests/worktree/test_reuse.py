@@ -1,0 +1,185 @@
+"""A reused tree equals a fresh checkout, whatever its last borrower did."""
+
+import contextlib
+import mmap
+import os
+import random
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from kapso_cost import EstimatorCrashedError, EstimatorPool
+from support import commit, git, init, seen, snapshot, write
+
+NAMES = ["a", "a.b", "a0", "d/a", "d/e/f", "d/e/g", "d.x", "x", "x/y", "sp ace", "é\n", "-r"]
+
+
+def random_history(folder, rng):
+    """Commits in which files come and go, and turn into folders, links and executables."""
+    repo = init(folder, {".gitignore": "*.log\n", "keep/kept": "kept"})
+    commits = []
+    for _ in range(8):
+        for name in rng.sample(NAMES, 5):
+            path = repo / name
+            with contextlib.suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            with contextlib.suppress(OSError):
+                if rng.random() < 0.15:
+                    path.symlink_to("keep")
+                elif rng.random() < 0.8:
+                    write(repo, {name: f"{rng.random()}\n"})
+                    path.chmod(rng.choice([0o644, 0o755]))
+        commits.append(commit(repo, {}))
+    commits.append(commit(repo, {".gitattributes": "* eol=crlf\n"}))
+    return repo, commits
+
+
+def edits(outside):
+    """Each takes the tree, one of its files and one of its folders."""
+
+    def same_size_and_mtime(tree, file, folder):
+        before = file.stat()
+        file.write_bytes(b"x" * before.st_size)
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    def skip_worktree(tree, file, folder):
+        git(tree, "update-index", "--skip-worktree", "--", file, check=False)
+        file.write_text("hidden")
+
+    def through_mmap(tree, file, folder):
+        with file.open("r+b") as handle, mmap.mmap(handle.fileno(), 0) as memory:
+            memory[0] ^= 1
+
+    def through_hard_link(tree, file, folder):
+        link = outside / os.urandom(8).hex()
+        os.link(file, link)
+        link.write_text("from outside")
+
+    def folder_to_link(tree, file, folder):
+        shutil.rmtree(folder)
+        folder.symlink_to(outside / "precious")
+
+    def git_state(tree, file, folder):
+        for command in ("tag t", "config a.b c", "add -A", "commit -m x", "switch -c new", "stash"):
+            git(tree, *command.split(), check=False)
+
+    def killed_mid_write(tree, file, folder):
+        with file.open("wb", buffering=0) as handle:
+            handle.write(b"half")
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    return [
+        same_size_and_mtime,
+        skip_worktree,
+        through_mmap,
+        through_hard_link,
+        folder_to_link,
+        git_state,
+        killed_mid_write,
+        lambda tree, file, folder: write(folder, {"new/deep/file": "", "ignored.log": ""}),
+        lambda tree, file, folder: write(folder, {".gitattributes": "* eol=crlf"}),
+        lambda tree, file, folder: file.unlink(),
+        lambda tree, file, folder: file.chmod(0o400),
+        lambda tree, file, folder: folder.chmod(0o700),
+        lambda tree, file, folder: folder.rename(tree / "moved"),
+        lambda tree, file, folder: folder.rename(outside / os.urandom(8).hex()),
+        lambda tree, file, folder: git(folder, "init"),
+        lambda tree, file, folder: os.mkfifo(folder / "fifo"),
+        lambda tree, file, folder: (tree / ".git").write_text("broken"),
+        lambda tree, file, folder: tree.chmod(0o700),
+    ]
+
+
+def state(tree):
+    commands = (
+        "ls-files --stage -v",
+        "status --porcelain --ignored",
+        "diff-files",
+        "rev-parse HEAD",
+    )
+    return {
+        "files": snapshot(tree, skip=[".git"]),
+        "root": Path(tree).stat().st_mode,
+        "git": [git(tree, *command.split()) for command in commands],
+    }
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("seed", range(2))
+def test_a_reused_tree_equals_gits_own_fresh_checkout(tmp_path, seed):
+    rng = random.Random(seed)
+    repo, commits = random_history(tmp_path / "repo", rng)
+    write(tmp_path, {"precious/a": "mine", "precious/e/f": "mine", "precious/kept": "mine"})
+    precious = snapshot(tmp_path / "precious")
+    fresh = {}
+    for name in commits:
+        git(tmp_path, "clone", "--no-checkout", repo, name)
+        git(tmp_path / name, "checkout", "--detach", name)
+        fresh[name] = state(tmp_path / name)
+    refs = git(repo, "show-ref")
+
+    def look(context):
+        tree = context.workspace_dir
+        assert (git(tree, "show-ref"), git(tree, "config", "a.b", check=False)) == (refs, "")
+        return seen(**state(tree))
+
+    def spoil(context):
+        tree, choose = context.workspace_dir, random.Random(context.goal).choice
+        for edit in context.node:
+            paths = [path for path in sorted(tree.rglob("[!.]*")) if path == path.resolve()]
+            with contextlib.suppress(OSError, ValueError, IndexError):
+                file = choose([path for path in paths if path.is_file()])
+                edit(tree, file, choose([path for path in paths if path.is_dir()]))
+        return seen()
+
+    kinds = edits(tmp_path)
+    with EstimatorPool(repo) as pool:
+        for edit in kinds:
+            ref, chosen = rng.choice(commits), [edit, *rng.sample(kinds, rng.randrange(2))]
+            with contextlib.suppress(EstimatorCrashedError):
+                pool.estimate(spoil, ref=ref, goal=str(rng.random()), node=chosen)
+            ref = rng.choice([ref, rng.choice(commits)])
+            assert pool.estimate(look, ref=ref).metadata == fresh[ref], chosen
+    assert snapshot(tmp_path / "precious") == precious
+
+
+def test_unchanged_files_are_reused_under_a_path_that_lasts_one_call(repo):
+    def look(context):
+        write(context.workspace_dir, {"litter": ""})
+        git(context.workspace_dir, "fsck")
+        written = (context.workspace_dir / "src/job.py").stat().st_ctime_ns
+        return seen(path=str(context.workspace_dir), written=written)
+
+    with EstimatorPool(repo) as pool:
+        first, second = (pool.estimate(look, ref=ref).metadata for ref in ("main", "dear"))
+        assert first["written"] == second["written"]
+        assert first["path"] != second["path"]
+        assert not os.path.exists(first["path"])
+        assert not os.path.exists(second["path"])
+
+
+@pytest.mark.parametrize("levels", range(3))
+def test_the_pool_outlives_the_removal_of_its_folders(repo, levels):
+    def destroy(context):
+        shutil.rmtree([context.workspace_dir, *context.workspace_dir.parents][levels])
+        return seen()
+
+    with EstimatorPool(repo) as pool:
+        pool.estimate(destroy)
+        assert pool.estimate("support.plan").amount == 2
+
+
+def test_more_changes_than_the_kernel_reports_discard_the_tree(repo):
+    limit = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+
+    def flood(context):
+        for _ in range(limit // 2):
+            os.utime(context.workspace_dir / "src/job.py")
+        write(context.workspace_dir, {"plan.json": {"amount": 0}})
+        return seen()
+
+    with EstimatorPool(repo) as pool:
+        pool.estimate(flood)
+        assert pool.estimate("support.plan").amount == 2
