@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from kapso_cost._isolated import isolated
     from kapso_cost.contract.context import IterationEvaluationContext
     from kapso_cost.contract.errors import (
+        CampaignError,
+        ConfigError,
         EstimatorCrashedError,
         EstimatorError,
         EstimatorImportError,
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
     from kapso_cost.contract.estimate import CostEstimate
 
 __all__ = [
+    "CampaignError",
+    "ConfigError",
     "CostEstimate",
     "EstimatorCrashedError",
     "EstimatorError",

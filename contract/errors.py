@@ -69,5 +69,13 @@ class InvalidEstimateError(EstimatorError):
     """The estimator returned, or tried to build, something that is not a valid estimate."""
 
 
+class ConfigError(KapsoCostError):
+    """A campaign's settings are invalid, or are not those of the campaign to be resumed."""
+
+
+class CampaignError(KapsoCostError):
+    """A campaign's files cannot be read, written or claimed, or its judge failed."""
+
+
 class MissingContentWarning(UserWarning):
     """A submodule or LFS file is not on this machine, so the worktree lacks it."""

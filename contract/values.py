@@ -93,7 +93,7 @@ def explain(error: ValidationError, prefix: str = "") -> str:
     for failure in error.errors()[:5]:
         name = prefix + ".".join(map(str, failure["loc"]))
         if failure["type"] == "value_error":
-            failures.append(f"{name} {failure['ctx']['error']}".strip())
+            failures.append(f"{name}{' ' if failure['loc'] else ''}{failure['ctx']['error']}")
         elif failure["type"] == "missing":
             failures.append(f"{name} is missing")
         else:

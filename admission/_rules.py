@@ -1,0 +1,100 @@
+"""Admission, spend and selection, in exact decimal arithmetic."""
+
+import decimal
+import functools
+import math
+import sys
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Literal, TypeVar
+
+from kapso_cost.admission._candidate import Candidate, CostRefusal, MeasuredCost
+from kapso_cost.admission._policy import CostPolicy
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.values import exact
+
+_Candidate = TypeVar("_Candidate", bound=Candidate)
+
+_EXACT = decimal.Context(prec=decimal.MAX_PREC)
+
+
+def admit(
+    policy: CostPolicy, estimate: CostEstimate, history: Iterable[Candidate]
+) -> CostRefusal | None:
+    """None if a candidate with this estimate may run after `history`, else why it may not.
+
+    Equal to a limit is allowed, and the budget wins when both are passed.
+    Candidates that are still running belong in `history`, with their estimates.
+    """
+    if not policy.enabled:
+        return None
+    amount, used = _amount(policy, estimate), _used(policy, history)
+    limits: tuple[tuple[Literal["campaign_budget", "cap_per_candidate"], Decimal], ...] = (
+        ("campaign_budget", _EXACT.add(used, amount)),
+        ("cap_per_candidate", amount),
+    )
+    for reason, needed in limits:
+        if (limit := getattr(policy, reason)) is not None and needed > exact(limit):
+            return CostRefusal(
+                estimate=estimate, cap=limit, reason=reason, campaign_cost_used=_float(used)
+            )
+    return None
+
+
+def cost_used(policy: CostPolicy, history: Iterable[Candidate]) -> float:
+    """What was measured, else estimated, for every candidate that ran, valid or not."""
+    return _float(_used(policy, history)) if policy.enabled else 0.0
+
+
+def budget_spent(policy: CostPolicy, history: Iterable[Candidate]) -> bool:
+    """Whether to stop before building another candidate."""
+    budget = policy.campaign_budget
+    return policy.enabled and budget is not None and _used(policy, history) >= exact(budget)
+
+
+def selection_score(policy: CostPolicy, candidate: Candidate, *, maximize: bool = True) -> float:
+    """The signed score less weight times cost. Higher is better, and -inf never ranks."""
+    return float(_selection(policy, candidate, maximize))
+
+
+def rank(
+    policy: CostPolicy, history: Iterable[_Candidate], *, maximize: bool = True
+) -> list[_Candidate]:
+    """The valid, scored candidates, best first. Of two equals, the earlier wins."""
+    scored = [(_selection(policy, candidate, maximize), candidate) for candidate in history]
+    scored.sort(key=lambda pair: pair[0], reverse=True)
+    return [candidate for value, candidate in scored if value.is_finite()]
+
+
+def _selection(policy: CostPolicy, candidate: Candidate, maximize: bool) -> Decimal:
+    barred = candidate.cost_refusal or candidate.had_error or candidate.suspended
+    if candidate.score is None or barred or not candidate.evaluation_valid:
+        return exact(-math.inf)
+    score = exact(candidate.score if maximize else -candidate.score)
+    if not policy.enabled:
+        return score
+    return _EXACT.fma(exact(-policy.weight), _charge(policy, candidate), score)
+
+
+def _used(policy: CostPolicy, history: Iterable[Candidate]) -> Decimal:
+    return functools.reduce(_EXACT.add, (_charge(policy, each) for each in history), Decimal())
+
+
+def _charge(policy: CostPolicy, candidate: Candidate) -> Decimal:
+    if candidate.cost_refusal:
+        return Decimal()
+    if cost := candidate.cost:
+        return _amount(policy, cost)
+    if candidate.score is not None and not candidate.suspended:
+        raise ValueError(f"a candidate scored {candidate.score}, but has no cost to be charged")
+    return Decimal()
+
+
+def _amount(policy: CostPolicy, cost: CostEstimate | MeasuredCost) -> Decimal:
+    if cost.unit != policy.unit:
+        raise ValueError(f"a cost is in {cost.unit!r}, but cost.unit is {policy.unit!r}")
+    return exact(cost.amount)
+
+
+def _float(total: Decimal) -> float:
+    return min(float(total), sys.float_info.max)  # JSON has no infinity
