@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import importlib
 import os
 import sys
 import time
@@ -15,7 +14,7 @@ from kapso_cost._options import DEFAULT_MEMORY_LIMIT, DEFAULT_TIMEOUT, Env, Opti
 from kapso_cost._pool import Pool
 from kapso_cost.contract.context import Estimator
 from kapso_cost.contract.errors import EstimatorError, UnknownRefError
-from kapso_cost.contract.estimate import KAPSO_MODULE, CostEstimate, as_estimate
+from kapso_cost.contract.estimate import CostEstimate, as_estimate, for_caller
 from kapso_cost.runner import child, frames, processes
 from kapso_cost.runner.client import shared_server
 from kapso_cost.runner.loading import load, name_of
@@ -94,9 +93,7 @@ class _Isolated:
             return self._recover(in_place, self._estimator, (Exception, child.Overdue))
         attempt = _in_children(context, self._options)
         estimate = self._recover(attempt, self._for_child(), (EstimatorError,))
-        if type(context).__module__.startswith("kapso."):  # Kapso checks for its own class
-            return importlib.import_module(KAPSO_MODULE).CostEstimate(**dict(estimate))
-        return estimate
+        return for_caller(estimate, context)
 
     def _recover(
         self,

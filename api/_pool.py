@@ -139,11 +139,19 @@ class Pool:
                 reply = call(self.server, function, context, conditions, accept)
                 return reply, worktree.path, worktree.touched()
 
-    def load(self, function: Estimator, options: Options) -> Reply:
-        """Import a function in a child, without calling it."""
+    def ask(
+        self,
+        function: Estimator,
+        argument: object,
+        options: Options,
+        stop: Stop = lambda: False,
+        accept: Callable[[object], BaseModel] = as_estimate,
+    ) -> Reply:
+        """Call a function in a child, with no worktree. With no argument, only import it."""
+        conditions = self._conditions(options, stop)
         while True:
             with contextlib.suppress(StartAgain):
-                return call(self.server, function, None, self._conditions(options, lambda: False))
+                return call(self.server, function, argument, conditions, accept)
 
     def close(self) -> None:
         """End the calls under way, and remove the trees. The server is its owner's to close."""
@@ -186,7 +194,7 @@ class Pool:
             return ""
         path, working_copy = str(missing.relative_to(workspace)), self.repository.working_copy
         with contextlib.suppress(GitFailure):  # a partial clone may lack the trees
-            if self.repository.has_path(pinned.commit, path):
+            if self.repository.entry(pinned.commit, path):
                 if options.paths is not None:
                     return f". {path} exists at {ref!r}, but is outside paths; add it there"
             elif working_copy and (working_copy / path).exists():

@@ -73,8 +73,6 @@ estimator_limits = stack(
                  metavar="SECONDS", help="The estimator's time limit, or 'none'."),
     click.option("--memory", "memory_limit", type=size, default="4GiB", show_default=True,
                  metavar="SIZE", help="The estimator's memory limit, or 'none'."),
-    click.option("--path", "paths", multiple=True, metavar="PATH",
-                 help="Give the estimator only this file, folder or glob. Repeatable."),
 )  # fmt: skip
 
 estimate_options = stack(
@@ -84,6 +82,8 @@ estimate_options = stack(
     click.option("--repo", default=".", metavar="DIR", help="The repository.  [default: .]"),
     click.option("--unit", metavar="UNIT", help="The unit that the estimate must have."),
     estimator_limits,
+    click.option("--path", "paths", multiple=True, metavar="PATH",
+                 help="Give the estimator only this file, folder or glob. Repeatable."),
     click.option("--parent-ref", metavar="REF",
                  help="context.parent_ref  [default: the first parent]"),
     click.option("--iteration", type=click.IntRange(1), default=1, metavar="N",
@@ -93,7 +93,7 @@ estimate_options = stack(
 )  # fmt: skip
 
 
-def to_options(*, paths: tuple[str, ...], **given: Any) -> Options:
+def to_options(*, paths: tuple[str, ...] = (), **given: Any) -> Options:
     try:
         return Options(paths=paths or None, import_from=os.getcwd(), **given)
     except ValueError as error:

@@ -1,5 +1,6 @@
 """What an estimator returns."""
 
+import importlib
 import sys
 from collections.abc import Mapping
 from decimal import Decimal
@@ -43,6 +44,13 @@ class CostEstimate(BaseModel):
 
     # Keeps `model_validate` from calling `__init__`, where a missing key is a TypeError.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+
+def for_caller(estimate: CostEstimate, context: object) -> object:
+    """Kapso checks a result against its own class, so that is what its contexts get."""
+    if type(context).__module__.startswith("kapso."):
+        return importlib.import_module(KAPSO_MODULE).CostEstimate(**dict(estimate))
+    return estimate
 
 
 def as_estimate(result: Any) -> CostEstimate:

@@ -11,7 +11,7 @@ import cloudpickle
 from pydantic import BaseModel
 
 from kapso_cost.contract import errors
-from kapso_cost.contract.context import Estimator, IterationEvaluationContext
+from kapso_cost.contract.context import Estimator
 from kapso_cost.contract.estimate import as_estimate
 from kapso_cost.contract.text import size
 from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE
@@ -79,7 +79,7 @@ class Reply:
 def call(
     server: ForkServer,
     function: Estimator,
-    context: IterationEvaluationContext | None,
+    context: object,
     conditions: Conditions,
     accept: Callable[[object], BaseModel] = as_estimate,
 ) -> Reply:

@@ -168,8 +168,8 @@ def time_limit(seconds: float | None) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def _with_node_at_worktree(context: IterationEvaluationContext) -> IterationEvaluationContext:
-    if hasattr(context.node, "workspace_dir"):
+def _with_node_at_worktree(context: object) -> object:
+    if isinstance(context, IterationEvaluationContext) and hasattr(context.node, "workspace_dir"):
         with contextlib.suppress(AttributeError):
             context.node.workspace_dir = str(context.workspace_dir)
     return context

@@ -12,7 +12,7 @@ from kapso_cost._options import Keywords
 from kapso_cost.contract.context import Estimator
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.testing import assert_contract
-from kapso_cost.worktree.command import Git
+from kapso_cost.worktree.command import IDENTITY, Git
 from kapso_cost.worktree.pathspecs import normalize
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 Files = Mapping[str, object]
 
-_IDENTITY = ("-c", "user.name=kapso-cost", "-c", "user.email=kapso-cost@example.invalid")
 _NO_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
@@ -46,7 +45,7 @@ class Candidate:
 
 
 def build(folder: Path, files: Files, parent: Files) -> Candidate:
-    git = Git(folder, _IDENTITY, _NO_SETTINGS)
+    git = Git(folder, IDENTITY, _NO_SETTINGS)
     git("init", "--initial-branch=main")
     _commit(git, parent)
     git("switch", "--create", "candidate")

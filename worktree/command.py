@@ -12,6 +12,8 @@ from typing import cast
 
 from kapso_cost.contract.errors import WorktreeError
 
+IDENTITY = ("-c", "user.name=kapso-cost", "-c", "user.email=kapso-cost@example.invalid")
+
 _QUIET = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "false", "SSH_ASKPASS_REQUIRE": "never"}
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 

@@ -47,6 +47,14 @@ class Refs:
         git_ref = self._lasting_name(ref, commit, head=commit)
         return Pinned(commit, git_ref, parent_ref, self._packed)
 
+    def at(self, commit: str, name: str = "", parent: str = "") -> Pinned:
+        """A commit that needs no resolving, under `name` if that branch still points to it."""
+        holds = self._lookup(f"refs/heads/{name}").get(f"refs/heads/{name}") == commit
+        return Pinned(commit, name if holds else commit, parent or commit, self._packed)
+
+    def has_branch(self, name: str) -> bool:
+        return bool(self._lookup(f"refs/heads/{name}"))
+
     def branches(self, pattern: str) -> list[str]:
         """The local branches that match a glob, or else the remote ones."""
         return fnmatch.filter(self._names("heads"), pattern) or fnmatch.filter(

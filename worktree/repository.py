@@ -1,6 +1,8 @@
 """The user's repository, which we only read."""
 
 import os
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,5 +65,14 @@ class Repository:
         except FileNotFoundError:
             return b""
 
-    def has_path(self, commit: str, path: str) -> bool:
-        return bool(self.git("--literal-pathspecs", "ls-tree", "--full-tree", commit, "--", path))
+    def entry(self, commit: str, path: str) -> bytes:
+        """The mode and object id of a file or folder at a commit. Empty when it has none."""
+        return self.git("--literal-pathspecs", "ls-tree", "--full-tree", commit, "--", path)
+
+    def messages(self, commits: Sequence[str]) -> dict[str, str]:
+        listing = "".join(f"{commit}\n" for commit in commits).encode()
+        text = self.git(
+            "rev-list", "--no-walk", "--stdin", "--format=%B%x00", "--encoding=UTF-8", stdin=listing
+        )
+        records = re.findall(r"commit (\w+)\n([^\0]*)\0", text.decode(errors="replace"))
+        return {commit: message.strip() for commit, message in records}

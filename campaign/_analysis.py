@@ -1,0 +1,137 @@
+"""What a campaign's figures say: about its estimator, its candidates, and other limits."""
+
+import dataclasses
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from kapso_cost.admission import (
+    Candidate,
+    CostPolicy,
+    MeasuredCost,
+    admit,
+    budget_spent,
+    cost_used,
+    rank,
+)
+from kapso_cost.campaign._state import BUDGET_STOP, Campaign, Node, update
+from kapso_cost.contract.values import exact
+
+
+@dataclass(frozen=True)
+class Miss:
+    node: Node
+    estimated: float
+    measured: float
+
+    @property
+    def ratio(self) -> float:
+        return _ratio(self.measured, self.estimated)
+
+    @property
+    def factor(self) -> float:
+        """How far off, so that half is as bad as double."""
+        return max(self.ratio, _ratio(self.estimated, self.measured))
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Ratios are of measured to estimated cost. `misses` has the worst first."""
+
+    misses: list[Miss]
+    overall: float
+    median: float
+
+
+@dataclass(frozen=True)
+class Point:
+    """A candidate on the Pareto front, and the weights from and to which it wins, if any."""
+
+    node: Node
+    cost: float
+    weights: tuple[float, float] | None
+
+
+def accuracy(campaign: Campaign) -> Accuracy | None:
+    """Over the runs that completed: one cut short says little about its estimate."""
+    misses = [
+        Miss(node, node.estimated_cost.amount, node.measured_cost.amount)
+        for node in campaign.nodes
+        if node.estimated_cost and node.measured_cost
+        if node.evaluation_valid or node.frame_run_outcome.startswith("completed")
+    ]
+    if not misses:
+        return None
+    misses.sort(key=lambda miss: (miss.factor, abs(miss.measured - miss.estimated)), reverse=True)
+    overall = _ratio(sum(miss.measured for miss in misses), sum(miss.estimated for miss in misses))
+    return Accuracy(misses, overall, statistics.median(miss.ratio for miss in misses))
+
+
+def pareto_front(campaign: Campaign) -> list[Point]:
+    """The candidates that no other matches in both score and cost, cheapest first."""
+    sign = 1 if campaign.maximize else -1
+    places = [
+        _Place(Fraction(exact(node.cost.amount)), sign * Fraction(exact(node.score)), node)
+        for node in rank(campaign.policy, campaign.nodes, maximize=campaign.maximize)
+        if node.cost and node.score is not None
+    ]
+    front: list[_Place] = []
+    for place in sorted(places, key=lambda place: (place.cost, -place.score, place.node.node_id)):
+        if not front or place.score > front[-1].score:
+            front.append(place)
+    weights = _winning_weights(front)
+    return [Point(p.node, float(p.cost), weights.get(p.node.node_id)) for p in front]
+
+
+def replay(campaign: Campaign, policy: CostPolicy) -> Campaign:
+    """The same candidates, in the same order, under another policy, as far as it would get.
+
+    One that was refused and would now run is charged its estimate, and has no score.
+    """
+    nodes: list[Node] = []
+    spend: list[Candidate] = []  # one stands for all so far, which keeps this linear
+    stopped = None
+    for node in campaign.nodes:
+        if stopped or budget_spent(policy, spend):
+            stopped = BUDGET_STOP
+            break
+        if node.estimated_cost:
+            refusal = admit(policy, node.estimated_cost, spend)
+            node = update(node, cost_refusal=refusal)
+            if refusal:
+                node = update(node, score=None, measured_cost=None, evaluation_valid=False)
+                stopped = BUDGET_STOP if refusal.stops_campaign else None
+        nodes.append(node)
+        total = MeasuredCost(amount=cost_used(policy, [*spend, node]), unit=policy.unit)
+        spend = [Candidate(measured_cost=total)]
+    return dataclasses.replace(campaign, policy=policy, nodes=tuple(nodes), stopped_reason=stopped)
+
+
+@dataclass(frozen=True)
+class _Place:
+    cost: Fraction
+    score: Fraction
+    node: Node
+
+
+def _winning_weights(front: Sequence[_Place]) -> dict[int, tuple[float, float]]:
+    """Only the front's convex hull ever wins, and two neighbours on it tie at their slope."""
+
+    def slope(cheaper: _Place, dearer: _Place) -> Fraction:
+        return (dearer.score - cheaper.score) / (dearer.cost - cheaper.cost)
+
+    hull: list[_Place] = []
+    for place in front:
+        while len(hull) > 1 and slope(hull[-2], hull[-1]) <= slope(hull[-1], place):
+            hull.pop()
+        hull.append(place)
+    slopes = (slope(*pair) for pair in itertools.pairwise(hull))
+    ties = [math.inf, *(float(min(each, Fraction(10**308))) for each in slopes), 0.0]
+    return {place.node.node_id: (ties[i + 1], ties[i]) for i, place in enumerate(hull)}
+
+
+def _ratio(above: float, below: float) -> float:
+    return above / below if below else math.inf if above else 1.0

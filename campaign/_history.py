@@ -1,0 +1,86 @@
+"""The three questions about a campaign's history, and the text that answers an agent."""
+
+import contextlib
+import json
+import re
+import sqlite3
+from collections.abc import Iterator, Sequence
+
+from kapso_cost.admission import rank
+from kapso_cost.campaign._state import Campaign, Node
+from kapso_cost.campaign._wording import outcome
+from kapso_cost.contract.text import one_line, printable
+
+
+def top(campaign: Campaign, count: int) -> list[Node]:
+    return rank(campaign.policy, campaign.nodes, maximize=campaign.maximize)[:count]
+
+
+def recent(campaign: Campaign, count: int) -> list[Node]:
+    """The last ones, oldest first."""
+    return list(campaign.nodes[max(0, len(campaign.nodes) - count) :])
+
+
+def similar(campaign: Campaign, query: str, count: int) -> list[Node]:
+    """Those that share a word with the query, by FTS5's BM25."""
+    # Quoted, so that nothing in the query is taken for FTS5's syntax.
+    words = " OR ".join(f'"{word}"' for word in dict.fromkeys(re.findall(r"[^\W_]+", query)))
+    if not words:
+        return []
+    with contextlib.closing(sqlite3.connect(":memory:")) as index:
+        index.execute("CREATE VIRTUAL TABLE nodes USING fts5(text, tokenize = 'porter unicode61')")
+        texts = (_searchable(campaign, node) for node in campaign.nodes)
+        index.executemany("INSERT INTO nodes (rowid, text) VALUES (?, ?)", enumerate(texts))
+        rows = index.execute("SELECT rowid FROM nodes(?) ORDER BY rank, rowid DESC", [words])
+        return [campaign.nodes[position] for (position,) in rows][:count]
+
+
+def describe(campaign: Campaign, nodes: Sequence[Node], query: str | None = None) -> str:
+    """The whole campaign's spend, once, and then each node in full."""
+    policy, parts = campaign.policy, []
+    if policy.enabled:
+        budget = "" if policy.campaign_budget is None else f" / {policy.campaign_budget}"
+        parts.append(f"Campaign budget used: {campaign.cost_used}{budget} {one_line(policy.unit)}")
+    if query is not None:
+        parts.append(_entry("Query", query))
+    parts += [_section(campaign, node) for node in nodes] or ["No experiments found."]
+    return "\n\n".join(parts)
+
+
+def _section(campaign: Campaign, node: Node) -> str:
+    standing = f"score={node.score}" if outcome(node) == "ok" else outcome(node).upper()
+    entries = (_entry(label, text) for label, text in _facts(campaign, node) if text)
+    return "\n".join([f"## Experiment {node.node_id} ({standing})", *entries])
+
+
+def _entry(label: str, text: str) -> str:
+    """Further lines are indented, so that no text can pass for a section or a figure."""
+    return f"{label}: {printable(text)}".replace("\n", "\n    ")
+
+
+def _facts(campaign: Campaign, node: Node) -> Iterator[tuple[str, str]]:
+    yield "Branch", node.branch_name
+    yield "Parent", node.parent_branch_name
+    yield "Solution", node.solution
+    if campaign.policy.enabled:
+        if estimate := node.estimated_cost:
+            yield "Estimated cost", f"{estimate.amount} {estimate.unit}"
+            yield "Estimate basis", estimate.basis
+            yield "Estimate metadata", _json(estimate.metadata)
+        if measured := node.measured_cost:
+            yield "Measured cost", f"{measured.amount} {measured.unit}"
+        if refusal := node.cost_refusal:
+            figures = f"limit {refusal.cap}, {refusal.campaign_cost_used} used before it"
+            yield "Refused", f"{refusal.reason} ({figures})"
+    yield "Metrics", _json(node.metrics)
+    yield "Error", "" if node.error_message in node.feedback else node.error_message
+    yield "Feedback", node.feedback
+
+
+def _searchable(campaign: Campaign, node: Node) -> str:
+    facts = (text for label, text in _facts(campaign, node) if label != "Parent")
+    return printable(" ".join([outcome(node), *facts]))
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False) if value else ""

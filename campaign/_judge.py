@@ -1,0 +1,67 @@
+"""Scoring a candidate, and observing it. The user's functions run in children."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from kapso_cost.campaign._manifest import MARKER
+from kapso_cost.campaign._shell import Logs
+from kapso_cost.campaign._state import Node, reject, update
+from kapso_cost.contract.errors import EstimatorError
+from kapso_cost.contract.judging import Evaluation, Judgement, Metrics
+from kapso_cost.contract.values import explain, finite
+from kapso_cost.runner.call import Reply
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def evidence(node: Node, goal: str, logs: Logs) -> Evaluation:
+    return Evaluation(
+        iteration=node.node_id + 1,
+        goal=goal,
+        git_ref=node.branch_name,
+        outcome=node.frame_run_outcome,
+        returncode=node.returncode,
+        manifest=node.manifest,
+        stdout_path=logs.existing().stdout,
+        stderr_path=logs.existing().stderr,
+    )
+
+
+def by_manifest(node: Node) -> Judgement:
+    """The default judge."""
+    if not node.evaluation_valid:
+        return Judgement()
+    if (score := node.manifest.get("score")) is None:
+        return Judgement(feedback=f"The evaluator printed no {MARKER} line with a score.")
+    try:
+        return Judgement(score=finite(score))
+    except ValueError as error:
+        return Judgement(valid=False, feedback=f"The manifest's score {error}.")
+
+
+def judged(node: Node, judgement: Judgement) -> Node:
+    if node.evaluation_valid and judgement.valid:
+        return update(node, score=judgement.score, feedback=judgement.feedback)
+    return reject(node, judgement.feedback)
+
+
+def observed(node: Node, result: Metrics | EstimatorError) -> Node:
+    if isinstance(result, EstimatorError):
+        return update(node, external_evaluation_error=result.message)
+    return update(
+        node,
+        metrics=result.metrics,
+        primary_metric=result.primary_metric,
+        external_evaluation_metadata=result.metadata,
+    )
+
+
+def answer(
+    reply: Reply, model: type[_Model], error: Callable[[Reply], EstimatorError]
+) -> _Model | EstimatorError:
+    try:
+        return error(reply) if reply.failure else model.model_validate(reply.value)
+    except ValidationError as invalid:
+        return error(Reply(failure="invalid", problem=explain(invalid)))

@@ -1,0 +1,170 @@
+"""The way of one candidate: build, check, estimate, admit, evaluate, judge, record."""
+
+import dataclasses
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kapso_cost._options import Options
+from kapso_cost._pool import Pool
+from kapso_cost.campaign import _builder, _judge, _wording
+from kapso_cost.campaign._evaluator import Evaluator, settle
+from kapso_cost.campaign._ledger import Ledger
+from kapso_cost.campaign._request import Request
+from kapso_cost.campaign._shell import Logs, Shell
+from kapso_cost.campaign._state import Node, now, reject, update
+from kapso_cost.campaign._status import StatusWriter
+from kapso_cost.contract.context import NodeFields
+from kapso_cost.contract.errors import CampaignError, EstimatorError
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.judging import Judgement, Metrics, as_judgement, as_metrics
+from kapso_cost.contract.text import clip, one_line
+from kapso_cost.worktree.commits import Commits
+from kapso_cost.worktree.refs import Pinned, Refs
+
+
+@dataclass(frozen=True)
+class Lane:
+    """Works on one candidate at a time. All but `shell` is shared with the other lanes."""
+
+    request: Request
+    pool: Pool
+    ledger: Ledger
+    status: StatusWriter
+    evaluator: Evaluator
+    commits: Commits
+    pins: Mapping[str, Pinned]  # of the candidates that need no building
+    log_folder: Path
+    shell: Shell
+
+    def work_through(self, queue: Iterator[Node]) -> None:
+        while node := self.ledger.take(queue):
+            start = time.monotonic()
+            self.status.note(f"iteration {node.node_id + 1} started")
+            node = self._advance(update(node, started_at=now()))
+            self.finish(update(node, duration_seconds=round(time.monotonic() - start, 3)))
+
+    def finish(self, node: Node) -> None:
+        """Judge and record a candidate whose run is over, or never came."""
+        if not node.cost_refusal:
+            if self.request.judge or self.request.iteration_evaluator:
+                self.ledger.record(node)  # so that a resume judges it, whatever happens now
+            self.status.enter("feedback", node)
+            node = self._observe(_judge.judged(node, self._judge(node)))
+        node = self.ledger.record(update(node, stage="done"))
+        self.status.note(_wording.completion_note(node, self.request.policy))
+        if not node.cost_refusal:
+            self._say(_wording.result_line(node))
+
+    def recover(self, node: Node) -> Node:
+        """Settle a run that a kill cut short. It stays charged, and is never run again."""
+        logs = Logs.of(self.log_folder, node, "evaluator")
+        node = self.ledger.record(settle(node, logs, self.request.policy, "was interrupted", None))
+        self._say(_wording.evaluation_line(node))
+        return node
+
+    def _advance(self, node: Node) -> Node:
+        if not node.commit:
+            node = self._build(node)
+            if node.had_error:
+                return node
+        pinned = self._pin(node)
+        if objection := self.evaluator.objection(pinned.commit):
+            return reject(node, objection, evaluation_integrity_error=objection, stage="evaluated")
+        try:
+            estimate = self._estimate(node, pinned)
+        except EstimatorError as error:
+            if not self.request.keep_going:
+                self.ledger.record(node)
+                raise
+            return _builder.fail(node, f"It has no estimate: {error.message}")
+        return self._evaluate(node, pinned, estimate)
+
+    def _build(self, node: Node) -> Node:
+        if self.request.builder is None:
+            return _builder.fail(node, "Its build was interrupted.")
+        self.status.enter("implementation", node)
+        campaign = self.ledger.campaign
+        earlier = dataclasses.replace(campaign, nodes=campaign.nodes[: node.node_id])
+        node = _builder.with_parent(node, earlier, self.request.params.parent_policy)
+        brief = _builder.brief_for(node, campaign, self.ledger.setup)
+        logs = Logs.of(self.log_folder, node, "builder")
+        with self.pool.trees.lend(Refs(self.pool.repository).at(node.parent_commit)) as worktree:
+            node = _builder.build(node, worktree, brief, self.shell, logs, self.commits)
+        self.ledger.record(node)  # first, so that no branch is ever without its node
+        if node.commit:
+            self.commits.create_branch(node.branch_name, node.commit)
+        return node
+
+    def _pin(self, node: Node) -> Pinned:
+        return self.pins.get(node.branch_name) or Refs(self.pool.repository).at(
+            node.commit, node.branch_name, node.parent_commit
+        )
+
+    def _estimate(self, node: Node, pinned: Pinned) -> CostEstimate | None:
+        policy = self.request.policy
+        if not (policy.enabled and policy.estimator):
+            return None
+        self.status.enter("estimating", node)
+        options = dataclasses.replace(self._options(node), unit=policy.unit)
+        stop = self.shell.stop
+        return self.pool.trial_at(
+            policy.estimator, node.branch_name, pinned, options, stop
+        ).unwrap()
+
+    def _evaluate(self, node: Node, pinned: Pinned, estimate: CostEstimate | None) -> Node:
+        # The checkout comes first, so that its failure is not charged for.
+        with self.pool.trees.lend(pinned) as worktree:
+            node, used = self.ledger.admit(node, estimate)
+            if estimate:
+                self._say(_wording.admission_line(node, self.request.policy, used))
+            if node.cost_refusal:
+                return node
+            self.status.enter("evaluation", node)
+            logs = Logs.of(self.log_folder, node, "evaluator")
+            ending = self.shell.run(self.evaluator.argv, worktree.path, node, logs)
+        outcome = self.shell.describe(ending)
+        node = settle(node, logs, self.request.policy, outcome, ending.returncode)
+        self._say(_wording.evaluation_line(node))
+        return node
+
+    def _judge(self, node: Node) -> Judgement:
+        if (judge := self.request.judge) is None:
+            return _judge.by_manifest(node)
+        logs = Logs.of(self.log_folder, node, "builder" if node.had_error else "evaluator")
+        run = _judge.evidence(node, self.request.goal, logs)
+        reply = self.pool.ask(judge, run, self._patient(node), self.shell.stop, as_judgement)
+        result = _judge.answer(reply, Judgement, lambda r: r.error(judge, run.git_ref, "judge"))
+        if isinstance(result, Judgement):
+            return result
+        if node.evaluation_valid and not self.request.keep_going:
+            raise CampaignError(f"{result}\n\nThe run is kept, and is judged again on resume.")
+        return Judgement(valid=False, feedback=f"It was not judged: {result.message}")
+
+    def _observe(self, node: Node) -> Node:
+        if (function := self.request.iteration_evaluator) is None or not node.commit:
+            return node
+        options, stop = self._patient(node), self.shell.stop
+        reply, _, _ = self.pool.call(function, self._pin(node), options, stop, as_metrics)
+        role = "iteration evaluator"
+        result = _judge.answer(reply, Metrics, lambda r: r.error(function, node.branch_name, role))
+        if isinstance(result, EstimatorError):
+            self._say(f"[Orchestrator] {result.message}")
+        return _judge.observed(node, result)
+
+    def _options(self, node: Node) -> Options:
+        return dataclasses.replace(
+            self.request.estimating,
+            iteration=node.node_id + 1,
+            goal=self.request.goal,
+            node=NodeFields(node.model_dump()),
+        )
+
+    def _patient(self, node: Node) -> Options:
+        """The estimator's limits are not for a judge, which may ask a model or read a huge log."""
+        options = self._options(node)
+        return dataclasses.replace(options, timeout=self.request.seconds, memory_limit=None)
+
+    def _say(self, line: str) -> None:
+        self.request.on_line(clip(one_line(line), 1000))

@@ -1,0 +1,112 @@
+"""What a campaign is asked to do, checked before anything is spawned or written."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from kapso_cost._options import Options, require_count, require_limit
+from kapso_cost.admission import CostPolicy
+from kapso_cost.admission._config import Mode
+from kapso_cost.admission._policy import policy_of
+from kapso_cost.contract.context import Estimator
+from kapso_cost.contract.errors import ConfigError
+from kapso_cost.contract.text import brief
+from kapso_cost.contract.values import Number, explain
+
+DEFAULT_DEADLINE = 3600.0
+
+
+def _variable(value: object) -> str:
+    # A float or a boolean no longer says how it was written: 3.10, `on`.
+    if type(value) not in (str, int) or "\0" in str(value):
+        raise ValueError(f"must be text, not {brief(value)}; put it in quotes")
+    return str(value)
+
+
+_Name = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
+_Variables = dict[_Name, Annotated[str, BeforeValidator(_variable)]]
+
+
+class Params(BaseModel):
+    """What we read of Kapso's `search_strategy.params`, beside `cost`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    parent_policy: Literal["best", "baseline"] = "best"
+    implementation_timeout: Annotated[Number, Field(gt=0)] = DEFAULT_DEADLINE
+    env_strip: list[str] = []
+    session_env_defaults: _Variables = {}
+    expansion_lane_env: list[_Variables] = []
+
+    def environment(self, inherited: Mapping[str, str], lane: int) -> dict[str, str]:
+        kept = {name: value for name, value in inherited.items() if name not in self.env_strip}
+        own = self.expansion_lane_env[lane] if lane < len(self.expansion_lane_env) else {}
+        return {**self.session_env_defaults, **kept, **own}
+
+
+def read_config(
+    config: str | os.PathLike[str] | CostPolicy, mode: str | None
+) -> tuple[CostPolicy, Params]:
+    if isinstance(config, CostPolicy):
+        return config, Params()
+    try:
+        settings = Mode(Path(config).read_bytes(), mode)
+        params = settings.section("search_strategy.params")
+        params["session_env_defaults"] = settings.section(
+            "search_strategy.params.session_env_defaults"
+        )
+        given = {key: value for key, value in params.items() if value is not None}
+        return policy_of(settings), Params.model_validate(given)
+    except OSError as error:
+        raise ConfigError(f"cannot read {config}: {error.strerror}") from None
+    except ValidationError as error:
+        raise ConfigError(f"{config}: {explain(error, 'search_strategy.params.')}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{config}: {error}") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    policy: CostPolicy
+    params: Params
+    estimating: Options
+    goal: str
+    maximize: bool
+    refs: Sequence[str]
+    builder: str | None
+    iterations: int | None
+    evaluator: str | None
+    judge: Estimator | None
+    iteration_evaluator: Estimator | None
+    lanes: int
+    deadline: float | None
+    keep_going: bool
+    resume: bool
+    raise_limits: bool
+    on_line: Callable[[str], object]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.refs, str):
+            raise TypeError(f"refs must be a list; write [{self.refs!r}]")
+        if bool(self.refs) == (self.builder is not None):
+            raise ValueError("give refs or a builder, and not both")
+        if (self.builder is None) != (self.iterations is None):
+            raise ValueError("a builder and a number of iterations go together")
+        if self.raise_limits and not self.resume:
+            raise ValueError("limits can only be raised on resume")
+        for name, command in (("builder", self.builder), ("evaluator", self.evaluator)):
+            if command is not None and not (isinstance(command, str) and command.strip()):
+                raise ValueError(f"the {name} must be a shell command, not {brief(command)}")
+        if self.iterations is not None:
+            require_count("iterations", self.iterations, least=1)
+        require_count("lanes", self.lanes, least=1)
+        require_limit("deadline", self.deadline)
+
+    @property
+    def seconds(self) -> float:
+        """The time limit of all that is not the estimator."""
+        return self.deadline or self.params.implementation_timeout

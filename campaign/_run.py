@@ -1,0 +1,170 @@
+"""Running a campaign, from its first check to its last word."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from pathlib import Path
+
+from kapso_cost._options import DEFAULT_MEMORY_LIMIT, DEFAULT_TIMEOUT, Options
+from kapso_cost._pool import Pool
+from kapso_cost.admission import CostPolicy, budget_spent
+from kapso_cost.campaign import _queue, _resume, _store
+from kapso_cost.campaign._checkpoint import Setup
+from kapso_cost.campaign._evaluator import Evaluator
+from kapso_cost.campaign._lane import Lane
+from kapso_cost.campaign._ledger import Halted, Ledger
+from kapso_cost.campaign._request import Request, read_config
+from kapso_cost.campaign._shell import Shell
+from kapso_cost.campaign._state import Campaign, Node
+from kapso_cost.campaign._status import StatusWriter
+from kapso_cost.contract.context import Estimator
+from kapso_cost.contract.errors import CampaignError, ConfigError
+from kapso_cost.runner.client import shared_server
+from kapso_cost.worktree.commits import Commits
+from kapso_cost.worktree.refs import Refs
+from kapso_cost.worktree.repository import Repository
+
+_STATUS_SECONDS = 0.25
+
+
+def run_campaign(
+    repo: str | os.PathLike[str],
+    config: str | os.PathLike[str] | CostPolicy,
+    *,
+    refs: Sequence[str] = (),
+    builder: str | None = None,
+    iterations: int | None = None,
+    mode: str | None = None,
+    goal: str = "",
+    maximize: bool = True,
+    evaluator: str | None = None,
+    judge: Estimator | None = None,
+    iteration_evaluator: Estimator | None = None,
+    lanes: int = 1,
+    deadline: float | None = None,
+    timeout: float | None = DEFAULT_TIMEOUT,
+    memory_limit: int | None = DEFAULT_MEMORY_LIMIT,
+    keep_going: bool = False,
+    resume: bool = False,
+    raise_limits: bool = False,
+    on_line: Callable[[str], object] = lambda line: None,
+) -> Campaign:
+    """Estimate, admit, evaluate and rank `refs`, or `iterations` candidates from `builder`.
+
+    The options are those of `kapso-cost run`, and `on_line` is handed each line
+    that it would print. Every estimate is on disk as charged before its evaluator
+    starts, so whatever ends this call, `resume=True` goes on with nothing lost.
+
+    Raises `ConfigError`, `CampaignError`, `WorktreeError` or `EstimatorError`.
+    """
+    policy, params = read_config(config, mode)
+    request = Request(
+        policy=policy, params=params, goal=goal, maximize=maximize, refs=refs, builder=builder,
+        iterations=iterations, evaluator=evaluator, judge=judge, lanes=lanes, deadline=deadline,
+        iteration_evaluator=iteration_evaluator, keep_going=keep_going, resume=resume,
+        raise_limits=raise_limits, on_line=on_line,
+        estimating=Options(timeout=timeout, memory_limit=memory_limit),
+    )  # fmt: skip
+    return conduct(Repository.open(repo), request)
+
+
+def conduct(repository: Repository, request: Request) -> Campaign:
+    folder = repository.folder / _store.FOLDER
+    if not _resume.find_ours(folder) and request.resume:
+        raise CampaignError(f"{repository.folder} has no campaign to resume; start one instead")
+    with contextlib.closing(Pool(repository, shared_server())) as pool, _store.own(folder):
+        commits, stop = Commits(repository), threading.Event()
+        campaign, setup = _open(folder, repository, request, commits)
+        _require_importable(pool, request)
+        queue, pins = _queue.line_up(repository, request, campaign, setup)
+        ledger = Ledger(folder / _store.CHECKPOINT, campaign, setup)
+        status = StatusWriter(folder / _store.STATUS)
+        evaluator, logs = Evaluator(repository, setup), folder / setup.name
+        shells = (Shell(pool.server, request, n, stop.is_set) for n in range(request.lanes))
+        lanes = [
+            Lane(request, pool, ledger, status, evaluator, commits, pins, logs, shell)
+            for shell in shells
+        ]
+        with _reporting(status, ledger):
+            _run_all([lambda: _catch_up(lanes[0])], lanes[0], stop)
+            _run_all([_working(lane, queue) for lane in lanes], lanes[0], stop)
+            ledger.close()
+    if budget_spent(ledger.campaign.policy, ledger.campaign.nodes):
+        request.on_line("[Orchestrator] Stopping: platform budget spent")
+    return ledger.campaign
+
+
+def _open(
+    folder: Path, repository: Repository, request: Request, commits: Commits
+) -> tuple[Campaign, Setup]:
+    refs, existing = Refs(repository), _resume.find_ours(folder)
+    if existing is None:
+        return _resume.start(repository, refs, request)
+    if not request.resume:
+        raise CampaignError(f"{folder} holds a campaign; add --resume, or move that folder away")
+    campaign, setup = _resume.resume(repository, refs, request, *existing)
+    _queue.restore_branches(campaign, setup, refs, commits)
+    return campaign, setup
+
+
+def _require_importable(pool: Pool, request: Request) -> None:
+    functions = {
+        "cost.estimator": request.policy.estimator if request.policy.enabled else None,
+        "judge": request.judge,
+        "iteration evaluator": request.iteration_evaluator,
+    }
+    for role, function in functions.items():
+        if function and (reply := pool.ask(function, None, request.estimating)).failure:
+            raise ConfigError(str(reply.error(function, "", role)))
+
+
+def _catch_up(lane: Lane) -> None:
+    """Finish the candidates that were past admission when the last run ended."""
+    for node in lane.ledger.campaign.nodes:
+        if node.stage in ("evaluating", "evaluated"):
+            lane.finish(lane.recover(node) if node.stage == "evaluating" else node)
+
+
+def _working(lane: Lane, queue: Iterator[Node]) -> Callable[[], None]:
+    def work() -> None:
+        try:
+            with contextlib.suppress(Halted):
+                lane.work_through(queue)
+        except BaseException:
+            lane.ledger.halt()
+            raise
+
+    return work
+
+
+def _run_all(tasks: Sequence[Callable[[], None]], lane: Lane, stop: threading.Event) -> None:
+    """Run each task in a thread, while this one keeps the heartbeat and waits for Ctrl-C."""
+    with futures.ThreadPoolExecutor(len(tasks)) as threads:
+        try:
+            running = [threads.submit(task) for task in tasks]
+            while futures.wait(running, _STATUS_SECONDS).not_done:
+                with contextlib.suppress(CampaignError):  # no reason to end a paid evaluation
+                    lane.status.write(lane.ledger.campaign)
+        except BaseException:
+            lane.ledger.halt()
+            stop.set()
+            raise
+    for task in running:
+        task.result()
+
+
+@contextlib.contextmanager
+def _reporting(status: StatusWriter, ledger: Ledger) -> Iterator[None]:
+    status.write(ledger.campaign)
+    try:
+        yield
+    except BaseException as error:
+        reason = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error)
+        status.end(ledger.campaign, reason.partition("\n")[0])
+        with contextlib.suppress(CampaignError):
+            status.write(ledger.campaign)
+        raise
+    status.end(ledger.campaign, None)
+    status.write(ledger.campaign)

@@ -1,0 +1,76 @@
+"""A campaign as a value."""
+
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import Any, Literal
+
+from pydantic import Field
+
+from kapso_cost.admission import Candidate, CostPolicy, cost_used, rank
+from kapso_cost.contract.values import Number
+
+BUDGET_STOP = "cost_budget_exhausted"
+
+
+class Node(Candidate):
+    """One candidate in a campaign. The fields down to `duration_seconds` are Kapso's.
+
+    A node is `pending` until it is admitted, `evaluating` from the moment that
+    its estimate is charged, `evaluated` until it is judged, and then `done`.
+    """
+
+    node_id: int
+    parent_node_id: int | None = None
+    branch_name: str = ""
+    parent_branch_name: str = ""
+    solution: str = ""
+    feedback: str = ""
+    error_message: str = ""
+    evaluation_integrity_error: str = ""
+    evaluation_output: str = ""
+    frame_run_outcome: str = ""
+    metrics: dict[str, Number] = Field(default_factory=dict)
+    primary_metric: str | None = None
+    external_evaluation_error: str = ""
+    external_evaluation_metadata: dict[str, Any] = Field(default_factory=dict)
+    started_at: str = ""
+    duration_seconds: float | None = None
+
+    stage: Literal["pending", "evaluating", "evaluated", "done"] = "done"
+    commit: str = ""
+    parent_commit: str = ""
+    returncode: int | None = None
+    manifest: dict[str, Any] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Campaign:
+    """A campaign at one moment. `stopped_reason` is None until it ends normally."""
+
+    goal: str
+    policy: CostPolicy
+    maximize: bool
+    nodes: tuple[Node, ...] = ()
+    stopped_reason: str | None = None
+
+    @property
+    def best(self) -> Node | None:
+        return next(iter(rank(self.policy, self.nodes, maximize=self.maximize)), None)
+
+    @property
+    def cost_used(self) -> float:
+        return cost_used(self.policy, self.nodes)
+
+
+def update(node: Node, **fields: object) -> Node:
+    return node.model_copy(update=fields)
+
+
+def reject(node: Node, why: str, **fields: object) -> Node:
+    """Make a node unscored and invalid, and add the reason to its feedback."""
+    feedback = f"{node.feedback} {why}".strip()
+    return update(node, score=None, evaluation_valid=False, feedback=feedback, **fields)
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds")

@@ -1,0 +1,140 @@
+"""`.kapso/status.json`: what a campaign is doing now, and whether it is alive."""
+
+import collections
+import json
+import os
+import socket
+import threading
+import time
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Annotated, Any
+
+import psutil
+from pydantic import AwareDatetime, BaseModel, ConfigDict, PlainSerializer
+
+from kapso_cost.campaign import _store
+from kapso_cost.campaign._checkpoint import FORMAT_VERSION
+from kapso_cost.campaign._state import BUDGET_STOP, Campaign, Node, now
+from kapso_cost.campaign._wording import PlatformBudget
+from kapso_cost.contract.values import Amount
+
+_PHASES = ("implementation", "estimating", "evaluation", "feedback")
+_HEARTBEAT_SECONDS = 10.0
+_MISSED_HEARTBEATS = 3
+_CLOCK_SLACK_SECONDS = 2
+
+_Moment = Annotated[AwareDatetime, PlainSerializer(datetime.isoformat)]
+
+
+class TimeBudget(BaseModel):
+    elapsed_min: Amount | None = None
+    total_min: Amount | None = None
+
+
+class Status(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    state: str
+    pid: int
+    host: str | None = None  # Kapso records none
+    heartbeat_at: _Moment
+    heartbeat_seconds: Amount | None = None
+    phase: str | None = None
+    phase_started_at: _Moment | None = None
+    iteration: int | None = None
+    budget: TimeBudget | None = None
+    platform_budget: PlatformBudget | None = None
+    recent: tuple[str, ...] = ()
+    stopped_reason: str | None = None
+    error: str | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("done", "failed")
+
+    def health(self) -> str:
+        """The state, or `dead` or `stalled`, which a campaign cannot record for itself."""
+        if self.ended:
+            return self.state
+        if self.host in (None, socket.gethostname()) and not self._writer_exists():
+            return "dead"
+        patience = _MISSED_HEARTBEATS * (self.heartbeat_seconds or float("inf"))
+        return "stalled" if seconds_since(self.heartbeat_at) > patience else self.state
+
+    def _writer_exists(self) -> bool:
+        try:
+            process = psutil.Process(self.pid)
+            # A process younger than the last heartbeat has only inherited the pid.
+            born = process.create_time() - _CLOCK_SLACK_SECONDS
+            return process.status() != psutil.STATUS_ZOMBIE and born < self.heartbeat_at.timestamp()
+        except (psutil.NoSuchProcess, ValueError, OverflowError):
+            return False
+        except psutil.AccessDenied:
+            return True
+
+
+def seconds_since(moment: datetime) -> float:
+    return max(0.0, (datetime.now(timezone.utc) - moment).total_seconds())
+
+
+class StatusWriter:
+    """Lanes note what they do, and one thread writes it out."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._started = time.monotonic()
+        self._due = 0.0
+        self._recent: collections.deque[str] = collections.deque(maxlen=10)
+        self._fields: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "operation": "evolve",
+            "phases": _PHASES,
+            "state": "running",
+            "pid": os.getpid(),
+            "host": socket.gethostname(),
+            "started_at": now(),
+            "heartbeat_seconds": _HEARTBEAT_SECONDS,
+        }
+
+    def enter(self, phase: str, node: Node) -> None:
+        self._set(phase=phase, phase_started_at=now(), iteration=node.node_id + 1)
+
+    def note(self, text: str) -> None:
+        with self._lock:
+            self._recent.append(f"{time.strftime('%H:%M')} {text}")
+            self._due = 0.0
+
+    def end(self, campaign: Campaign, error: str | None) -> None:
+        if error is None:
+            detail = BUDGET_STOP if campaign.stopped_reason == BUDGET_STOP else None
+            self._set(state="done", stopped_reason=campaign.stopped_reason, stop_detail=detail)
+        else:
+            self._set(state="failed", error=error)
+        self._set(finished_at=now())
+
+    def write(self, campaign: Campaign) -> None:
+        """Does nothing until there is news, or a heartbeat is due."""
+        with self._lock:
+            if time.monotonic() < self._due:
+                return
+            self._due = time.monotonic() + _HEARTBEAT_SECONDS
+            fields = {**self._fields, "recent": list(self._recent), "heartbeat_at": now()}
+        minutes = round((time.monotonic() - self._started) / 60, 1)
+        fields["budget"] = {"elapsed_min": minutes, "total_min": None}
+        if budget := PlatformBudget.of(campaign):
+            fields["platform_budget"] = budget.model_dump()
+        for key, node in (("best", campaign.best), ("last", last_done(campaign))):
+            if node:
+                fields[key] = {"score": node.score, "node": node.node_id}
+        _store.replace(self._path, json.dumps(fields, indent=1).encode())
+
+    def _set(self, **fields: object) -> None:
+        with self._lock:
+            self._fields |= fields
+            self._due = 0.0
+
+
+def last_done(campaign: Campaign) -> Node | None:
+    return next((node for node in reversed(campaign.nodes) if node.stage == "done"), None)

@@ -1,0 +1,115 @@
+"""kapso-cost run"""
+
+import contextlib
+import os
+from typing import Any
+
+import click
+
+from kapso_cost.campaign._request import Request, read_config
+from kapso_cost.campaign._run import conduct
+from kapso_cost.campaign._state import Campaign
+from kapso_cost.campaign._wording import PlatformBudget, count
+from kapso_cost.cli import _params
+from kapso_cost.cli._output import Exit, complain, say
+from kapso_cost.contract.errors import EstimatorError
+from kapso_cost.contract.text import one_line
+from kapso_cost.worktree.repository import Repository
+
+
+def _deadline(text: str) -> float:
+    if (seconds := _params.seconds(text)) is None:
+        raise ValueError("give a number of seconds")
+    return seconds
+
+
+_options = _params.stack(
+    click.argument("repo"),
+    click.option("--config", required=True, metavar="FILE",
+                 help="A Kapso config, or a file with a `cost:` block."),
+    click.option("--mode", metavar="NAME", help="The config's mode.  [default: its default_mode]"),
+    click.option("--ref", "refs", multiple=True, metavar="REF",
+                 help="An existing candidate. Repeatable."),
+    click.option("--builder", metavar="CMD", help="A shell command that builds each candidate."),
+    click.option("--iterations", type=click.IntRange(1), metavar="N",
+                 help="Build until the campaign has N candidates in all."),
+    click.option("--goal", default="", help="Told to the builder, estimator and judge."),
+    click.option("--minimize", is_flag=True, help="A lower score is better."),
+    click.option("--evaluator", metavar="CMD",
+                 help="A shell command.  [default: the candidate's kapso_evaluation/evaluate.py]"),
+    click.option("--judge", metavar="NAME",
+                 help="A function that scores a run.  [default: the manifest's score]"),
+    click.option("--iteration-evaluator", metavar="NAME",
+                 help="A function that adds metrics, which never affect selection."),
+    click.option("--lanes", type=click.IntRange(1), default=1, metavar="N",
+                 help="Work on N candidates at a time."),
+    click.option("--deadline", type=_deadline, metavar="SECONDS",
+                 help="For each build and evaluation.  [default: implementation_timeout, or 3600]"),
+    _params.estimator_limits,
+    click.option("--keep-going", is_flag=True,
+                 help="Record a failure of the estimator or judge, and go on."),
+    click.option("--resume", is_flag=True, help="Go on with the campaign in REPO."),
+    click.option("--raise-limits", is_flag=True,
+                 help="With --resume, accept a higher cap or budget."),
+)  # fmt: skip
+
+
+@click.command("run", short_help="Run a campaign within a budget.")
+@_options
+def command(
+    *,
+    repo: str,
+    config: str,
+    mode: str | None,
+    minimize: bool,
+    timeout: float | None,
+    memory_limit: int | None,
+    **given: Any,
+) -> int:
+    """Estimate, admit, evaluate and rank candidates in REPO.
+
+    Candidates are existing refs (--ref), or are built (--builder, --iterations).
+    The campaign is kept in REPO/.kapso. A stop on budget is a normal end.
+    """
+    policy, params = read_config(config, mode)
+    options = _params.to_options(timeout=timeout, memory_limit=memory_limit)
+    try:
+        request = Request(
+            policy=policy,
+            params=params,
+            estimating=options,
+            maximize=not minimize,
+            on_line=_say_if_heard,
+            **given,
+        )
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    try:
+        campaign = conduct(Repository.open(repo), request)
+    except EstimatorError as error:
+        complain(f"error: {error}\n")
+        complain("The candidate is kept. Add --resume to go on, and --keep-going to pass over it.")
+        return Exit.ESTIMATOR
+    for line in _summary(campaign):
+        _say_if_heard(one_line(line))
+    return Exit.FINE
+
+
+def _summary(campaign: Campaign) -> list[str]:
+    lines = [f"Stopped: {campaign.stopped_reason}, at {count(len(campaign.nodes), 'candidate')}"]
+    if best := campaign.best:
+        lines.append(f"Best: {best.branch_name} (node {best.node_id}), score {best.score}")
+    else:
+        lines.append("Best: none, as no candidate has a valid score")
+    if budget := PlatformBudget.of(campaign):
+        lines.append(f"Platform cost: {budget}")
+    return lines
+
+
+def _say_if_heard(line: str) -> None:
+    """A closed pipe or terminal is no reason to abandon what has been charged."""
+    try:
+        say(line)
+    except OSError:
+        with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
