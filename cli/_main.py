@@ -10,8 +10,8 @@ from kapso_cost.cli._output import Exit, complain
 from kapso_cost.contract.errors import KapsoCostError
 from kapso_cost.runner.client import shared_server
 
-_ESTIMATING = ("try", "check")
-_COMMANDS = (*_ESTIMATING,)
+_ESTIMATING = ("try", "check", "run")
+_COMMANDS = (*_ESTIMATING, "watch", "history", "report", "mcp")
 
 
 class _Commands(click.Group):

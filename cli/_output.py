@@ -1,16 +1,24 @@
 """Printing. Whatever passes through here is shown as text, whoever wrote it."""
 
 import codecs
+import contextlib
+import csv
 import enum
+import itertools
 import json
 import re
+import shutil
 import sys
-from collections.abc import Callable, Collection, Iterable, Sequence
+import textwrap
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+
+import click
 
 from kapso_cost.contract.errors import EstimatorError, KapsoCostError
 from kapso_cost.contract.text import one_line, printable
 
-_UNWRAPPED = 10_000  # columns, for a pipe or a file
+_GAP = "  "
+_NARROWEST = 8
 
 
 class Exit(enum.IntEnum):
@@ -38,6 +46,20 @@ def say_json(value: object) -> None:
     say(json.dumps(value, allow_nan=False).replace("\x7f", "\\u007f"))
 
 
+def figure(number: float | None) -> str:
+    """For a table that people read. JSON and CSV have every digit."""
+    return "-" if number is None else f"{number:.6g}"
+
+
+@contextlib.contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        remedy = f"install kapso-cost with its {extra} extra: pip install '.[{extra}]' in its clone"
+        raise click.ClickException(f"{error}; {remedy}") from None
+
+
 def to_stderr() -> Callable[[bytes], object]:
     """A sink for one child's output."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
@@ -52,23 +74,55 @@ def to_stderr() -> Callable[[bytes], object]:
 def say_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], *, numbers: Collection[str] = ()
 ) -> None:
-    """The columns named in `numbers` are set right, and never wrapped."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    """The columns named in `numbers` are set right. On a terminal, the others are folded to fit.
 
-    table = Table(box=None, pad_edge=False, padding=(0, 2, 0, 0))
-    for name in header:
-        if name in numbers:
-            table.add_column(Text(one_line(name)), justify="right", no_wrap=True)
-        else:
-            table.add_column(Text(one_line(name)), overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(one_line(cell)) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED)
-    with console.capture() as captured:
-        console.print(table)
-    sys.stdout.writelines(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+    rich measures the text, but its own tables take a second for a thousand rows.
+    """
+    from rich.cells import cell_len, chop_cells
+
+    table = [[one_line(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    if sys.stdout.isatty():
+        room = shutil.get_terminal_size().columns - len(_GAP) * (len(header) - 1)
+        _narrow(widths, [i for i, name in enumerate(header) if name not in numbers], room)
+
+    def fold(cell: str, width: int) -> list[str]:
+        if cell_len(cell) <= width:
+            return [cell]
+        return [part for line in textwrap.wrap(cell, width) for part in chop_cells(line, width)]
+
+    def pad(part: str, width: int, name: str) -> str:
+        padding = " " * (width - cell_len(part))
+        return padding + part if name in numbers else part + padding
+
+    lines = (
+        _GAP.join(map(pad, parts, widths, header)).rstrip()
+        for row in table
+        for parts in itertools.zip_longest(*map(fold, row, widths), fillvalue="")
+    )
+    say("\n".join(lines))
+
+
+def _narrow(widths: list[int], foldable: Sequence[int], room: int) -> None:
+    """Take from the widest columns until all fit, or none has more to give."""
+    for column in foldable:
+        widths[column] = min(widths[column], max(room, _NARROWEST))
+    while foldable and sum(widths) > room:
+        if widths[widest := max(foldable, key=widths.__getitem__)] <= _NARROWEST:
+            return
+        widths[widest] -= 1
+
+
+def say_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    def inert(cell: object) -> object:
+        """A spreadsheet would take text that starts with one of these for a formula."""
+        if not isinstance(cell, str):
+            return cell
+        return printable(f"'{cell}" if cell.lstrip().startswith(tuple("=+-@")) else cell)
+
+    # Quoted, or a spreadsheet that splits at semicolons would find new cells inside the text.
+    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([header, *(map(inert, row) for row in rows)])
 
 
 def say_markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -1,0 +1,63 @@
+"""kapso-cost report"""
+
+import shutil
+import sys
+import textwrap
+from pathlib import Path
+
+import click
+
+from kapso_cost.campaign._analysis import replay
+from kapso_cost.campaign._reader import read_campaign
+from kapso_cost.cli import _params
+from kapso_cost.cli._output import needing_extra, say, say_table
+from kapso_cost.cli._report_sections import NUMBERS, Section, sections
+from kapso_cost.contract.text import one_line
+
+_NO_LIMIT = float("inf")
+
+
+def _limit(text: str) -> float:
+    return _NO_LIMIT if text.lower() == "none" else _params.amount(text)
+
+
+@click.command("report", short_help="Show where a campaign's money went.")
+@click.argument("folder", metavar="DIR")
+@click.option("--cap", "cap_per_candidate", type=_limit, metavar="AMOUNT|none",
+              help="Show what this cap would have decided.")  # fmt: skip
+@click.option("--budget", "campaign_budget", type=_limit, metavar="AMOUNT|none",
+              help="Show what this budget would have decided.")  # fmt: skip
+@click.option("--weight", type=_params.amount, metavar="NUMBER",
+              help="Show what this weight would have decided.")  # fmt: skip
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE",
+              help="Also write one page with plots.")  # fmt: skip
+def command(*, folder: str, html: Path | None, **settings: float | None) -> None:
+    """Judge the estimator and the candidates of the campaign in DIR, ours or Kapso's."""
+    campaign, other = read_campaign(folder), None
+    if given := {key: value for key, value in settings.items() if value is not None}:
+        if not campaign.policy.enabled:
+            raise click.UsageError("this campaign ran with cost disabled, so it has no estimates")
+        changes = {key: None if value == _NO_LIMIT else value for key, value in given.items()}
+        other = replay(campaign, campaign.policy.model_copy(update=changes))
+    parts = sections(campaign, other)
+    if html:
+        with needing_extra("html"):
+            from kapso_cost.cli._report_page import page
+        try:
+            html.write_text(page(parts, campaign, other), "utf-8")
+        except OSError as error:
+            raise click.ClickException(f"cannot write {html}: {error.strerror}") from None
+    for part in parts:
+        if part is not parts[0]:
+            say()
+        _say_section(part)
+
+
+def _say_section(section: Section) -> None:
+    say(f"{section.title}\n{'-' * len(section.title)}")
+    for paragraph in map(one_line, section.paragraphs):
+        width = min(shutil.get_terminal_size().columns, 100)
+        say(textwrap.fill(paragraph, width) if sys.stdout.isatty() else paragraph)
+    if section.rows:
+        say()
+        say_table(section.header, section.rows, numbers=NUMBERS)
