@@ -1,0 +1,9 @@
+"""Ready-made estimators. Each is configured in one line, and none runs the candidate."""
+
+from kapso_cost.estimators._duckdb import DuckDB
+from kapso_cost.estimators._plan_file import PlanFile
+from kapso_cost.estimators._postgresql import PostgreSQL
+
+__all__ = ["DuckDB", "PlanFile", "PostgreSQL", "plan_file"]
+
+plan_file = PlanFile()

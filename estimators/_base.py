@@ -1,0 +1,28 @@
+"""What the ready-made estimators share."""
+
+import abc
+from pathlib import Path
+from typing import Any
+
+from kapso_cost.contract.estimate import CostEstimate, for_caller
+from kapso_cost.contract.text import size
+from kapso_cost.contract.values import MAX_BYTES
+
+
+class ReadyMade(abc.ABC):
+    _adapts_to_kapso = True
+
+    def __call__(self, context: Any) -> Any:
+        return for_caller(self._estimate(Path(context.workspace_dir)), context)
+
+    @abc.abstractmethod
+    def _estimate(self, root: Path) -> CostEstimate: ...
+
+
+def read(root: Path, name: str) -> bytes:
+    """One of the candidate's files. A link must not put the machine's own into a message."""
+    if not (root / name).resolve().is_relative_to(root.resolve()):
+        raise ValueError(f"{name} leads out of the candidate")
+    if (root / name).stat().st_size > MAX_BYTES:
+        raise ValueError(f"{name} is over the limit of {size(MAX_BYTES)}")
+    return (root / name).read_bytes()

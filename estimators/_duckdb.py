@@ -1,0 +1,68 @@
+"""DuckDB's planner, asked through EXPLAIN on a connection that can change nothing."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.text import clip, one_line
+from kapso_cost.estimators import _sql
+from kapso_cost.estimators._base import ReadyMade
+from kapso_cost.estimators._duckdb_plan import rows_handled
+
+# A read-only database alone would still allow COPY ... TO, and downloading extensions.
+_LOCKED: dict[str, str | bool | int | float | list[str]] = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "python_enable_replacements": False,
+    "lock_configuration": True,
+}
+_TABLE_SIZES = """
+    SELECT concat_ws('.', database_name, schema_name, table_name), estimated_size
+    FROM duckdb_tables()
+"""
+
+
+@dataclass(frozen=True)
+class DuckDB(ReadyMade):
+    """The rows that the operators of the queries in `files` are expected to handle, times `rate`.
+
+    `database` is the caller's file, not one in the candidate, and is opened read-only.
+    """
+
+    database: str | os.PathLike[str]
+    _: KW_ONLY
+    files: str = _sql.ALL_SQL
+    rate: float = 1.0
+    unit: str = "credits"
+
+    def __post_init__(self) -> None:
+        _sql.require_rate(self.rate)
+
+    def _estimate(self, root: Path) -> CostEstimate:
+        try:
+            import duckdb
+        except ImportError as error:
+            raise ImportError(f"{error}; install kapso-cost with its duckdb extra") from None
+
+        texts = _sql.read_files(root, self.files)
+        with duckdb.connect(os.fspath(self.database), read_only=True, config=_LOCKED) as connection:
+            sizes = dict(connection.execute(_TABLE_SIZES).fetchall())
+
+            def plan(text: str) -> Iterator[float]:
+                for statement in connection.extract_statements(text):
+                    if statement.type != duckdb.StatementType.SELECT:
+                        shown = clip(one_line(statement.query), 80)
+                        raise ValueError(f"only a SELECT has a price, not: {shown}")
+                    [query] = connection.extract_statements(
+                        f"EXPLAIN (FORMAT JSON) {statement.query}"
+                    )
+                    [[_, operators]] = connection.execute(query).fetchall()
+                    yield rows_handled(json.loads(operators), sizes)
+
+            rows = _sql.add_up(texts, plan, (duckdb.Error,))
+        amount = _sql.total(rows.values(), self.rate)
+        metadata = {"rows": rows, "rate": float(self.rate)}
+        return CostEstimate(amount, self.unit, "DuckDB's estimated rows", metadata)

@@ -1,0 +1,98 @@
+"""PostgreSQL's planner, asked through EXPLAIN.
+
+Nothing here trusts the split: a statement goes by the extended protocol, which
+refuses a second one, after an options list that leaves no place for ANALYZE,
+in a read-only transaction that is rolled back.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.text import clip, one_line
+from kapso_cost.estimators import _sql
+from kapso_cost.estimators._base import ReadyMade
+
+if TYPE_CHECKING:
+    from psycopg import Connection
+
+# If we are killed, the server should not go on planning for ever.
+_LIMIT_PLANNING = """
+    SELECT set_config('statement_timeout', '60s', true)
+    WHERE current_setting('statement_timeout') = '0'
+"""
+
+
+@dataclass(frozen=True)
+class PostgreSQL(ReadyMade):
+    """The planner's total cost of the SQL in `files`, times `rate`.
+
+    It connects as libpq does: by `conninfo`, the PG* variables and ~/.pgpass.
+    """
+
+    conninfo: str = field(default="", repr=False)
+    _: KW_ONLY
+    files: str = _sql.ALL_SQL
+    rate: float = 1.0
+    unit: str = "credits"
+
+    def __post_init__(self) -> None:
+        _sql.require_rate(self.rate)
+
+    def _estimate(self, root: Path) -> CostEstimate:
+        try:
+            import pglast
+            import psycopg
+        except ImportError as error:
+            raise ImportError(f"{error}; install kapso-cost with its postgresql extra") from None
+
+        texts = _sql.read_files(root, self.files)
+        with contextlib.closing(_connect(self.conninfo)) as connection:  # never commits
+            connection.read_only = True
+            connection.execute(_LIMIT_PLANNING)
+
+            def plan(text: str) -> Iterator[float]:
+                return (_explain(connection, statement) for statement in pglast.split(text))
+
+            costs = _sql.add_up(texts, plan, (psycopg.Error, pglast.Error))
+        amount = _sql.total(costs.values(), self.rate)
+        metadata = {"planner_cost": costs, "rate": float(self.rate)}
+        return CostEstimate(amount, self.unit, "PostgreSQL's planner cost", metadata)
+
+
+def _connect(conninfo: str) -> "Connection[Any]":
+    import psycopg
+
+    # libpq quotes what it cannot parse, and takes the rest of a password for a host.
+    try:
+        parts = psycopg.conninfo.conninfo_to_dict(conninfo)
+    except psycopg.Error:
+        parts = None
+    places = ("host", "port", "dbname") if conninfo.startswith("postgres") else ()
+    if parts is None or any("@" in str(parts.get(place)) for place in places):
+        raise ValueError(
+            "conninfo is malformed, and is not shown as it may hold a password; "
+            "quote special characters, or percent-encode them in a URI"
+        )
+    try:
+        return psycopg.connect(conninfo, client_encoding="UTF8", prepare_threshold=None)
+    except psycopg.Error as error:
+        raise ConnectionError(f"cannot reach PostgreSQL: {error}") from None
+
+
+def _explain(connection: "Connection[Any]", statement: str) -> float:
+    import psycopg
+
+    shown = clip(one_line(statement), 80)
+    try:
+        # Binary results are what makes psycopg use the extended protocol.
+        query = f"EXPLAIN (FORMAT JSON) {statement}".encode()
+        [[plans]] = connection.execute(query, binary=True).fetchall()
+    except psycopg.Error as error:
+        raise ValueError(f"{error.diag.message_primary or error}, in: {shown}") from None
+    if not plans or not all(isinstance(plan, dict) for plan in plans):
+        raise ValueError(f"PostgreSQL has no plan for: {shown}")
+    return _sql.total(plan["Plan"]["Total Cost"] for plan in plans)

@@ -1,0 +1,56 @@
+"""Pricing a candidate's SQL files, whichever engine plans them."""
+
+import errno
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from kapso_cost.contract.values import exact, non_negative
+from kapso_cost.estimators._base import read
+
+ALL_SQL = "**/*.sql"
+
+
+def require_rate(rate: object) -> None:
+    try:
+        non_negative(rate)
+    except ValueError as error:
+        raise ValueError(f"rate {error}") from None
+
+
+def read_files(root: Path, pattern: str) -> dict[str, str]:
+    """The text of each file that matches. None at all is an error, and never a cost of zero."""
+    paths = sorted(path for path in root.glob(pattern) if not path.is_dir())
+    if not paths:
+        raise FileNotFoundError(errno.ENOENT, "No SQL file matches", str(root / pattern))
+    texts = {}
+    for name in (str(path.relative_to(root)) for path in paths):
+        try:
+            texts[name] = read(root, name).decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{name} is not UTF-8: {error}") from None
+        if "\0" in texts[name]:  # an engine would stop reading there
+            raise ValueError(f"{name} has a NUL character; save it as UTF-8")
+    return texts
+
+
+def add_up(
+    texts: dict[str, str],
+    plan: Callable[[str], Iterable[float]],
+    rejections: Iterable[type[Exception]],
+) -> dict[str, float]:
+    """Each file's total of the figures that `plan` gives, one for each statement."""
+    failures = (ValueError, *rejections)
+    figures: dict[str, list[float]] = {}
+    for name, text in texts.items():
+        try:
+            figures[name] = list(plan(text))
+        except failures as error:
+            raise ValueError(f"{name} cannot be priced: {error}") from None
+    if not any(figures.values()):
+        raise ValueError(f"there is no statement in {', '.join(texts)}")
+    return {name: total(each) for name, each in figures.items()}
+
+
+def total(figures: Iterable[float], rate: float = 1) -> float:
+    """In decimal, so that 3 rows at 0.1 do not pass a cap of 0.3."""
+    return float(sum(map(exact, figures)) * exact(float(rate)))
