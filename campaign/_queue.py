@@ -1,5 +1,6 @@
 """Which candidates a run of a campaign has still to work on."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 
@@ -7,6 +8,7 @@ from kapso_cost.campaign._checkpoint import Setup
 from kapso_cost.campaign._request import Request
 from kapso_cost.campaign._state import Campaign, Node, update
 from kapso_cost.contract.errors import UnknownRefError
+from kapso_cost.worktree.command import GitFailure
 from kapso_cost.worktree.commits import Commits
 from kapso_cost.worktree.refs import Pinned, Refs
 from kapso_cost.worktree.repository import Repository
@@ -18,7 +20,8 @@ def restore_branches(campaign: Campaign, setup: Setup, refs: Refs, commits: Comm
         name = node.branch_name
         is_unfinished_build = node.stage != "done" and name == _branch(setup, node.node_id)
         if is_unfinished_build and node.commit and not refs.has_branch(name):
-            commits.create_branch(name, node.commit)
+            with contextlib.suppress(GitFailure):  # the killed run's git has just got there
+                commits.create_branch(name, node.commit)
 
 
 def line_up(

@@ -4,8 +4,10 @@ import contextlib
 import fcntl
 import os
 import socket
+import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from kapso_cost.campaign._state import now
 from kapso_cost.contract.errors import CampaignError
@@ -22,17 +24,25 @@ def own(folder: Path) -> Iterator[None]:
         with writing(folder):
             folder.mkdir(exist_ok=True)
             lock = stack.enter_context(open(folder / "lock", "a+b", buffering=0))
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not _claim(lock):
                 owner = (folder / "lock").read_text("utf-8", "replace") or "another process"
-                raise CampaignError(f"the campaign in {folder} is being run by {owner}") from None
+                raise CampaignError(f"the campaign in {folder} is being run by {owner}")
             stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a fork of ours may hold a copy
             if not (folder / ".gitignore").exists():
                 replace(folder / ".gitignore", b"*\n")
             lock.truncate(0)
             lock.write(f"pid {os.getpid()} on {socket.gethostname()}, since {now()}".encode())
         yield
+
+
+def _claim(lock: IO[bytes]) -> bool:
+    """Tries for a moment: a git that a killed owner was just starting holds a copy until exec."""
+    for _ in range(20):
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(0.05)
+    return False
 
 
 def replace(path: Path, content: bytes) -> None:
