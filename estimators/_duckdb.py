@@ -42,10 +42,8 @@ class DuckDB(ReadyMade):
         _sql.require_rate(self.rate)
 
     def _estimate(self, root: Path) -> CostEstimate:
-        try:
-            import duckdb
-        except ImportError as error:
-            raise ImportError(f"{error}; install kapso-cost with its duckdb extra") from None
+        _sql.require_extra("duckdb", "duckdb")
+        import duckdb
 
         texts = _sql.read_files(root, self.files)
         with duckdb.connect(os.fspath(self.database), read_only=True, config=_LOCKED) as connection:
@@ -62,7 +60,7 @@ class DuckDB(ReadyMade):
                     [[_, operators]] = connection.execute(query).fetchall()
                     yield rows_handled(json.loads(operators), sizes)
 
-            rows = _sql.add_up(texts, plan, (duckdb.Error,))
+            rows = _sql.add_up(texts, plan, (ValueError, duckdb.Error))
         amount = _sql.total(rows.values(), self.rate)
         metadata = {"rows": rows, "rate": float(self.rate)}
         return CostEstimate(amount, self.unit, "DuckDB's estimated rows", metadata)

@@ -17,12 +17,10 @@ _CONSTANTS = {"DUMMY_SCAN": 1, "EMPTY_RESULT": 0}
 
 
 def rows_handled(plan: list[Operator], table_sizes: Mapping[str, int]) -> float:
-    """The rows that each operator puts out, or the pairs that it compares, in all."""
+    """The sum over operators of the rows put out, or if more, the rows read or pairs compared."""
     handled: list[float] = []
 
-    def source_rows(name: str, details: Mapping[str, str]) -> float:
-        if (table := details.get("Table", "").replace('"', "")) in table_sizes:
-            return table_sizes[table]
+    def unstated(name: str) -> float:
         if name in _RESCANS:  # of something that was counted before it
             return max(handled, default=1)
         if name not in _CONSTANTS:
@@ -34,17 +32,20 @@ def rows_handled(plan: list[Operator], table_sizes: Mapping[str, int]) -> float:
         inputs = [output(child) for child in operator["children"]]
         stated = float(details.get("Estimated Cardinality", 0))
         share = _share(details.get("Sample Method", ""))
-        if not inputs:
-            rows = (stated or source_rows(name, details)) * share
+        work = math.prod(inputs) if name in _EVERY_PAIR else 0
+        if (table := details.get("Table", "").replace('"', "")) in table_sizes:
+            rows, work = (stated or table_sizes[table]) * share, table_sizes[table] * share
+        elif not inputs:
+            rows = stated or unstated(name)
         elif name == "CROSS_PRODUCT":
-            rows = math.prod(inputs)
+            rows = work
         elif stated and share == 1:
             rows = stated
         else:
             rows = (sum(inputs) if name == "UNION" else max(inputs)) * share
             if (limit := details.get("Limit", "")).isdecimal():
                 rows = min(rows, int(limit))
-        handled.append(math.prod(inputs) if name in _EVERY_PAIR else rows)
+        handled.append(max(rows, work))
         return rows
 
     for operator in plan:

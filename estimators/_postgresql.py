@@ -43,11 +43,8 @@ class PostgreSQL(ReadyMade):
         _sql.require_rate(self.rate)
 
     def _estimate(self, root: Path) -> CostEstimate:
-        try:
-            import pglast
-            import psycopg
-        except ImportError as error:
-            raise ImportError(f"{error}; install kapso-cost with its postgresql extra") from None
+        _sql.require_extra("postgresql", "pglast", "psycopg")
+        import pglast
 
         texts = _sql.read_files(root, self.files)
         with contextlib.closing(_connect(self.conninfo)) as connection:  # never commits
@@ -57,7 +54,7 @@ class PostgreSQL(ReadyMade):
             def plan(text: str) -> Iterator[float]:
                 return (_explain(connection, statement) for statement in pglast.split(text))
 
-            costs = _sql.add_up(texts, plan, (psycopg.Error, pglast.Error))
+            costs = _sql.add_up(texts, plan, (ValueError, pglast.Error))
         amount = _sql.total(costs.values(), self.rate)
         metadata = {"planner_cost": costs, "rate": float(self.rate)}
         return CostEstimate(amount, self.unit, "PostgreSQL's planner cost", metadata)

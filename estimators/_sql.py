@@ -1,6 +1,7 @@
 """Pricing a candidate's SQL files, whichever engine plans them."""
 
 import errno
+import importlib.util
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -15,6 +16,12 @@ def require_rate(rate: object) -> None:
         non_negative(rate)
     except ValueError as error:
         raise ValueError(f"rate {error}") from None
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    for name in modules:
+        if not importlib.util.find_spec(name):
+            raise ImportError(f"{name} is missing; install kapso-cost with its {extra} extra")
 
 
 def read_files(root: Path, pattern: str) -> dict[str, str]:
@@ -36,15 +43,14 @@ def read_files(root: Path, pattern: str) -> dict[str, str]:
 def add_up(
     texts: dict[str, str],
     plan: Callable[[str], Iterable[float]],
-    rejections: Iterable[type[Exception]],
+    rejections: tuple[type[Exception], ...],
 ) -> dict[str, float]:
     """Each file's total of the figures that `plan` gives, one for each statement."""
-    failures = (ValueError, *rejections)
     figures: dict[str, list[float]] = {}
     for name, text in texts.items():
         try:
             figures[name] = list(plan(text))
-        except failures as error:
+        except rejections as error:
             raise ValueError(f"{name} cannot be priced: {error}") from None
     if not any(figures.values()):
         raise ValueError(f"there is no statement in {', '.join(texts)}")
