@@ -83,7 +83,7 @@ class _View:
     def lines(self, tree: bool, *, fit: bool) -> list[str]:
         """With `fit`, only as much of the tree's end as leaves the rest on the screen."""
         columns, height = shutil.get_terminal_size()
-        lines = [*map(one_line, self._summary()), *self._recent()]
+        lines = [*self._summary(), *self._recent()]
         if sys.stdout.isatty():
             wrapper = textwrap.TextWrapper(columns, subsequent_indent=" " * 8)
             lines = [part for line in lines for part in wrapper.wrap(line)]
@@ -101,28 +101,28 @@ class _View:
         else:
             beat = f"♥ {_duration(seconds_since(status.heartbeat_at))} ago"
             gone = " is gone" if self.health == "dead" else ""
-            yield f"{self.health.upper()} {beat}, pid {status.pid}{gone}"
+            yield f"{one_line(self.health).upper()} {beat}, pid {status.pid}{gone}"
             if status.phase:
                 started = None if status.ended or gone else status.phase_started_at
                 elapsed = f", for {_duration(seconds_since(started))}" if started else ""
-                yield f"phase: {status.phase}{elapsed}"
+                yield f"phase: {one_line(status.phase)}{elapsed}"
             if status.budget and (total := status.budget.total_min):
                 used = status.budget.elapsed_min or 0
-                yield f"time: {_bar(used, total)} {used:.0f}/{total:.0f} min"
+                yield f"time:   {_bar(used, total)}{used:.0f}/{total:.0f} min"
         if budget := self.budget:
             bar = "" if budget.budget is None else _bar(budget.used, budget.budget)
-            yield f"cost: {bar} {budget}"
+            yield f"cost:   {bar}{one_line(str(budget))}"
         if status and status.iteration:
             yield f"iteration {status.iteration}"
         if self.campaign:
             for label, node in (("best", self.campaign.best), ("last", last_done(self.campaign))):
                 if node:
                     score = "unscored" if node.score is None else f"{node.score:.6g}"
-                    yield f"{label}: {score}, node {node.node_id} ({node.branch_name})"
+                    yield f"{label}: {score}, node {node.node_id} ({one_line(node.branch_name)})"
         if status and status.stopped_reason:
-            yield f"stopped: {status.stopped_reason}"
+            yield f"stopped: {one_line(status.stopped_reason)}"
         if status and status.error:
-            yield f"error: {status.error}"
+            yield f"error: {one_line(status.error)}"
 
     def _recent(self) -> list[str]:
         notes = self.status.recent if self.status else ()
@@ -131,7 +131,7 @@ class _View:
 
 def _bar(used: float, total: float) -> str:
     filled = round(_BAR_CELLS * used / total) if used < total else _BAR_CELLS
-    return ("▓" * filled).ljust(_BAR_CELLS, "░")
+    return ("▓" * filled).ljust(_BAR_CELLS, "░") + " "
 
 
 def _duration(seconds: float) -> str:

@@ -11,6 +11,7 @@ from kapso.execution.cost_estimator import CostEstimate
 from kapso.execution.search_strategies.base import SearchNode
 
 from kapso_cost import isolated
+from kapso_cost.estimators import PlanFile
 from support import commit, git
 
 
@@ -60,3 +61,4 @@ def faulty(context):
 # Less than importing Kapso takes, so the fallback only answers if that is not counted.
 rescued = isolated("kapso_estimators.faulty", timeout=1.5, fallback="kapso_estimators.plain")
 commits_isolated = isolated(commits)
+ready_made = PlanFile("plan.json", "amount")

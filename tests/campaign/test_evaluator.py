@@ -1,0 +1,106 @@
+import json
+
+import pytest
+
+from campaigns import candidates, manifest, policy, run
+from kapso_cost.campaign import read_campaign
+from support import alive, branch, commit, output, python, write
+
+MEASURED = manifest(score=0.5, cost="1.5 credits")
+RUNS = {
+    "the last line": (manifest(score=9, cost="9 credits") + MEASURED + "echo bye", 0.5, 1.5, ""),
+    "not stderr": (f"{MEASURED}({manifest(score=9)}) >&2", 0.5, 1.5, ""),
+    "not mid-line": (MEASURED + "echo 'see KAPSO_EVAL_MANIFEST {}'", 0.5, 1.5, ""),
+    "after a progress bar": (f"printf '99%%\\r'; {MEASURED}", 0.5, 1.5, ""),
+    "across chunks": (f"head -c 1048570 /dev/zero; echo; {MEASURED}", 0.5, 1.5, ""),
+    "bad bytes": (f"printf '\\377\\376\\n'; printf '\\377' >&2; {MEASURED}", 0.5, 1.5, ""),
+    "a lone surrogate": (manifest(score=1, note="\ud800"), 1, 2, ""),
+    "zero": (manifest(score=0, cost="0 credits"), 0, 0, ""),
+    "only a cost": (manifest(cost="1 credits"), None, 1, "with a score"),
+    "silence": ("true", None, 2, "no KAPSO_EVAL_MANIFEST line"),
+    "a malformed cost": (manifest(score=1, cost="lots"), None, 2, "'lots' is malformed"),
+    "another unit": (manifest(score=1, cost="1 usd"), None, 2, "not in the campaign's unit"),
+    "not JSON": (MEASURED + "echo 'KAPSO_EVAL_MANIFEST {oops'", None, 2, "line is malformed"),
+    "not an object": ("echo KAPSO_EVAL_MANIFEST 5", None, 2, "must be a mapping"),
+    "endless": ("printf 'KAPSO_EVAL_MANIFEST '; head -c 2M /dev/zero", None, 2, "limit of 1 MiB"),
+    "NaN": (manifest(score=float("nan"), cost="1 credits"), None, 1, "must be a number"),
+    "a boolean": (manifest(score=True), None, 2, "must be a number"),
+    "a failure": (MEASURED + "echo 'no quota' >&2; exit 3", None, 1.5, "no quota"),
+    "a crash": ("kill -9 $PPID $$", None, 2, "The evaluation"),
+}
+
+
+def test_whatever_a_run_prints_it_is_charged_and_the_campaign_goes_on(repo):
+    campaign = run(repo, candidates(repo, *((2, script) for script, *_ in RUNS.values())))
+    for node, (name, (_, score, charge, feedback)) in zip(
+        campaign.nodes, RUNS.items(), strict=True
+    ):
+        assert (node.score, node.cost.amount) == (score, charge), name
+        assert feedback in node.feedback, name
+        assert node.evaluation_valid == (score is not None or name in ("only a cost", "silence"))
+    assert read_campaign(repo) == campaign
+
+
+def test_an_overrun_is_ended_and_charged_what_it_measured(repo, tmp_path):
+    script = f"{MEASURED}setsid sleep 99 & echo $! > {tmp_path}/pid; trap '' TERM; sleep 99"
+    lines = []
+    [node] = run(repo, candidates(repo, (2, script)), deadline=1, on_line=lines.append).nodes
+    assert (node.score, node.evaluation_valid, node.cost.amount) == (None, False, 1.5)
+    assert "node 0 evaluation was killed at its 1s deadline" in lines[1]
+    assert not alive((tmp_path / "pid").read_text())
+
+
+def test_a_registered_evaluator_keeps_its_folder_and_its_manifest(repo):
+    fields = {"score": 1, "fidelity": "full", "seed": 7}
+    commit(repo, {"kapso_evaluation/score.sh": manifest(**fields, cost="1 credits")})
+    branch(repo, "edits", {"kapso_evaluation/score.sh": manifest(score=9)})
+    branch(repo, "adds", {"kapso_evaluation/conftest.py": ""})
+    campaign = run(repo, ["edits", "adds", "main"], evaluator="sh kapso_evaluation/score.sh")
+    for node in campaign.nodes[:2]:
+        assert (node.score, node.evaluation_valid, node.cost) == (None, False, None)
+        assert "changed kapso_evaluation/" in node.evaluation_integrity_error
+    assert (campaign.nodes[2].manifest, campaign.cost_used) == (fields, 1)
+
+
+def test_a_candidate_with_nothing_to_run_is_not_charged(repo):
+    campaign = run(repo, ["main"], evaluator=None)
+    assert "no kapso_evaluation/evaluate.py" in campaign.nodes[0].feedback
+    assert campaign.cost_used == 0
+
+
+def test_each_run_has_a_clean_worktree(repo):
+    script = (
+        f"test ! -e left && grep -q amount plan.json && touch left && : > plan.json && {MEASURED}"
+    )
+    refs = candidates(repo, (2, script), (2, script + "true"))
+    assert [node.score for node in run(repo, refs).nodes] == [0.5, 0.5]
+
+
+def test_names_are_stripped_then_overridden_then_defaulted(repo, tmp_path, monkeypatch):
+    for name in ("SECRET", "REFILLED", "LANE", "KEPT"):
+        monkeypatch.setenv(name, "inherited")
+    params = {
+        "cost": policy().model_dump(),
+        "env_strip": ["SECRET", "REFILLED"],
+        "session_env_defaults": {"REFILLED": "default", "KEPT": "default", "THREADS": 4},
+        "expansion_lane_env": [{"LANE": "zero"}],
+    }
+    write(tmp_path, {"kapso.yaml": {"modes": {"A": {"search_strategy": {"params": params}}}}})
+    refs = candidates(repo, (1, 'echo "${SECRET-gone} $REFILLED $LANE $KEPT $THREADS"'))
+    [node] = run(repo, refs, tmp_path / "kapso.yaml").nodes
+    assert node.evaluation_output == "gone default zero inherited 4"
+
+
+@pytest.mark.heavy
+def test_output_goes_to_a_log_and_not_through_the_host(repo):
+    candidates(repo, (2, f"{MEASURED}head -c 300M /dev/zero"))
+    code = """
+        import resource, sys, campaigns
+        peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        before = peak()
+        print([campaigns.run(sys.argv[1], ["c0"]).best.score, peak() - before])
+    """
+    score, growth = json.loads(output(python(code, repo)))
+    [log] = repo.glob(".kapso/*/0.evaluator.stdout")
+    assert (score, growth < 50, log.stat().st_size > 300 * 2**20) == (0.5, True, True)
+    log.unlink()

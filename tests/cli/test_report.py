@@ -1,0 +1,105 @@
+import base64
+import dataclasses
+import html.parser
+import random
+from xml.etree import ElementTree
+
+import pytest
+
+from campaigns import node, store, store_four
+from kapso_cost.campaign import read_campaign
+from kapso_cost.campaign._analysis import pareto_front, replay
+
+
+def rows(text):
+    return [
+        line.split(maxsplit=2)[::2]
+        for line in text.splitlines()
+        if " generic_exp_" in line[:20] and line.split()[0].isdigit()
+    ]
+
+
+def test_accuracy_is_over_completed_runs_with_the_worst_miss_first(cli, tmp_path):
+    cut_short = node(4, None, 10, 0.1, evaluation_valid=False, frame_run_outcome="exited 1")
+    store(
+        tmp_path, [node(0, 1, 2, 6), node(1, 1, 8, 2), node(2, 1, 2, 3), node(3, 1, 7), cut_short]
+    )
+    shown = cli("report", ".").out
+    assert "for 3 completed runs: median 1.5, worst 0.25." in shown
+    assert "Bias: it estimates high, as the runs cost 8.3% less in all." in shown
+    assert [number for number, _ in rows(shown)[:3]] == ["1", "0", "2"]
+
+
+def test_an_estimate_of_zero_is_the_worst_miss(cli, tmp_path):
+    store(tmp_path, [node(0, 1, 0, 0), node(1, 1, 0, 1)])
+    assert "worst inf" in cli("report", ".").out
+
+
+def test_a_candidate_on_the_front_may_never_win(cli, tmp_path):
+    store(tmp_path, [node(0, 1, 1), node(1, 1.1, 2), node(2, 2, 3), node(3, 1.5, 4)])
+    listed = [(number, rest.split(maxsplit=2)[2]) for number, rest in rows(cli("report", ".").out)]
+    assert listed == [("0", "0.5 and up"), ("1", "none"), ("2", "0 to 0.5")]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_front_and_its_weights_agree_with_ranking(tmp_path, seed):
+    rng, sign = random.Random(seed), 1 if seed % 2 else -1
+    nodes = [node(n, rng.randrange(20) / 10, rng.randrange(9)) for n in range(rng.randrange(1, 15))]
+    campaign = read_campaign(store(tmp_path, nodes, maximize=sign > 0))
+    front = pareto_front(campaign)
+    places = {(node.cost.amount, sign * node.score) for node in campaign.nodes}
+    unbeaten = {
+        p for p in places if not any(q != p and q[0] <= p[0] and q[1] >= p[1] for q in places)
+    }
+    assert [(point.cost, sign * point.node.score) for point in front] == sorted(unbeaten)
+    for weight in (rng.expovariate(3) for _ in range(30)):
+        policy = campaign.policy.model_copy(update={"weight": weight})
+        winners = [p.node for p in front if p.weights and p.weights[0] < weight < p.weights[1]]
+        assert winners == [dataclasses.replace(campaign, policy=policy).best]
+
+
+def test_replaying_the_same_policy_changes_no_decision(tmp_path):
+    campaign = read_campaign(store_four(tmp_path))
+    again = replay(campaign, campaign.policy)
+    reasons = [node.cost_refusal and node.cost_refusal.reason for node in again.nodes]
+    assert reasons == [None, "cap_per_candidate", None, "campaign_budget"]
+
+
+@pytest.mark.parametrize(
+    ("args", "lines"),
+    [
+        ("--weight 0", ["Best: generic_exp_2", "0 decisions would change"]),
+        ("--cap 1.5", ["0.0/8.0 credits, 4 candidates refused", "Best: none"]),
+        ("--budget 1.5", ["Best: none", "not reached"]),
+        ("--cap none --budget none", ["14.5 credits\n", "Best known:", "score is unknown"]),
+    ],
+)
+def test_what_another_policy_would_have_decided(cli, tmp_path, args, lines):
+    shown = cli("report", store_four(tmp_path), *args.split()).out.partition("another policy")[2]
+    assert [line for line in lines if line not in shown] == []
+
+
+class Tags(html.parser.HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.found = []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attrs):
+        self.found.append((tag, dict(attrs)))
+
+
+@pytest.mark.parametrize(("count", "plots"), [(0, 0), (3, 5)])
+def test_the_page_is_self_contained_and_its_text_is_inert(cli, tmp_path, count, plots):
+    pytest.importorskip("matplotlib")
+    hostile = '"><script src="x"></script> $\\nope$ \x00 \ud800 字'
+    nodes = [node(n, n**0.5, n + 1, n + 2, branch_name=hostile) for n in range(count)]
+    checkpoint = store(tmp_path, nodes) / ".kapso/run_state.json"
+    checkpoint.write_text(checkpoint.read_text().replace("credits", "<b>$\\\\nope$"))
+    assert cli("report", ".", "--cap", 2, "--html", "page.html").code == 0
+    tags = Tags((tmp_path / "page.html").read_text()).found
+    assert not {"script", "b", "link", "a"} & {tag for tag, _ in tags}
+    images = [attrs["src"].split(",") for _, attrs in tags if "src" in attrs]
+    assert [kind for kind, _ in images] == ["data:image/svg+xml;base64"] * plots
+    drawn = ["".join(ElementTree.fromstring(base64.b64decode(svg)).itertext()) for _, svg in images]
+    assert not plots or "<b>$\\nope$" in drawn[0]

@@ -1,0 +1,61 @@
+import glob
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from support import write
+
+PASSWORD = "hunter2"
+TABLE = "CREATE TABLE t AS SELECT n, n % 10 AS kind FROM generate_series(1, 100000) AS s(n)"
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    """A real server of the tests' own, on a Unix socket only. Yields its connection string."""
+    psycopg = pytest.importorskip("psycopg")
+    path = os.pathsep.join([*glob.glob("/usr/lib/postgresql/*/bin"), os.environ["PATH"]])
+    if not (pg_ctl := shutil.which("pg_ctl", path=path)):
+        pytest.skip("no PostgreSQL server is installed: pg_ctl was not found")
+    user = "postgres" if os.geteuid() == 0 else None  # the server refuses to run as root
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must be short
+
+        def control(*args):
+            command = [pg_ctl, "--silent", "--pgdata=data", *args]
+            subprocess.run(command, cwd=folder, user=user, check=True)
+
+        Path(folder, "password").write_text(PASSWORD)
+        if user:
+            shutil.chown(folder, user)
+        control("init", "-o", "--no-sync -U tester -A scram-sha-256 --pwfile=password -E UTF8")
+        control("start", "--log=log", "-o", f"-F -k {folder} -c listen_addresses=''")
+        try:
+            conninfo = f"host={folder} port=5432 user=tester dbname=postgres password={PASSWORD}"
+            with psycopg.connect(conninfo) as connection:
+                connection.execute(f"{TABLE}; ANALYZE t; CREATE SEQUENCE calls")
+            yield conninfo
+        finally:
+            control("stop", "--mode=immediate")
+
+
+@pytest.fixture(scope="session")
+def duckdb_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("duckdb") / "my shop.duckdb"
+    with pytest.importorskip("duckdb").connect(path) as connection:
+        connection.execute(f"{TABLE}; CREATE TABLE kinds AS FROM range(50) AS s(id)")
+    return path
+
+
+@pytest.fixture
+def price(tmp_path):
+    """Call an estimator in this process, on a folder of files."""
+
+    def call(estimator, sql):
+        write(tmp_path / "candidate", sql if isinstance(sql, dict) else {"query.sql": sql})
+        return estimator(SimpleNamespace(workspace_dir=tmp_path / "candidate"))
+
+    return call

@@ -1,0 +1,87 @@
+"""What holds for both engines."""
+
+import dataclasses
+
+import pytest
+
+from kapso_cost import isolated
+from kapso_cost.estimators import DuckDB, PostgreSQL
+
+SCAN = "SELECT sum(n) FROM t WHERE n % 2 = 0"
+
+
+@pytest.fixture(params=["postgresql", "duckdb_file"])
+def estimator(request):
+    kind = PostgreSQL if request.param == "postgresql" else DuckDB
+    return kind(request.getfixturevalue(request.param))
+
+
+def test_it_keeps_the_contract(estimator, cost_candidate, recwarn):
+    candidate = cost_candidate({"query.sql": SCAN})
+    candidate.assert_contract(estimator, unit="credits")
+    assert candidate.estimate(isolated(estimator)).amount > 100
+    assert not recwarn
+
+
+def test_the_amount_is_each_files_figure_times_the_rate(estimator, price):
+    one = price(estimator, SCAN).amount
+    files = {"a/b.sql": f"{SCAN};{SCAN}", "notes.sql": "-- none yet", "a/c.txt": "DROP TABLE t"}
+    estimate = price(dataclasses.replace(estimator, rate=0.5, unit="usd"), files)
+    assert (estimate.amount, estimate.unit) == (pytest.approx(1.5 * one), "usd")
+    assert {"a/b.sql": 2 * one, "notes.sql": 0, "query.sql": one} in estimate.metadata.values()
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        f"\ufeff-- Größe; it's fine\r\n{SCAN};\r\n".encode(),
+        f"/* a; b */ {SCAN} -- c; d",
+        f";{SCAN};;\n-- the end",
+        SCAN.replace("sum(n)", 'sum(n) AS "a;b"'),
+        rf"{SCAN} AND 'é;\' <> $$';%s$$",
+    ],
+)
+def test_files_as_people_write_them(estimator, price, sql):
+    assert price(estimator, sql).amount == price(estimator, SCAN).amount
+
+
+def test_a_cross_join_is_dear(estimator, price):
+    assert price(estimator, "SELECT sum(a.n + b.n) FROM t a, t b").amount > 1e8
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT 1; DROP TABLE t",
+        "COMMIT; DROP TABLE t",
+        "ANALYZE DELETE FROM t",
+        "ANALYZE SELECT nextval('calls')",
+        "(ANALYZE) DELETE FROM t",
+        "ANALYZE",
+        "EXPLAIN ANALYZE DELETE FROM t",
+        "COPY t TO '{out}'",
+        "SELECT * FROM nowhere",
+        "SELEC 1",
+        "SELECT 1\0; DROP TABLE t",
+        "-- nothing",
+        "SELECT 'é'".encode("cp1252"),
+    ],
+)
+def test_what_has_no_plan_is_an_error_that_names_the_file_and_never_runs(
+    estimator, price, tmp_path, sql
+):
+    before, out = price(estimator, SCAN).amount, tmp_path / "out.csv"
+    with pytest.raises(ValueError, match="query.sql"):
+        price(estimator, sql.format(out=out) if isinstance(sql, str) else sql)
+    assert (price(estimator, SCAN).amount, out.exists()) == (before, False)
+
+
+def test_no_sql_at_all_is_an_error(estimator, price):
+    with pytest.raises(FileNotFoundError, match=r"No SQL file matches.*\*\*/\*.sql"):
+        price(estimator, {"README": ""})
+
+
+@pytest.mark.parametrize("kind", [DuckDB, PostgreSQL])
+def test_a_bad_rate_is_refused_at_once(kind):
+    with pytest.raises(ValueError, match="rate must not be negative"):
+        kind("", rate=-1)
