@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
@@ -16,8 +17,11 @@ from kapso_cost.campaign import _analysis, _history
 from kapso_cost.campaign._state import Campaign, Node
 from kapso_cost.contract.text import clip, one_line
 
+_Point = tuple[float, float, Node]
+
 _BLUE, _ORANGE, _GREY = "#1f6fb2", "#d9662b", "#8d99a6"
 _MAX_LABELS = 12
+_LABEL_PIXELS = 26
 _STYLE = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -94,7 +98,8 @@ def _accuracy(axes: Axes, campaign: Campaign) -> None:
     is_wide = _scale(axes, amounts, "xy")
     ends = [min(amounts) if is_wide else 0, max(amounts)]
     axes.plot(ends, ends, "--", color=_GREY, label="a perfect estimate")
-    _scatter(axes, points, _BLUE, "completed run", labelled=5)
+    _scatter(axes, points, _BLUE, "completed run")
+    _number(axes, points[: _MAX_LABELS if len(points) <= _MAX_LABELS else 5])
     unit = _unit(campaign)
     _name(axes, "Measured against estimated", f"estimated {unit}", f"measured {unit}")
 
@@ -110,8 +115,9 @@ def _front(axes: Axes, campaign: Campaign) -> None:
     if front:
         _scale(axes, [cost for cost, _, _ in (*front, *rest)], "x")
         axes.step([p[0] for p in front], [p[1] for p in front], where="post", color=_BLUE, lw=1)
-        _scatter(axes, rest, _GREY, "beaten", labelled=0 if len(rest) > _MAX_LABELS else len(rest))
-        _scatter(axes, front, _BLUE, "Pareto front", labelled=_MAX_LABELS)
+        _scatter(axes, rest, _GREY, "beaten")
+        _scatter(axes, front, _BLUE, "Pareto front")
+        _number(axes, front + rest if len(rest) <= _MAX_LABELS else front)
     _name(axes, "Score against cost", _unit(campaign), "score")
 
 
@@ -132,14 +138,24 @@ def _weights(axes: Axes, campaign: Campaign) -> None:
     _name(axes, "The winner at each weight", "weight", "")
 
 
-def _scatter(
-    axes: Axes, points: Sequence[tuple[float, float, Node]], color: str, label: str, labelled: int
-) -> None:
+def _scatter(axes: Axes, points: Sequence[_Point], color: str, label: str) -> None:
     if points:
         places = [point[0] for point in points], [point[1] for point in points]
         axes.plot(*places, "o", ms=6 if len(points) < 50 else 3, color=color, label=label)
-    for x, y, node in points[:labelled]:
-        axes.annotate(str(node.node_id), (x, y), (-5, 5), textcoords="offset points", ha="right")
+
+
+def _number(axes: Axes, points: Sequence[_Point]) -> None:
+    """Put each node's number by its point, unless an earlier number is in the way."""
+    axes.margins(0.08, 0.12)
+    axes.autoscale_view()
+    taken: list[Sequence[float]] = []
+    for x, y, node in points:
+        pixel = axes.transData.transform((x, y)).tolist()
+        if all(math.dist(pixel, other) > _LABEL_PIXELS for other in taken):
+            taken.append(pixel)
+            axes.annotate(
+                str(node.node_id), (x, y), (0, 6), textcoords="offset points", ha="center"
+            )
 
 
 def _scale(axes: Axes, values: Sequence[float], which: str) -> bool:
