@@ -1,0 +1,80 @@
+import importlib
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+from pydantic import BaseModel
+
+import kapso_cost
+from kapso_cost.cli._main import cli
+from support import ROOT, commit
+
+FOLDERS = "admission api campaign cli contract estimators runner testing worktree".split()  # noqa: SIM905
+PUBLIC = ["", ".admission", ".campaign", ".estimators", ".testing"]
+
+
+def test_the_wheel_holds_every_source_file():
+    installed = Path(kapso_cost.__file__).parent
+    sources = {path.relative_to(ROOT) for name in FOLDERS for path in (ROOT / name).rglob("*.py")}
+    shipped = {str(path.relative_to(installed)) for path in installed.rglob("*.py")}
+    assert shipped == {str(path).removeprefix("api/") for path in sources}
+    assert (installed / "py.typed").exists()
+
+
+@pytest.mark.heavy
+def test_it_runs_outside_the_checkout_from_a_git_url(repo, tmp_path):
+    install = ["install", "--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target"]
+    target = tmp_path / "site"
+    subprocess.run(
+        [sys.executable, "-m", "pip", *install, target, f"git+{ROOT.as_uri()}"], check=True
+    )
+    where = """
+        import kapso_cost
+        def estimate(context):
+            return kapso_cost.CostEstimate(1, "credits", kapso_cost.__file__)
+    """
+    commit(repo, {"where.py": where})
+    command = ["env", f"PYTHONPATH={target}", target / "bin/kapso-cost", "try", "where.estimate"]
+    assert str(target) in subprocess.check_output(command, cwd=repo, text=True)
+
+
+def arguments(function):
+    signature = inspect.signature(function)
+    plain = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    plain = [
+        p.replace(default=...) if callable(p.default) and p.default is not p.empty else p
+        for p in plain
+    ]
+    return str(inspect.Signature(plain))
+
+
+def describe(name, value):
+    if not inspect.isclass(value):
+        return [f"{name}{arguments(value)}"]
+    if issubclass(value, BaseException):
+        return [f"{name} is a {value.__base__.__name__}"]
+    is_model = issubclass(value, BaseModel)
+    lines = [f"{name}.{field}" for field in value.model_fields] if is_model else []
+    lines += [] if is_model else [f"{name}{arguments(value)}"]
+    for member in sorted(set(dir(value)) - set(dir(BaseModel) if is_model else ())):
+        found = getattr(value, member)
+        if not member.startswith("_") and (callable(found) or isinstance(found, property)):
+            lines.append(f"{name}.{member}{arguments(found) if callable(found) else ''}")
+    return lines
+
+
+def surface():
+    for module in (importlib.import_module(f"kapso_cost{name}") for name in PUBLIC):
+        for name in module.__all__:
+            yield from describe(f"{module.__name__}.{name}", getattr(module, name))
+    context = click.Context(cli)
+    for name in cli.list_commands(context):
+        for parameter in cli.get_command(context, name).params:
+            yield f"kapso-cost {name} {' '.join(parameter.opts)}"
+
+
+def test_the_public_surface_is_pinned():
+    assert list(surface()) == Path(__file__).with_name("surface.txt").read_text().splitlines()
