@@ -3,13 +3,12 @@
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip, one_line
 from kapso_cost.estimators import _sql
-from kapso_cost.estimators._base import ReadyMade
 from kapso_cost.estimators._duckdb_plan import rows_handled
 
 # A read-only database alone would still allow COPY ... TO, and downloading extensions.
@@ -26,20 +25,13 @@ _TABLE_SIZES = """
 
 
 @dataclass(frozen=True)
-class DuckDB(ReadyMade):
+class DuckDB(_sql.SqlEstimator):
     """The rows that the operators of the queries in `files` are expected to handle, times `rate`.
 
     `database` is the caller's file, not one in the candidate, and is opened read-only.
     """
 
     database: str | os.PathLike[str]
-    _: KW_ONLY
-    files: str = _sql.ALL_SQL
-    rate: float = 1.0
-    unit: str = "credits"
-
-    def __post_init__(self) -> None:
-        _sql.require_rate(self.rate)
 
     def _estimate(self, root: Path) -> CostEstimate:
         _sql.require_extra("duckdb", "duckdb")
@@ -61,6 +53,4 @@ class DuckDB(ReadyMade):
                     yield rows_handled(json.loads(operators), sizes)
 
             rows = _sql.add_up(texts, plan, (ValueError, duckdb.Error))
-        amount = _sql.total(rows.values(), self.rate)
-        metadata = {"rows": rows, "rate": float(self.rate)}
-        return CostEstimate(amount, self.unit, "DuckDB's estimated rows", metadata)
+        return self._priced(rows, "rows", "DuckDB's estimated rows")

@@ -7,14 +7,13 @@ in a read-only transaction that is rolled back.
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip, one_line
 from kapso_cost.estimators import _sql
-from kapso_cost.estimators._base import ReadyMade
 
 if TYPE_CHECKING:
     from psycopg import Connection
@@ -27,20 +26,13 @@ _LIMIT_PLANNING = """
 
 
 @dataclass(frozen=True)
-class PostgreSQL(ReadyMade):
+class PostgreSQL(_sql.SqlEstimator):
     """The planner's total cost of the SQL in `files`, times `rate`.
 
     It connects as libpq does: by `conninfo`, the PG* variables and ~/.pgpass.
     """
 
     conninfo: str = field(default="", repr=False)
-    _: KW_ONLY
-    files: str = _sql.ALL_SQL
-    rate: float = 1.0
-    unit: str = "credits"
-
-    def __post_init__(self) -> None:
-        _sql.require_rate(self.rate)
 
     def _estimate(self, root: Path) -> CostEstimate:
         _sql.require_extra("postgresql", "pglast", "psycopg")
@@ -55,9 +47,7 @@ class PostgreSQL(ReadyMade):
                 return (_explain(connection, statement) for statement in pglast.split(text))
 
             costs = _sql.add_up(texts, plan, (ValueError, pglast.Error))
-        amount = _sql.total(costs.values(), self.rate)
-        metadata = {"planner_cost": costs, "rate": float(self.rate)}
-        return CostEstimate(amount, self.unit, "PostgreSQL's planner cost", metadata)
+        return self._priced(costs, "planner_cost", "PostgreSQL's planner cost")
 
 
 def _connect(conninfo: str) -> "Connection[Any]":

@@ -3,19 +3,31 @@
 import errno
 import importlib.util
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
+from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import exact, non_negative
-from kapso_cost.estimators._base import read
-
-ALL_SQL = "**/*.sql"
+from kapso_cost.estimators._base import ReadyMade, read
 
 
-def require_rate(rate: object) -> None:
-    try:
-        non_negative(rate)
-    except ValueError as error:
-        raise ValueError(f"rate {error}") from None
+@dataclass(frozen=True, kw_only=True)
+class SqlEstimator(ReadyMade):
+    files: str = "**/*.sql"
+    rate: float = 1.0
+    unit: str = "credits"
+
+    def __post_init__(self) -> None:
+        try:
+            non_negative(self.rate)
+        except ValueError as error:
+            raise ValueError(f"rate {error}") from None
+
+    def _priced(self, by_file: dict[str, float], key: str, basis: str) -> CostEstimate:
+        rate = float(self.rate)
+        return CostEstimate(
+            total(by_file.values(), rate), self.unit, basis, {key: by_file, "rate": rate}
+        )
 
 
 def require_extra(extra: str, *modules: str) -> None:
@@ -59,4 +71,4 @@ def add_up(
 
 def total(figures: Iterable[float], rate: float = 1) -> float:
     """In decimal, so that 3 rows at 0.1 do not pass a cap of 0.3."""
-    return float(sum(map(exact, figures)) * exact(float(rate)))
+    return float(sum(map(exact, figures)) * exact(rate))
