@@ -58,9 +58,9 @@ class CostRefusal(BaseModel):
 
 
 class Candidate(BaseModel):
-    """`Candidate.model_validate(node)` also reads a Kapso node, as an object or a dict."""
+    """`Candidate.model_validate(node)` also reads one of Kapso's `SearchNode` objects."""
 
-    model_config = ConfigDict(frozen=True, from_attributes=True)
+    model_config = ConfigDict(frozen=True, from_attributes=True, extra="forbid")
 
     score: Number | None = None
     evaluation_valid: bool = True

@@ -9,6 +9,8 @@ from kapso_cost.contract.text import brief
 Settings = dict[Any, Any]
 
 _SECTIONS = ("cost", "modes", "defaults", "search_strategy")
+_COST_KEYS = ("estimator", "cap_per_candidate", "campaign_budget", "weight")
+_PARAMS = ("cost", "env_strip", "session_env_defaults", "expansion_lane_env", "parent_policy")
 
 
 class Mode:
@@ -22,10 +24,11 @@ class Mode:
         if not isinstance(root, dict) or not root.keys() & _SECTIONS:
             raise ConfigError("it has neither a `cost:` block nor Kapso's `modes:`")
         self._layers = [_mapping(root, "defaults"), _chosen(root, name)]
-        # Ignored, as Kapso ignores it, this would run a campaign with no limits.
+        _refuse_strays({key: root[key] for key in root if key != "cost"})
         for layer in self._layers:
-            if "cost" in layer or "cost" in _mapping(layer, "search_strategy"):
-                raise ConfigError("a mode's `cost:` belongs under search_strategy.params")
+            _refuse_strays(layer)
+        if "modes" in root and "search_strategy" in root:
+            raise ConfigError("search_strategy belongs in a mode, or under defaults")
         if "cost" in root:
             if "modes" in root or self.section("search_strategy.params.cost"):
                 raise ConfigError("move the top-level `cost:` under search_strategy.params")
@@ -39,6 +42,17 @@ class Mode:
                 found = _mapping(found, key)
             merged |= found
         return merged
+
+
+def _refuse_strays(layer: Settings) -> None:
+    """Ignored, as Kapso ignores it, a key at the wrong depth would lift a limit in silence."""
+    strategy = _mapping(layer, "search_strategy")
+    for key in (*layer, *strategy, *_mapping(layer, "params")):
+        if key in _PARAMS:
+            raise ConfigError(f"{key} belongs under search_strategy.params")
+    for key in (*layer, *strategy, *_mapping(strategy, "params")):
+        if key in _COST_KEYS:
+            raise ConfigError(f"{key} belongs under cost; indent it")
 
 
 def _chosen(root: Settings, name: str | None) -> Settings:

@@ -1,5 +1,6 @@
 import decimal
 import math
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,7 +18,7 @@ from kapso_cost.admission import (
 
 
 def made(*args, **fields):
-    return Candidate.model_validate(node(0, *args, **fields))
+    return Candidate.model_validate(SimpleNamespace(**node(0, *args, **fields)))
 
 
 def estimate(amount, unit="credits"):
@@ -100,6 +101,11 @@ def test_refused_and_invalid_candidates_never_rank():
 def test_a_scored_candidate_with_no_cost_is_an_error(rule):
     with pytest.raises(ValueError, match="scored 0.5, but has no cost"):
         rule(policy(), [made(0.5)])
+
+
+def test_a_mistyped_field_does_not_drop_a_charge():
+    with pytest.raises(ValueError, match="estimate"):
+        Candidate(estimate=estimate(7))
 
 
 def test_units_are_never_converted():
