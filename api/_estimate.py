@@ -5,7 +5,14 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from kapso_cost._options import DEFAULT_MEMORY_LIMIT, DEFAULT_TIMEOUT, Env, Keywords, Options
+from kapso_cost._options import (
+    DEFAULT_MEMORY_LIMIT,
+    DEFAULT_TIMEOUT,
+    Env,
+    Keywords,
+    Options,
+    from_keywords,
+)
 from kapso_cost._pool import Pool
 from kapso_cost.contract.context import Estimator
 from kapso_cost.contract.errors import KapsoCostError
@@ -81,7 +88,7 @@ class EstimatorPool:
         self, estimator: Estimator, *, ref: str = "HEAD", **options: "Unpack[Keywords]"
     ) -> CostEstimate:
         """As `estimate_in_worktree`, with the same options, on this pool's repository."""
-        return self._pool.trial(estimator, ref, Options(**options)).unwrap()
+        return self._pool.trial(estimator, ref, from_keywords(options)).unwrap()
 
     def estimate_many(
         self,
@@ -94,7 +101,7 @@ class EstimatorPool:
         """An estimate or an error for each ref, in order, with `jobs` running at a time."""
         if isinstance(refs, str):
             raise TypeError(f"refs must be a list; write [{refs!r}]")
-        trials = self._pool.trials(estimator, refs, Options(**options), jobs)
+        trials = self._pool.trials(estimator, refs, from_keywords(options), jobs)
         with contextlib.closing(trials):
             return [trial.result for trial in trials]
 

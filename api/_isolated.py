@@ -10,7 +10,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, SupportsIndex, overload
 
-from kapso_cost._options import DEFAULT_MEMORY_LIMIT, DEFAULT_TIMEOUT, Env, Options, require_count
+from kapso_cost._options import (
+    DEFAULT_MEMORY_LIMIT,
+    DEFAULT_TIMEOUT,
+    Env,
+    Options,
+    require_count,
+    require_function,
+)
 from kapso_cost._pool import Pool
 from kapso_cost.contract.context import Estimator
 from kapso_cost.contract.errors import EstimatorError, UnknownRefError
@@ -67,8 +74,11 @@ def isolated(
     """
     options = Options(timeout=timeout, memory_limit=memory_limit, env=env, paths=paths)
     require_count("retries", retries, least=0)
+    if fallback is not None:
+        require_function("fallback", fallback)
 
     def adapt(function: Estimator) -> Adapted:
+        require_function("estimator", function)
         return _Isolated(function, options, retries, fallback)
 
     return adapt if estimator is None else adapt(estimator)
@@ -82,6 +92,7 @@ class _Isolated:
     ) -> None:
         if not isinstance(estimator, str):
             functools.update_wrapper(self, estimator, updated=())
+        self._isolated_paths = options.paths  # for the contract checks
         self._estimator = estimator
         self._options = options
         self._retries = retries

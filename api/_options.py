@@ -49,6 +49,8 @@ class Options:
         require_limit("memory_limit", self.memory_limit)
         if self.unit is not None and not (isinstance(self.unit, str) and self.unit.strip()):
             raise ValueError(f"unit must be None or text that is not blank, not {self.unit!r}")
+        if not isinstance(self.env or {}, Mapping):
+            raise TypeError("env must be a mapping of names to values")
         for name, value in (self.env or {}).items():
             if not isinstance(name, str) or not name or "=" in name or "\0" in name:
                 raise ValueError(f"env has {brief(name)}, which cannot name a variable")
@@ -58,6 +60,17 @@ class Options:
     def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
         merged = {**inherited, **(self.env or {})}
         return {name: value for name, value in merged.items() if value is not None}
+
+
+def from_keywords(keywords: Keywords) -> Options:
+    if unknown := keywords.keys() - Keywords.__annotations__.keys():
+        raise TypeError(f"{min(unknown)} is not an option; see estimate_in_worktree for those")
+    return Options(**keywords)
+
+
+def require_function(name: str, value: object) -> None:
+    if not isinstance(value, str) and not callable(value):
+        raise TypeError(f"{name} must be a dotted name or a callable, not {brief(value)}")
 
 
 def require_count(name: str, value: object, *, least: int) -> None:

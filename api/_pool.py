@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from kapso_cost._options import Options, require_count
+from kapso_cost._options import Options, require_count, require_function
 from kapso_cost.contract.context import Estimator, IterationEvaluationContext, NodeFields, PlainNode
 from kapso_cost.contract.errors import KapsoCostError, WorktreeError
 from kapso_cost.contract.estimate import CostEstimate, as_estimate
@@ -70,8 +70,7 @@ class Pool:
         self, estimator: Estimator, ref: str, options: Options, stop: Stop = lambda: False
     ) -> Trial:
         """Estimate one ref. A failure is the trial's result, and is not raised."""
-        if not isinstance(estimator, str) and not callable(estimator):
-            raise TypeError(f"estimator must be a dotted name or a callable, not {estimator!r}")
+        require_function("estimator", estimator)
         start, commit = time.monotonic(), None
         try:
             pinned = Refs(self.repository).pin(ref, options.parent_ref)
@@ -92,7 +91,9 @@ class Pool:
         reply, workspace, touched = self.call(estimator, pinned, options, stop)
         if reply.missing:
             hint = self._hint(Path(reply.missing), workspace, ref, pinned, options)
-            reply = dataclasses.replace(reply, problem=reply.problem + hint)
+            reply = dataclasses.replace(
+                reply, problem=reply.problem.replace(f"{workspace}/", "") + hint
+            )
         result = _validate(reply, options.unit)
         return Trial(
             ref,
@@ -193,6 +194,8 @@ class Pool:
         if workspace not in missing.parents:
             return ""
         path, working_copy = str(missing.relative_to(workspace)), self.repository.working_copy
+        if options.paths is not None and "*" in path:
+            return f". Only these paths were checked out: {', '.join(map(str, options.paths))}"
         with contextlib.suppress(GitFailure):  # a partial clone may lack the trees
             if self.repository.entry(pinned.commit, path):
                 if options.paths is not None:

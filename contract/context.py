@@ -54,4 +54,5 @@ class NodeFields(dict[str, Any]):
 
 
 # The argument is `Any` so that functions annotated with Kapso's context type fit too.
-Estimator = str | Callable[[Any], object]
+Function = str | Callable[[Any], object]  # one of the user's, or its dotted name
+Estimator = Function

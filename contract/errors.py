@@ -78,4 +78,4 @@ class CampaignError(KapsoCostError):
 
 
 class MissingContentWarning(UserWarning):
-    """A submodule or LFS file is not on this machine, so the worktree lacks it."""
+    """The worktree lacks a submodule or LFS file, or has nothing that `paths` names."""

@@ -32,4 +32,6 @@ def clip(text: str, length: int) -> str:
 
 
 def size(count: int) -> str:
+    if count < 2**20:
+        return f"{count} bytes"
     return f"{count / 2**30:.3g} GiB" if count >= 2**30 else f"{count / 2**20:.4g} MiB"

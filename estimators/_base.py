@@ -1,6 +1,7 @@
 """What the ready-made estimators share."""
 
 import abc
+import errno
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ def read(root: Path, name: str) -> bytes:
     """One of the candidate's files. A link must not put the machine's own into a message."""
     if not (root / name).resolve().is_relative_to(root.resolve()):
         raise ValueError(f"{name} leads out of the candidate")
+    if not (root / name).is_file():
+        raise FileNotFoundError(errno.ENOENT, "The candidate has no such file", str(root / name))
     if (root / name).stat().st_size > MAX_BYTES:
         raise ValueError(f"{name} is over the limit of {size(MAX_BYTES)}")
     return (root / name).read_bytes()

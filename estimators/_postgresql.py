@@ -6,7 +6,7 @@ in a read-only transaction that is rolled back.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,18 +36,27 @@ class PostgreSQL(_sql.SqlEstimator):
 
     def _estimate(self, root: Path) -> CostEstimate:
         _sql.require_extra("postgresql", "pglast", "psycopg")
-        import pglast
-
         texts = _sql.read_files(root, self.files)
         with contextlib.closing(_connect(self.conninfo)) as connection:  # never commits
             connection.read_only = True
             connection.execute(_LIMIT_PLANNING)
 
             def plan(text: str) -> Iterator[float]:
-                return (_explain(connection, statement) for statement in pglast.split(text))
+                return (_explain(connection, statement) for statement in _split(text))
 
-            costs = _sql.add_up(texts, plan, (ValueError, pglast.Error))
+            costs = _sql.add_up(texts, plan, (ValueError,))
         return self._priced(costs, "planner_cost", "PostgreSQL's planner cost")
+
+
+def _split(text: str) -> Sequence[str]:
+    import pglast
+
+    try:
+        return [str(statement) for statement in pglast.split(text)]
+    except pglast.parser.ParseError as error:
+        problem, position = error.args
+        line = text[:position].count("\n") + 1
+        raise ValueError(f"{problem}, on line {line}") from None
 
 
 def _connect(conninfo: str) -> "Connection[Any]":
@@ -79,6 +88,10 @@ def _explain(connection: "Connection[Any]", statement: str) -> float:
         query = f"EXPLAIN (FORMAT JSON) {statement}".encode()
         [[plans]] = connection.execute(query, binary=True).fetchall()
     except psycopg.Error as error:
+        # It parsed alone, so if it does not after EXPLAIN, it is of a kind with no plan.
+        is_syntax = isinstance(error, psycopg.errors.SyntaxError)
+        if is_syntax and error.diag.source_function == "scanner_yyerror":
+            raise ValueError(f"PostgreSQL has no plan for: {shown}") from None
         raise ValueError(f"{error.diag.message_primary or error}, in: {shown}") from None
     if not plans or not all(isinstance(plan, dict) for plan in plans):
         raise ValueError(f"PostgreSQL has no plan for: {shown}")

@@ -2,6 +2,7 @@
 
 import errno
 import importlib.util
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ class SqlEstimator(ReadyMade):
     unit: str = "credits"
 
     def __post_init__(self) -> None:
+        if not isinstance(self.files, str):
+            raise TypeError(f"files must be one file, folder or glob, as text, not {self.files!r}")
         try:
             non_negative(self.rate)
         except ValueError as error:
@@ -38,7 +41,9 @@ def require_extra(extra: str, *modules: str) -> None:
 
 def read_files(root: Path, pattern: str) -> dict[str, str]:
     """The text of each file that matches. None at all is an error, and never a cost of zero."""
-    paths = sorted(path for path in root.glob(pattern) if not path.is_dir())
+    glob = f"{pattern}/**/*.sql" if (root / pattern).is_dir() else pattern
+    found = root.glob(re.sub(r"\*\.sql$", "*.[sS][qQ][lL]", glob))
+    paths = sorted(path for path in found if not path.is_dir())
     if not paths:
         raise FileNotFoundError(errno.ENOENT, "No SQL file matches", str(root / pattern))
     texts = {}

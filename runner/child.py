@@ -77,7 +77,7 @@ class Call:
         except BaseException as error:
             return self._failure("import", error)
         if context is None:
-            return {}
+            return {"value": {"paths": getattr(function, "_isolated_paths", None)}}
         try:
             result = function(_with_node_at_worktree(context))
             objections = ["it is async"] if inspect.isawaitable(result) else []

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import traceback
 from collections.abc import Iterator
 
@@ -9,7 +10,8 @@ from kapso_cost.contract import text
 
 _MAX_CHARACTERS = 2**15
 _MACHINERY = (
-    os.path.dirname(__file__) + os.sep,
+    *(os.path.join(folder, "") for folder in sys.modules["kapso_cost"].__path__),
+    os.path.dirname(__file__) + os.sep,  # apart from the rest in an editable install
     os.path.join(os.path.dirname(os.__file__), "importlib", ""),
     os.path.join(os.path.dirname(os.__file__), "asyncio", ""),
     os.path.join(os.path.dirname(os.__file__), "pkgutil.py"),

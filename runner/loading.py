@@ -56,8 +56,8 @@ def name_of(function: Estimator) -> str:
 
 
 def _resolve(name: str) -> Any:
-    if not _DOTTED_NAME.fullmatch(name):
-        raise ImportError("write it as module.function or module:function, not as a file's path")
+    if not _DOTTED_NAME.fullmatch(name) or name.endswith(".py"):
+        raise ImportError("write it as module.function or module:function, as in costs.estimate")
     try:
         return pkgutil.resolve_name(name)
     except AttributeError:

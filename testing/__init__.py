@@ -36,10 +36,10 @@ def assert_contract(
     amount. The other options are those of `estimate_in_worktree`.
     """
     __tracebackhide__ = True
-    from kapso_cost._options import Options
+    from kapso_cost._options import from_keywords
     from kapso_cost.testing._checks import check
 
-    report = check(estimator, repo, refs, Options(**options), tolerance)
+    report = check(estimator, repo, refs, from_keywords(options), tolerance)
     for finding in report.warnings:
         warnings.warn(str(finding), ContractWarning, stacklevel=2)
     if report.failures:

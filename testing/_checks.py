@@ -7,7 +7,7 @@ import shlex
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kapso_cost._options import Options
@@ -64,11 +64,15 @@ class Report:
     def __str__(self) -> str:
         counts = {"ref": self.refs, "failure": self.failures, "warning": self.warnings}
         tally = ", ".join(f"{len(v)} {name}{'s' * (len(v) != 1)}" for name, v in counts.items())
+        codes = {finding.code for finding in self.failures}
+        verdict = (
+            "breaks" if codes - {UNREADABLE} else "was not tried against" if codes else "keeps"
+        )
         return "\n".join(
             [
                 *(f"FAILED {finding}" for finding in self.failures),
                 *(f"warning {finding}" for finding in self.warnings),
-                f"{self.estimator} {'breaks' if self.failures else 'keeps'} the contract: {tally}",
+                f"{self.estimator} {verdict} the contract: {tally}",
             ]
         )
 
@@ -98,6 +102,8 @@ def check(
     shared_server().start()
     failures, warnings = [], []
     with contextlib.closing(Pool(Repository.open(repo), shared_server())) as pool:
+        if options.paths is None and (loaded := pool.ask(estimator, None, options).value):
+            options = replace(options, paths=loaded["paths"])  # as `isolated` would under Kapso
         for ref in refs:
             trials = _run_twice(pool, estimator, ref, options)
             for code, message in _failures(trials, tolerance):

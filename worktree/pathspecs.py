@@ -30,10 +30,18 @@ def pathspecs(paths: tuple[str, ...]) -> list[str]:
     specs = {".gitattributes", ".gitmodules"}
     specs |= {f"./{folder}/.gitattributes" for folder in _folders(paths)}
     for path in paths:
-        specs.add(f"./{path}")  # a leading colon would be magic
-        if _GLOB.search(path):
-            specs.add(f"./{_GLOB.split(path)[0].rpartition('/')[0] or '.'}/*.gitattributes")
+        specs.add(f":(literal){path}")
+        if _GLOB.search(path):  # as `Path.glob` reads it, and with all that is in a folder
+            start = _GLOB.split(path)[0].rpartition("/")[0] or "."
+            specs |= {
+                f":(glob){glob}" for glob in (path, f"{path}/**", f"{start}/**/.gitattributes")
+            }
     return sorted(specs)
+
+
+def is_setting(path: bytes) -> bool:
+    """Whether `pathspecs` would bring this file unasked."""
+    return os.path.basename(path) in (b".gitattributes", b".gitmodules")
 
 
 def submodules_above(git: Git, commit: str, paths: tuple[str, ...]) -> list[str]:

@@ -75,6 +75,8 @@ class Refs:
 
     def _revision(self, ref: str) -> str:
         """What to ask git for: the id in this snapshot, where `ref` is a plain name."""
+        if not isinstance(ref, str):
+            raise TypeError(f"a ref must be text, not {ref!r}")
         if ref.startswith("-"):
             raise UnknownRefError(
                 f"the ref {ref!r} starts with a dash, as an option does; "

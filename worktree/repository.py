@@ -69,6 +69,11 @@ class Repository:
         """The mode and object id of a file or folder at a commit. Empty when it has none."""
         return self.git("--literal-pathspecs", "ls-tree", "--full-tree", commit, "--", path)
 
+    def differences(self, old: str, new: str, folder: str) -> list[str]:
+        """The paths in a folder that differ between two commits."""
+        diff = ("diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none")
+        return self.git.text(*diff, old, new, "--", folder).split("\0")[:-1]
+
     def messages(self, commits: Sequence[str]) -> dict[str, str]:
         listing = "".join(f"{commit}\n" for commit in commits).encode()
         text = self.git(

@@ -18,7 +18,7 @@ from pathlib import Path
 from kapso_cost.contract.errors import MissingContentWarning, WorktreeError
 from kapso_cost.worktree.checkout import Checkout, Stale
 from kapso_cost.worktree.command import Git, GitFailure
-from kapso_cost.worktree.pathspecs import Paths, normalize
+from kapso_cost.worktree.pathspecs import Paths, is_setting, normalize
 from kapso_cost.worktree.private import create_git_dir
 from kapso_cost.worktree.refs import Pinned
 from kapso_cost.worktree.repository import Repository
@@ -63,6 +63,9 @@ class Trees:
                     MissingContentWarning,
                     stacklevel=1,
                 )
+            if tree.paths and all(map(is_setting, tree.checkout.index.paths)):
+                problem = f"no file of {pinned.git_ref!r} matches the paths {list(tree.paths)}"
+                warnings.warn(problem, MissingContentWarning, stacklevel=1)
             yield worktree
         finally:
             if tree.take_back(worktree):

@@ -100,3 +100,9 @@ def test_a_decorated_function_runs_in_one_child(call, tmp_path, monkeypatch):
     # Between the child and this process stand a supervisor and the fork server.
     assert call(decorated.estimate).metadata == {"depth": 2, "rate": "7"}
     del sys.modules["decorated"]
+
+
+@pytest.mark.parametrize("arguments", [{"estimator": 30}, {"estimator": plan, "fallback": 5.0}])
+def test_a_wrong_function_is_refused_before_the_outage(arguments):
+    with pytest.raises(TypeError, match="must be a dotted name or a callable"):
+        isolated(**arguments)

@@ -30,7 +30,7 @@ def test_it_reads_json_and_yaml_as_they_are_saved(cost_candidate, path, key, con
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (None, "No such file or directory: .*platform_plan.json"),
+        (None, "has no such file: 'platform_plan.json'$"),
         ({"credits": 1}, r"platform_plan.json has no key 'estimated_credits'; found \['credits'\]"),
         ({"estimated_credits": None}, "estimated_credits in platform_plan.json must be a number"),
         ({"estimated_credits": "2"}, "must be a number, not '2'"),

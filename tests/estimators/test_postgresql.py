@@ -60,3 +60,15 @@ def test_no_password_reaches_an_error(postgresql, cost_candidate, conninfo):
     with pytest.raises(EstimatorRaisedError, match=r"authentication failed|malformed") as caught:
         cost_candidate({"a.sql": "TABLE t"}).estimate(estimator)
     assert "s3cret" not in f"{caught.value} {estimator!r}"
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ("BEGIN; TABLE t", "has no plan for: BEGIN"),
+        ("-- é\nTABLE t;\nSELEC 1", '"SELEC", on line 3'),
+    ],
+)
+def test_a_rejection_says_what_and_where(postgresql, price, sql, message):
+    with pytest.raises(ValueError, match=message):
+        price(PostgreSQL(postgresql), sql)

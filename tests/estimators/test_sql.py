@@ -76,6 +76,17 @@ def test_what_has_no_plan_is_an_error_that_names_the_file_and_never_runs(
     assert (price(estimator, SCAN).amount, out.exists()) == (before, False)
 
 
+@pytest.mark.parametrize("files", ["q/**/*.sql", "**/*.sql", "q"])
+def test_paths_and_files_mean_the_same_files(estimator, cost_candidate, files):
+    candidate = cost_candidate({"q/a.sql": SCAN, "q/sub/b.sql": SCAN})
+    estimator = dataclasses.replace(estimator, files=files)
+    assert candidate.estimate(estimator, paths=[files]) == candidate.estimate(estimator)
+
+
+def test_the_case_of_the_extension_does_not_matter(estimator, price):
+    assert price(estimator, SCAN).amount * 2 == price(estimator, {"b.SQL": SCAN}).amount
+
+
 def test_no_sql_at_all_is_an_error(estimator, price):
     with pytest.raises(FileNotFoundError, match=r"No SQL file matches.*\*\*/\*.sql"):
         price(estimator, {"README": ""})

@@ -3,7 +3,9 @@ import shlex
 
 import pytest
 
-from support import branch, write
+from kapso_cost import isolated
+from kapso_cost.testing import assert_contract
+from support import branch, plan, write
 
 COSTS = """
     import os, subprocess, time
@@ -90,3 +92,8 @@ def test_all_failures_are_reported_together(check, repo):
     status, report = check("good", "--ref=empty", "--ref=main", "--ref=negative", "--ref=absent")
     assert codes(report["failures"]) == ["raised", "invalid-estimate", "unreadable-ref"]
     assert status == 2
+
+
+def test_the_paths_of_an_isolated_estimator_are_checked(repo):
+    with pytest.raises(AssertionError, match=r"(?s)outside paths.*--path src"):
+        assert_contract(isolated(plan, paths=["src"]), repo=repo)

@@ -157,8 +157,9 @@ def test_lfs_content_comes_from_this_machine_or_is_named(repo):
     [
         (["plan.json"], {"plan.json"}),
         (["./src/"], {"src/job.py", "src/a.sql"}),
-        (["*.sql", "absent"], {"src/a.sql", ":odd.sql"}),
+        (["**/*.sql", "absent"], {"src/a.sql", ":odd.sql"}),
         ([":odd.sql"], {":odd.sql"}),
+        (["*.sql"], {":odd.sql"}),
         ([], set()),
     ],
 )
@@ -180,3 +181,16 @@ def test_paths_keep_the_conversions_of_a_whole_checkout(repo):
 def test_a_file_missed_because_of_paths_is_explained(repo):
     with pytest.raises(EstimatorRaisedError, match="plan.json exists at 'dear', but is outside"):
         estimate_in_worktree(plan, repo=repo, ref="dear", paths=["src"])
+
+
+@pytest.mark.parametrize(
+    ("glob", "expected"),
+    [("**/*.json", {"plan.json"}), ("src/**/*.py", {"src/job.py"}), ("s*", {"src/job.py"})],
+)
+def test_a_glob_reads_as_it_does_in_python(repo, glob, expected):
+    assert set(estimate_in_worktree(files, repo=repo, paths=[glob]).metadata) == expected
+
+
+def test_paths_that_match_nothing_get_a_warning(repo):
+    with pytest.warns(MissingContentWarning, match=r"matches the paths \['scr'\]"):
+        estimate_in_worktree(files, repo=repo, paths=["scr"])
