@@ -17,7 +17,7 @@ from kapso_cost.admission import (
     cost_used,
     rank,
 )
-from kapso_cost.campaign._state import BUDGET_STOP, Campaign, Node, update
+from kapso_cost.campaign._state import Campaign, Node, update
 from kapso_cost.contract.values import exact
 
 
@@ -90,24 +90,29 @@ def replay(campaign: Campaign, policy: CostPolicy) -> Campaign:
     """The same candidates, in the same order, under another policy, as far as it would get.
 
     One that was refused and would now run is charged its estimate, and has no score.
+    A refusal that was tried again later stands, and so does a resume past a stop.
     """
+    if policy.model_copy(update={"weight": campaign.policy.weight}) == campaign.policy:
+        return dataclasses.replace(campaign, policy=policy)  # a weight admits nothing
+    last_turn = {node.branch_name: node for node in campaign.nodes}
     nodes: list[Node] = []
     spend: list[Candidate] = []  # one stands for all so far, which keeps this linear
-    stopped = None
-    for node in campaign.nodes:
-        if stopped or budget_spent(policy, spend):
-            stopped = BUDGET_STOP
+    for old in campaign.nodes:
+        if budget_spent(policy, spend):
             break
-        if node.estimated_cost:
-            refusal = admit(policy, node.estimated_cost, spend)
-            node = update(node, cost_refusal=refusal)
-            if refusal:
-                node = update(node, score=None, measured_cost=None, evaluation_valid=False)
-                stopped = BUDGET_STOP if refusal.stops_campaign else None
+        node, retried = old, old.cost_refusal and last_turn[old.branch_name] is not old
+        if old.estimated_cost and not retried:
+            node = update(old, cost_refusal=admit(policy, old.estimated_cost, spend))
         nodes.append(node)
+        if _stops(node) and not _stops(old):
+            break
         total = MeasuredCost(amount=cost_used(policy, [*spend, node]), unit=policy.unit)
         spend = [Candidate(measured_cost=total)]
-    return dataclasses.replace(campaign, policy=policy, nodes=tuple(nodes), stopped_reason=stopped)
+    return dataclasses.replace(campaign, policy=policy, nodes=tuple(nodes))
+
+
+def _stops(node: Node) -> bool:
+    return node.cost_refusal is not None and node.cost_refusal.stops_campaign
 
 
 @dataclass(frozen=True)

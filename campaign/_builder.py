@@ -1,5 +1,6 @@
 """Having a command build a candidate, and committing what it leaves."""
 
+import json
 import tempfile
 from pathlib import Path
 
@@ -10,12 +11,13 @@ from kapso_cost.campaign._manifest import MARKER
 from kapso_cost.campaign._shell import Logs, Shell, last_words, tail
 from kapso_cost.campaign._state import Campaign, Node, reject, update
 from kapso_cost.campaign._store import writing
-from kapso_cost.contract.errors import WorktreeError
+from kapso_cost.contract.errors import CampaignError, WorktreeError
 from kapso_cost.worktree.command import GitFailure
 from kapso_cost.worktree.commits import Commits
 from kapso_cost.worktree.trees import Worktree
 
 _SOLUTION_BYTES = 2000
+_CANNOT_RUN = (126, 127)  # the shell's codes for not executable, and not found
 
 
 def with_parent(node: Node, campaign: Campaign, parent_policy: str) -> Node:
@@ -37,9 +39,14 @@ def build(
     with writing(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as stdin:
         stdin.write(brief.encode(errors="replace"))
         stdin.seek(0)
-        argv = ["sh", "-c", shell.request.builder or ""]
+        argv = ["/bin/sh", "-c", shell.request.builder or ""]
         ending = shell.run(argv, worktree.path, node, logs, stdin)
     node = update(node, solution=tail(logs.existing().stdout, _SOLUTION_BYTES))
+    if ending.returncode in _CANNOT_RUN:  # and no more could it for the next candidate
+        raise CampaignError(
+            f"the builder cannot be run.{last_words(logs.existing())}\nIt starts in a worktree, "
+            "so give an uncommitted script's absolute path, and resume."
+        )
     if ending.returncode != 0:
         node = fail(node, f"The builder {shell.describe(ending)}.{last_words(logs.existing())}")
     try:
@@ -60,6 +67,7 @@ def fail(node: Node, why: str) -> Node:
 
 def brief_for(node: Node, campaign: Campaign, setup: Setup) -> str:
     policy = campaign.policy
+    example = {"score": 0.9, **({"cost": f"2.5 {policy.unit}"} if policy.enabled else {})}
     task = [
         f"Build candidate {node.node_id} by editing the files in the current folder, which start "
         f"as {node.parent_branch_name}. What you leave there is committed for you. End by "
@@ -69,7 +77,8 @@ def brief_for(node: Node, campaign: Campaign, setup: Setup) -> str:
         f"A {'higher' if campaign.maximize else 'lower'} score is better.",
         f"Leave {EVALUATION_FOLDER}/ as it is, or the candidate is invalid."
         if setup.evaluator
-        else f'{EVALUATION_FOLDER}/evaluate.py must print a line like {MARKER} {{"score": 0.9}}',
+        else f"{EVALUATION_FOLDER}/evaluate.py must print what it measured, on a line like "
+        f"{MARKER} {json.dumps(example)}",
     ]
     if policy.enabled and policy.cap_per_candidate is not None:
         task.append(f"An estimate over {policy.cap_per_candidate} {policy.unit} is refused.")

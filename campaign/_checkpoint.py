@@ -78,7 +78,8 @@ def encode(campaign: Campaign, setup: Setup, nodes: Sequence[str]) -> bytes:
         "completed_iterations": sum(node.stage == "done" for node in campaign.nodes),
         "last_stop": BUDGET_STOP if campaign.stopped_reason == BUDGET_STOP else None,
         "stopped_reason": campaign.stopped_reason,
-        "strategy_state": {"iteration_count": len(nodes), "node_history": []},
     }
-    before, _, after = json.dumps(head, indent=1).rpartition("[]")
-    return "".join([before, "[\n", ",\n".join(nodes), "\n]", after, "\n"]).encode()
+    history = ",\n".join(nodes)
+    state = f'{{"iteration_count": {len(nodes)}, "node_history": [\n{history}\n]}}'
+    members = [f'"{key}": {json.dumps(value)}' for key, value in head.items()]
+    return "\n".join(["{", ",\n".join([*members, f'"strategy_state": {state}']), "}\n"]).encode()

@@ -7,6 +7,7 @@ from kapso_cost.campaign._checkpoint import Setup
 from kapso_cost.campaign._manifest import read_manifest
 from kapso_cost.campaign._shell import Logs, last_words, tail
 from kapso_cost.campaign._state import Node, reject, update
+from kapso_cost.contract.text import clip
 from kapso_cost.worktree.repository import Repository
 
 EVALUATION_FOLDER = "kapso_evaluation"
@@ -21,16 +22,18 @@ class Evaluator:
     def __init__(self, repository: Repository, setup: Setup) -> None:
         self._repository = repository
         self._registered = setup.evaluator is not None
-        self._baseline = repository.entry(setup.baseline_commit, EVALUATION_FOLDER)
-        self.argv = ["sh", "-c", setup.evaluator] if setup.evaluator else [sys.executable, _SCRIPT]
+        self._baseline = setup.baseline_commit
+        self.argv = (
+            ["/bin/sh", "-c", setup.evaluator] if setup.evaluator else [sys.executable, _SCRIPT]
+        )
 
     def objection(self, commit: str) -> str:
         """Why this commit cannot be evaluated. Empty when it can."""
         if not self._registered:
             if not self._repository.entry(commit, _SCRIPT):
                 return f"It has no {_SCRIPT}, and no evaluator is registered."
-        elif self._repository.entry(commit, EVALUATION_FOLDER) != self._baseline:
-            return f"It changed {EVALUATION_FOLDER}/, which belongs to the registered evaluator."
+        elif paths := self._repository.differences(self._baseline, commit, EVALUATION_FOLDER):
+            return f"It changed {clip(', '.join(paths), 200)}, of the registered evaluator."
         return ""
 
 
@@ -52,10 +55,19 @@ def settle(
         node = reject(node, f"The evaluation {outcome}.{last_words(logs)}")
     try:
         manifest = read_manifest(logs.stdout)
-        cost = manifest.pop("cost", None)
+        if not policy.enabled:
+            manifest.pop("cost", None)
         node = update(node, manifest=manifest)
-        if policy.enabled and cost is not None:
+        if (cost := manifest.get("cost")) is not None:
             node = update(node, measured_cost=MeasuredCost.parse(cost, policy.unit))
     except ValueError as error:
         node = reject(node, f"Its result is rejected: {error}.")
     return node
+
+
+def settle_interrupted(node: Node, logs: Logs, policy: CostPolicy) -> Node:
+    """What it had printed may be a running total, so that can only raise its charge."""
+    node = settle(node, logs, policy, "was interrupted", None)
+    measured, estimate = node.measured_cost, node.estimated_cost
+    is_less = measured and estimate and measured.amount < estimate.amount
+    return update(node, measured_cost=None) if is_less else node

@@ -34,7 +34,7 @@ def by_manifest(node: Node) -> Judgement:
     if not node.evaluation_valid:
         return Judgement()
     if (score := node.manifest.get("score")) is None:
-        return Judgement(feedback=f"The evaluator printed no {MARKER} line with a score.")
+        return Judgement(feedback=f"No line of its stdout starts with {MARKER} and has a score.")
     try:
         return Judgement(score=finite(score))
     except ValueError as error:

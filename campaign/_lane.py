@@ -9,7 +9,7 @@ from pathlib import Path
 from kapso_cost._options import Options
 from kapso_cost._pool import Pool
 from kapso_cost.campaign import _builder, _judge, _wording
-from kapso_cost.campaign._evaluator import Evaluator, settle
+from kapso_cost.campaign._evaluator import Evaluator, settle, settle_interrupted
 from kapso_cost.campaign._ledger import Ledger
 from kapso_cost.campaign._request import Request
 from kapso_cost.campaign._shell import Logs, Shell
@@ -20,6 +20,7 @@ from kapso_cost.contract.errors import CampaignError, EstimatorError
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.judging import Judgement, Metrics, as_judgement, as_metrics
 from kapso_cost.contract.text import clip, one_line
+from kapso_cost.runner.client import Stopped
 from kapso_cost.worktree.commits import Commits
 from kapso_cost.worktree.refs import Pinned, Refs
 
@@ -58,9 +59,9 @@ class Lane:
             self._say(_wording.result_line(node))
 
     def recover(self, node: Node) -> Node:
-        """Settle a run that a kill cut short. It stays charged, and is never run again."""
+        """Settle a run that was cut short. It stays charged, and is never run again."""
         logs = Logs.of(self.log_folder, node, "evaluator")
-        node = self.ledger.record(settle(node, logs, self.request.policy, "was interrupted", None))
+        node = self.ledger.record(settle_interrupted(node, logs, self.request.policy))
         self._say(_wording.evaluation_line(node))
         return node
 
@@ -123,7 +124,11 @@ class Lane:
                 return node
             self.status.enter("evaluation", node)
             logs = Logs.of(self.log_folder, node, "evaluator")
-            ending = self.shell.run(self.evaluator.argv, worktree.path, node, logs)
+            try:
+                ending = self.shell.run(self.evaluator.argv, worktree.path, node, logs)
+            except Stopped:
+                self.recover(node)
+                raise
         outcome = self.shell.describe(ending)
         node = settle(node, logs, self.request.policy, outcome, ending.returncode)
         self._say(_wording.evaluation_line(node))

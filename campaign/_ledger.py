@@ -85,7 +85,8 @@ class Ledger:
         """Record a normal end, and why."""
         decided = (node for node in reversed(self.campaign.nodes) if node.estimated_cost)
         refusal = next((node.cost_refusal for node in decided), None)
-        exhausted = self._spent() or (refusal and refusal.stops_campaign)
+        budget = self.campaign.policy.campaign_budget  # which may have been raised since
+        exhausted = self._spent() or (refusal and refusal.stops_campaign and refusal.cap == budget)
         reason = BUDGET_STOP if exhausted else "max_iterations"
         self.campaign = dataclasses.replace(self.campaign, stopped_reason=reason)
         self._save(self.campaign, self._encoded)

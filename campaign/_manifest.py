@@ -15,7 +15,7 @@ from kapso_cost.contract.values import Metadata, explain
 MARKER = "KAPSO_EVAL_MANIFEST"
 MAX_LINE_BYTES = 2**20
 
-_LINE_START = re.compile(rb"[\r\n](?:\xef\xbb\xbf)?[ \t]{0,100}%s\b" % MARKER.encode())
+_LINE_START = re.compile(rb"[\r\n][ \t]{0,100}%s\b" % MARKER.encode())
 _CHUNK_BYTES = 2**20
 _OVERLAP_BYTES = 200
 _JSON_OBJECT: TypeAdapter[dict[str, Any]] = TypeAdapter(Metadata)

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 
+from kapso_cost.admission import admit
 from kapso_cost.campaign._checkpoint import Setup
 from kapso_cost.campaign._request import Request
 from kapso_cost.campaign._state import Campaign, Node, update
@@ -12,6 +13,8 @@ from kapso_cost.worktree.command import GitFailure
 from kapso_cost.worktree.commits import Commits
 from kapso_cost.worktree.refs import Pinned, Refs
 from kapso_cost.worktree.repository import Repository
+
+_LINEAGE = {"branch_name", "solution", "parent_node_id", "parent_branch_name", "parent_commit"}
 
 
 def restore_branches(campaign: Campaign, setup: Setup, refs: Refs, commits: Commits) -> None:
@@ -27,37 +30,41 @@ def restore_branches(campaign: Campaign, setup: Setup, refs: Refs, commits: Comm
 def line_up(
     repository: Repository, request: Request, campaign: Campaign, setup: Setup
 ) -> tuple[Iterator[Node], dict[str, Pinned]]:
-    """The nodes left pending and then the new ones, and the commits of those that have one.
+    """The queue, and the commits of those in it that need no building.
 
-    Every ref is pinned here, so that a mistyped one is found before any money is spent.
+    First come the nodes left pending, then refused ones that a raised limit now
+    admits, then new ones. Every ref is pinned here, so that a mistyped one is
+    found before any money is spent.
     """
-    refs = Refs(repository)
+    refs, numbers = Refs(repository), itertools.count(len(campaign.nodes))
+    latest = {node.branch_name: node for node in campaign.nodes}
     pending = [node for node in campaign.nodes if node.stage == "pending"]
-    pins = {node.branch_name: _pin_again(refs, node) for node in pending if node.commit}
-    seen = {node.branch_name for node in campaign.nodes if not _may_fit_now(node, campaign)}
-    wanted = [ref for ref in dict.fromkeys(request.refs) if ref not in seen]
-    pins |= {ref: refs.pin(ref, setup.baseline_commit) for ref in wanted}
-    messages = repository.messages([pins[ref].commit for ref in wanted])
+    retried = [node for node in latest.values() if _fits_now(node, campaign)]
+    pins = {node.branch_name: _pin_again(refs, node) for node in pending + retried if node.commit}
+    fresh = {}
+    for ref in request.refs:
+        known = latest.get(ref)
+        pinned = _pin_again(refs, known) if known else refs.pin(ref, setup.baseline_commit)
+        if ref not in pins and not (known and known.commit == pinned.commit):
+            fresh[ref] = pinned
+    pins |= fresh
+    messages = repository.messages([pinned.commit for pinned in fresh.values()])
 
-    first = len(campaign.nodes)
-    built = (_branch(setup, number) for number in range(first, request.iterations or 0))
-    new = (
-        Node(
-            node_id=number,
-            stage="pending",
-            evaluation_valid=False,
-            branch_name=name,
-            solution=messages[pins[name].commit] if name in pins else "",
-            parent_branch_name=setup.baseline_ref,
-            parent_commit=setup.baseline_commit,
-        )
-        for number, name in enumerate(itertools.chain(wanted, built), first)
-    )
-    nodes = (
-        update(node, commit=pins[node.branch_name].commit) if node.branch_name in pins else node
-        for node in itertools.chain(pending, new)
-    )
-    return nodes, pins
+    def new(number: int, **fields: object) -> Node:
+        parent = {"parent_branch_name": setup.baseline_ref, "parent_commit": setup.baseline_commit}
+        start = {"node_id": number, "stage": "pending", "evaluation_valid": False}
+        return Node.model_validate(start | parent | fields)
+
+    ready = [
+        *pending,
+        *(new(next(numbers), **node.model_dump(include=_LINEAGE)) for node in retried),
+        *(new(next(numbers), branch_name=r, solution=messages[p.commit]) for r, p in fresh.items()),
+    ]
+    ready = [
+        update(n, commit=pins[n.branch_name].commit) if n.branch_name in pins else n for n in ready
+    ]
+    unbuilt = range(next(numbers), request.iterations or 0)
+    return itertools.chain(ready, (new(n, branch_name=_branch(setup, n)) for n in unbuilt)), pins
 
 
 def _branch(setup: Setup, node_id: int) -> str:
@@ -65,14 +72,15 @@ def _branch(setup: Setup, node_id: int) -> str:
 
 
 def _pin_again(refs: Refs, node: Node) -> Pinned:
-    """The user may have mended the branch that the estimator failed on, or deleted it."""
+    """The user may have mended a candidate's branch since, or deleted it."""
     try:
         return refs.pin(node.branch_name, node.parent_commit)
     except UnknownRefError:
-        return refs.pin(node.commit, node.parent_commit)
+        return refs.at(node.commit, parent=node.parent_commit)
 
 
-def _may_fit_now(node: Node, campaign: Campaign) -> bool:
-    """Whether it was refused by a limit that has been raised since."""
+def _fits_now(node: Node, campaign: Campaign) -> bool:
     refusal = node.cost_refusal
-    return refusal is not None and refusal.cap != getattr(campaign.policy, refusal.reason)
+    if refusal is None or refusal.cap == getattr(campaign.policy, refusal.reason):
+        return False
+    return admit(campaign.policy, refusal.estimate, campaign.nodes) is None

@@ -1,6 +1,7 @@
 """What a campaign is asked to do, checked before anything is spawned or written."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from kapso_cost._options import Options, require_count, require_limit
 from kapso_cost.admission import CostPolicy
 from kapso_cost.admission._config import Mode
 from kapso_cost.admission._policy import policy_of
-from kapso_cost.contract.context import Estimator
+from kapso_cost.contract.context import Function
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import brief
 from kapso_cost.contract.values import Number, explain
@@ -60,13 +61,16 @@ def read_config(
             "search_strategy.params.session_env_defaults"
         )
         given = {key: value for key, value in params.items() if value is not None}
-        return policy_of(settings), Params.model_validate(given)
+        policy, checked = policy_of(settings), Params.model_validate(given)
     except OSError as error:
         raise ConfigError(f"cannot read {config}: {error.strerror}") from None
     except ValidationError as error:
         raise ConfigError(f"{config}: {explain(error, 'search_strategy.params.')}") from None
     except ConfigError as error:
         raise ConfigError(f"{config}: {error}") from None
+    if policy.estimator and "enabled" not in policy.model_fields_set:
+        warnings.warn(f"{config} lacks `enabled: true`, so no limit applies", stacklevel=1)
+    return policy, checked
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,8 +84,8 @@ class Request:
     builder: str | None
     iterations: int | None
     evaluator: str | None
-    judge: Estimator | None
-    iteration_evaluator: Estimator | None
+    judge: Function | None
+    iteration_evaluator: Function | None
     lanes: int
     deadline: float | None
     keep_going: bool
@@ -92,8 +96,12 @@ class Request:
     def __post_init__(self) -> None:
         if isinstance(self.refs, str):
             raise TypeError(f"refs must be a list; write [{self.refs!r}]")
-        if bool(self.refs) == (self.builder is not None):
-            raise ValueError("give refs or a builder, and not both")
+        if not isinstance(self.goal, str) or not isinstance(self.maximize, bool):
+            raise TypeError("goal must be text, and maximize True or False")
+        if self.refs and self.builder is not None:
+            raise ValueError("give refs or a builder, not both")
+        if not self.refs and self.builder is None and not self.resume:
+            raise ValueError("give refs or a builder, for the candidates")
         if (self.builder is None) != (self.iterations is None):
             raise ValueError("a builder and a number of iterations go together")
         if self.raise_limits and not self.resume:

@@ -18,7 +18,7 @@ from kapso_cost.runner.loading import name_of
 from kapso_cost.worktree.refs import Refs
 from kapso_cost.worktree.repository import Repository
 
-_LIMITS = ("cap_per_candidate", "campaign_budget")
+_LIMITS = ("cost.cap_per_candidate", "cost.campaign_budget")
 
 
 def find_ours(folder: Path) -> tuple[Campaign, Setup] | None:
@@ -52,7 +52,7 @@ def resume(
 ) -> tuple[Campaign, Setup]:
     policy, raised, problems = _policy(request), [], []
     for name, old, new in _changes(request, campaign, setup):
-        is_raise = name.removeprefix("cost.") in _LIMITS and _limit(new) > _limit(old)
+        is_raise = name in _LIMITS and _limit(new) > _limit(old)
         if is_raise and request.raise_limits:
             raised.append({"setting": name, "from": old, "to": new, "at": now()})
         else:
@@ -95,5 +95,5 @@ def _limit(value: object) -> float:
 def _evaluator_changed(repository: Repository, refs: Refs, setup: Setup) -> bool:
     if not refs.has_branch(setup.baseline_ref):
         return False
-    commits = (setup.baseline_commit, f"refs/heads/{setup.baseline_ref}")
-    return len({repository.entry(commit, EVALUATION_FOLDER) for commit in commits}) > 1
+    branch = f"refs/heads/{setup.baseline_ref}"
+    return bool(repository.differences(setup.baseline_commit, branch, EVALUATION_FOLDER))

@@ -16,10 +16,10 @@ from kapso_cost.campaign._evaluator import Evaluator
 from kapso_cost.campaign._lane import Lane
 from kapso_cost.campaign._ledger import Halted, Ledger
 from kapso_cost.campaign._request import Request, read_config
-from kapso_cost.campaign._shell import Shell
+from kapso_cost.campaign._shell import Shell, require_runnable
 from kapso_cost.campaign._state import Campaign, Node
 from kapso_cost.campaign._status import StatusWriter
-from kapso_cost.contract.context import Estimator
+from kapso_cost.contract.context import Function
 from kapso_cost.contract.errors import CampaignError, ConfigError
 from kapso_cost.runner.client import shared_server
 from kapso_cost.worktree.commits import Commits
@@ -40,8 +40,8 @@ def run_campaign(
     goal: str = "",
     maximize: bool = True,
     evaluator: str | None = None,
-    judge: Estimator | None = None,
-    iteration_evaluator: Estimator | None = None,
+    judge: Function | None = None,
+    iteration_evaluator: Function | None = None,
     lanes: int = 1,
     deadline: float | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
@@ -54,10 +54,11 @@ def run_campaign(
     """Estimate, admit, evaluate and rank `refs`, or `iterations` candidates from `builder`.
 
     The options are those of `kapso-cost run`, and `on_line` is handed each line
-    that it would print. Every estimate is on disk as charged before its evaluator
-    starts, so whatever ends this call, `resume=True` goes on with nothing lost.
+    that it would print, from the lanes' threads. Every estimate is on disk as charged
+    before its evaluator starts, so whatever ends this call, `resume=True` goes on.
 
-    Raises `ConfigError`, `CampaignError`, `WorktreeError` or `EstimatorError`.
+    Raises `ConfigError`, `CampaignError`, `WorktreeError` or `EstimatorError`,
+    and `ValueError` or `TypeError` for a wrong argument.
     """
     policy, params = read_config(config, mode)
     request = Request(
@@ -78,6 +79,7 @@ def conduct(repository: Repository, request: Request) -> Campaign:
         commits, stop = Commits(repository), threading.Event()
         campaign, setup = _open(folder, repository, request, commits)
         _require_importable(pool, request)
+        require_runnable(request)
         queue, pins = _queue.line_up(repository, request, campaign, setup)
         ledger = Ledger(folder / _store.CHECKPOINT, campaign, setup)
         status = StatusWriter(folder / _store.STATUS)
@@ -88,8 +90,8 @@ def conduct(repository: Repository, request: Request) -> Campaign:
             for shell in shells
         ]
         with _reporting(status, ledger):
-            _run_all([lambda: _catch_up(lanes[0])], lanes[0], stop)
-            _run_all([_working(lane, queue) for lane in lanes], lanes[0], stop)
+            _run_all([lambda: _catch_up(lanes[0])], ledger, status, stop)
+            _run_all([_working(lane, queue) for lane in lanes], ledger, status, stop)
             ledger.close()
     if budget_spent(ledger.campaign.policy, ledger.campaign.nodes):
         request.on_line("[Orchestrator] Stopping: platform budget spent")
@@ -139,16 +141,18 @@ def _working(lane: Lane, queue: Iterator[Node]) -> Callable[[], None]:
     return work
 
 
-def _run_all(tasks: Sequence[Callable[[], None]], lane: Lane, stop: threading.Event) -> None:
+def _run_all(
+    tasks: Sequence[Callable[[], None]], ledger: Ledger, status: StatusWriter, stop: threading.Event
+) -> None:
     """Run each task in a thread, while this one keeps the heartbeat and waits for Ctrl-C."""
     with futures.ThreadPoolExecutor(len(tasks)) as threads:
         try:
             running = [threads.submit(task) for task in tasks]
             while futures.wait(running, _STATUS_SECONDS).not_done:
                 with contextlib.suppress(CampaignError):  # no reason to end a paid evaluation
-                    lane.status.write(lane.ledger.campaign)
+                    status.write(ledger.campaign)
         except BaseException:
-            lane.ledger.halt()
+            ledger.halt()
             stop.set()
             raise
     for task in running:

@@ -2,21 +2,23 @@
 
 import contextlib
 import os
+import re
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from kapso_cost.campaign._request import Request
 from kapso_cost.campaign._state import Node
 from kapso_cost.campaign._store import writing
+from kapso_cost.contract.errors import ConfigError
 from kapso_cost.runner.client import ForkServer, Stop
 from kapso_cost.runner.job import Command, Ending, Job
 from kapso_cost.worktree.command import clean_environment
 
 
-@dataclass(frozen=True)
-class Logs:
+class Logs(NamedTuple):
     stdout: Path
     stderr: Path
 
@@ -26,7 +28,7 @@ class Logs:
 
     def existing(self) -> "Logs":
         """With an empty file in the place of one that was never written."""
-        return Logs(*(path if path.exists() else Path(os.devnull) for path in vars(self).values()))
+        return Logs(*(path if path.exists() else Path(os.devnull) for path in self))
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Shell:
             nothing = stack.enter_context(open(os.devnull, "rb"))
             with writing(logs.stdout):
                 logs.stdout.parent.mkdir(exist_ok=True)
-                out, err = (stack.enter_context(open(path, "wb")) for path in vars(logs).values())
+                out, err = (stack.enter_context(open(path, "wb")) for path in logs)
             streams = [file.fileno() for file in (stdin or nothing, out, err, nothing)]
             return self.server.run(job, streams, {}, self.stop)
 
@@ -69,6 +71,17 @@ class Shell:
         else:
             what = f"was {ending.describe_exit()}"
         return f"{what} after {ending.seconds:.1f}s"
+
+
+def require_runnable(request: Request) -> None:
+    """Catch a mistyped program, which would be charged for on every candidate."""
+    env = request.params.environment(clean_environment(), 0)
+    for role, command in (("builder", request.builder), ("evaluator", request.evaluator)):
+        # A relative path is the worktree's to answer, and anything fancier the shell's.
+        if program := re.match(r"\s*([\w.-]+|/[\w./-]+)(?:\s+[^\s(]|\s*$)", command or ""):
+            lookup = ["/bin/sh", "-c", 'command -v "$0"', program[1]]
+            if subprocess.run(lookup, env=env, capture_output=True).returncode:
+                raise ConfigError(f"the {role}'s program {program[1]!r} is not found")
 
 
 def tail(path: Path, size: int) -> str:

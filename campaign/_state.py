@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from kapso_cost.admission import Candidate, CostPolicy, cost_used, rank
 from kapso_cost.contract.values import Number
@@ -18,6 +18,8 @@ class Node(Candidate):
     A node is `pending` until it is admitted, `evaluating` from the moment that
     its estimate is charged, `evaluated` until it is judged, and then `done`.
     """
+
+    model_config = ConfigDict(extra="ignore")
 
     node_id: int
     parent_node_id: int | None = None

@@ -58,7 +58,7 @@ def result_line(node: Node) -> str:
     start = f"[Orchestrator] iteration {node.node_id + 1}: {node.branch_name}"
     if node.score is not None:
         return f"{start} scored {node.score}"
-    return f"{start} is {outcome(node)}. {node.feedback}".rstrip()
+    return f"{start} has no score. {node.feedback}".rstrip()
 
 
 def completion_note(node: Node, policy: CostPolicy) -> str:

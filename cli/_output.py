@@ -43,7 +43,7 @@ def complain(text: str) -> None:
 
 
 def say_json(value: object) -> None:
-    say(json.dumps(value, allow_nan=False).replace("\x7f", "\\u007f"))
+    say(json.dumps(value, allow_nan=False))
 
 
 def figure(number: float | None) -> str:

@@ -9,6 +9,7 @@ import click
 
 from kapso_cost.campaign._analysis import replay
 from kapso_cost.campaign._reader import read_campaign
+from kapso_cost.campaign._store import CHECKPOINT, STATUS
 from kapso_cost.cli import _params
 from kapso_cost.cli._output import needing_extra, say, say_table
 from kapso_cost.cli._report_sections import NUMBERS, Section, sections
@@ -41,6 +42,8 @@ def command(*, folder: str, html: Path | None, **settings: float | None) -> None
         other = replay(campaign, campaign.policy.model_copy(update=changes))
     parts = sections(campaign, other)
     if html:
+        if html.name in (CHECKPOINT, STATUS):
+            raise click.UsageError(f"--html would overwrite {html}; name an HTML file")
         with needing_extra("html"):
             from kapso_cost.cli._report_page import page
         try:

@@ -16,8 +16,8 @@ RUNS = {
     "bad bytes": (f"printf '\\377\\376\\n'; printf '\\377' >&2; {MEASURED}", 0.5, 1.5, ""),
     "a lone surrogate": (manifest(score=1, note="\ud800"), 1, 2, ""),
     "zero": (manifest(score=0, cost="0 credits"), 0, 0, ""),
-    "only a cost": (manifest(cost="1 credits"), None, 1, "with a score"),
-    "silence": ("true", None, 2, "no KAPSO_EVAL_MANIFEST line"),
+    "only a cost": (manifest(cost="1 credits"), None, 1, "has a score"),
+    "silence": ("true", None, 2, "starts with KAPSO_EVAL_MANIFEST"),
     "a malformed cost": (manifest(score=1, cost="lots"), None, 2, "'lots' is malformed"),
     "another unit": (manifest(score=1, cost="1 usd"), None, 2, "not in the campaign's unit"),
     "not JSON": (MEASURED + "echo 'KAPSO_EVAL_MANIFEST {oops'", None, 2, "line is malformed"),
@@ -51,8 +51,8 @@ def test_an_overrun_is_ended_and_charged_what_it_measured(repo, tmp_path):
 
 
 def test_a_registered_evaluator_keeps_its_folder_and_its_manifest(repo):
-    fields = {"score": 1, "fidelity": "full", "seed": 7}
-    commit(repo, {"kapso_evaluation/score.sh": manifest(**fields, cost="1 credits")})
+    fields = {"score": 1, "fidelity": "full", "seed": 7, "cost": "1 credits"}
+    commit(repo, {"kapso_evaluation/score.sh": manifest(**fields)})
     branch(repo, "edits", {"kapso_evaluation/score.sh": manifest(score=9)})
     branch(repo, "adds", {"kapso_evaluation/conftest.py": ""})
     campaign = run(repo, ["edits", "adds", "main"], evaluator="sh kapso_evaluation/score.sh")

@@ -58,6 +58,25 @@ def test_a_raised_limit_is_recorded_and_gives_a_refused_ref_another_turn(repo):
     assert (raised["setting"], raised["from"], raised["to"]) == ("cost.campaign_budget", 4, 9)
 
 
+def test_a_raised_limit_gives_a_refused_build_another_turn(repo):
+    options = {"builder": "echo idea", "iterations": 1, "evaluator": SCORES}
+    run(repo, config=policy(campaign_budget=1), **options)
+    raised = {"config": policy(campaign_budget=9), "resume": True, "raise_limits": True}
+    for _ in range(2):
+        campaign = run(repo, **raised, **options)
+        refused, retried = campaign.nodes
+        assert (retried.commit, retried.solution, retried.score) == (refused.commit, "idea", 1)
+        assert campaign.stopped_reason == "max_iterations"
+
+
+def test_a_ref_is_a_new_candidate_only_once_it_has_moved(repo):
+    run(repo, ["main", "dear"])
+    git(repo, "branch", "--delete", "--force", "dear")
+    assert len(run(repo, ["main", "dear"], resume=True).nodes) == 2
+    commit(repo, {"run.sh": SCORES})
+    assert [n.score for n in run(repo, ["main", "dear"], resume=True).nodes] == [None, None, 1]
+
+
 def test_iterations_go_on_counting_and_a_spent_budget_builds_nothing(repo, tmp_path):
     options = {"builder": f"echo $KAPSO_ITERATION >> {tmp_path}/built", "evaluator": "true"}
     config = policy(campaign_budget=4)
@@ -84,9 +103,14 @@ def test_an_estimators_failure_stops_loudly_and_keeps_the_build(cli, repo, tmp_p
     assert (tmp_path / "built").read_text() == "x\n"
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_a_run_cut_short_is_ended_stays_charged_and_is_not_run_again(cli, repo, tmp_path, how):
-    hang = f"{manifest(score=9, cost='3 credits')}echo $$ >> {tmp_path}/pid; exec sleep 99"
+@pytest.mark.parametrize(
+    ("how", "printed", "charged"),
+    [(signal.SIGKILL, 1, 2), (signal.SIGKILL, 3, 3), (signal.SIGINT, 3, 3)],
+)
+def test_a_run_cut_short_is_ended_stays_charged_and_is_not_run_again(
+    cli, repo, tmp_path, how, printed, charged
+):
+    hang = f"{manifest(score=9, cost=f'{printed} credits')}echo $$ >> {tmp_path}/pid; exec sleep 99"
     refs = candidates(repo, (2, hang), (1, SCORES))
     code = "import sys, campaigns; campaigns.run(sys.argv[1], sys.argv[2:])"
     with python(code, repo, *refs, stderr=subprocess.DEVNULL) as host:
@@ -100,8 +124,9 @@ def test_a_run_cut_short_is_ended_stays_charged_and_is_not_run_again(cli, repo, 
     wait_until(lambda: not alive(pid))
     shown = cli("watch", repo, "--follow").out
     assert shown.startswith("DEAD" if how == signal.SIGKILL else "FAILED")
+    assert read_campaign(repo).cost_used == (2 if how == signal.SIGKILL else charged)
     campaign = run(repo, refs, resume=True)
-    assert [(node.score, node.cost.amount) for node in campaign.nodes] == [(None, 3), (1, 1)]
+    assert [(node.score, node.cost.amount) for node in campaign.nodes] == [(None, charged), (1, 1)]
     assert "was interrupted" in campaign.nodes[0].feedback
     assert (tmp_path / "pid").read_text() == pid
 

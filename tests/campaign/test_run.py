@@ -114,6 +114,8 @@ def test_mistakes_are_found_before_anything_runs(repo):
         ([], "give refs or a builder"),
         (["--builder", "true"], "go together"),
         (["--ref", "main", "--evaluator", " "], "must be a shell command"),
+        (["--ref", "main", "--evaluator", "pyhton run.py"], "program 'pyhton' is not found"),
+        (["--builder", "./absent.sh", "--iterations", "3"], "builder cannot be run"),
         (["--ref", "main", "--resume"], "no campaign to resume"),
         (["--ref", "main", "--config", "absent.yaml"], "cannot read absent.yaml"),
         (["--ref", "main", "--config", "env.yaml"], "session_env_defaults.V must be text"),
@@ -124,6 +126,23 @@ def test_bad_usage_exits_2(cli, repo, args, message):
     write(".", {"cost.yaml": "cost: {}", "env.yaml": env})
     done = cli("run", repo, "--config", "cost.yaml", *args)
     assert (done.code, message in done.err) == (2, True), done.err
+
+
+@pytest.mark.parametrize("command", ["A=1 true", "if true; then :; fi", "f () { :; }; f", "cd ."])
+def test_any_shell_command_may_be_the_evaluator(repo, command):
+    assert run(repo, ["main"], evaluator=command).nodes[0].returncode == 0
+
+
+@pytest.mark.parametrize("wrong", [{"goal": None}, {"maximize": None}])
+def test_nothing_is_recorded_that_could_not_be_read_back(repo, wrong):
+    with pytest.raises(TypeError, match="goal must be text"):
+        run(repo, ["main"], **wrong)
+
+
+def test_a_policy_that_was_never_switched_on_is_pointed_out(repo, tmp_path):
+    write(tmp_path, {"c.yaml": "cost: {estimator: support.plan, campaign_budget: 0}"})
+    with pytest.warns(UserWarning, match="lacks `enabled: true`"):
+        run(repo, ["main"], tmp_path / "c.yaml")
 
 
 def test_a_bare_repository_holds_its_own_campaign(repo, tmp_path):

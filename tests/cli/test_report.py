@@ -58,11 +58,21 @@ def test_the_front_and_its_weights_agree_with_ranking(tmp_path, seed):
         assert winners == [dataclasses.replace(campaign, policy=policy).best]
 
 
-def test_replaying_the_same_policy_changes_no_decision(tmp_path):
-    campaign = read_campaign(store_four(tmp_path))
-    again = replay(campaign, campaign.policy)
-    reasons = [node.cost_refusal and node.cost_refusal.reason for node in again.nodes]
-    assert reasons == [None, "cap_per_candidate", None, "campaign_budget"]
+@pytest.mark.parametrize("change", [{"weight": 1}, {"cap_per_candidate": 99}])
+def test_a_retry_is_charged_once_and_a_resume_past_a_stop_stands(tmp_path, change):
+    nodes = [
+        node(0, None, 6, refused="cap_per_candidate", branch_name="again"),
+        node(1, None, 50, refused="campaign_budget"),
+        node(2, 1, 6, branch_name="again"),
+    ]
+    campaign = read_campaign(store(tmp_path, nodes, cap_per_candidate=7, campaign_budget=20))
+    other = replay(campaign, campaign.policy.model_copy(update=change))
+    assert (other.cost_used, other.best.node_id) == (6, 2)
+
+
+def test_the_page_never_replaces_the_checkpoint(cli, tmp_path):
+    assert cli("report", store_four(tmp_path), "--html", ".kapso/run_state.json").code == 2
+    assert read_campaign(tmp_path).cost_used == 4.5
 
 
 @pytest.mark.parametrize(
