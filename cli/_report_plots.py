@@ -6,6 +6,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -22,7 +23,7 @@ _Point = tuple[float, float, Node]
 _BLUE, _ORANGE, _GREY = "#1f6fb2", "#d9662b", "#8d99a6"
 _MAX_LABELS = 12
 _LABEL_PIXELS = 26
-_STYLE = {
+_STYLE: Any = {  # each matplotlib types these keys in its own way
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlelocation": "left",
@@ -43,7 +44,7 @@ def plots(section: str, campaign: Campaign, other: Campaign | None) -> Iterator[
         "what-if": [lambda axes, actual: _spend_compared(axes, actual, other or actual)],
     }
     for draw in drawings.get(section, []):
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text
             figure = Figure(figsize=(7.4, 3.4), layout="constrained")
             draw(axes := figure.subplots(), campaign)
