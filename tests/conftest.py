@@ -1,6 +1,7 @@
 import contextlib
 import io
 import os
+import signal
 import sys
 import tempfile
 from types import SimpleNamespace
@@ -9,6 +10,9 @@ import pytest
 
 from kapso_cost.cli._main import main
 from support import branch, init
+
+# A shell's background job ignores Ctrl-C, and so would the hosts that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,9 @@
+import shutil
+
 import pytest
 
 from campaigns import manifest, policy, run, saved
-from support import git, snapshot, write
+from support import commit, git, init, snapshot, write
 
 
 @pytest.fixture
@@ -81,3 +83,26 @@ def test_a_builders_own_git_work_stays_its_own(repo):
 def test_what_git_cannot_commit_is_a_failed_build(repo):
     [node] = run(repo, builder="git init -q inner; touch inner/a", iterations=1).nodes
     assert "cannot be committed" in node.feedback
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
+def test_a_build_keeps_submodules_and_stores_its_large_files(repo, tmp_path):
+    library = init(tmp_path / "library", {"rate.txt": "3"})
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", library, "vendor")
+    git(repo, "lfs", "install", "--local")
+    commit(repo, {".gitattributes": "*.bin filter=lfs -text", "old.bin": "old"})
+    evaluator = "cat old.bin new.bin vendor/rate.txt"
+    [node] = run(repo, builder="printf new > new.bin", iterations=1, evaluator=evaluator).nodes
+    assert node.evaluation_output == "oldnew3"
+    assert git(repo, "diff", "--name-only", "main", node.branch_name) == "new.bin"
+    assert "oid sha256" in git(repo, "show", f"{node.branch_name}:new.bin")
+
+
+@pytest.mark.parametrize("option", ["--depth=1", "--filter=blob:none"])
+def test_a_build_works_in_an_incomplete_clone(repo, tmp_path, option):
+    commit(repo, {"run.sh": manifest(score=1)})
+    git(repo, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "--no-checkout", option, repo.as_uri(), "clone")
+    campaign = run(tmp_path / "clone", builder="echo more >> notes", iterations=2)
+    assert [node.score for node in campaign.nodes] == [1, 1]
+    assert git(tmp_path / "clone", "show", f"{campaign.nodes[1].branch_name}:notes") == "more\nmore"
