@@ -57,6 +57,22 @@ def test_the_table_has_estimate_measurement_unit_and_refusal(cli, tmp_path):
     ]
 
 
+def test_the_json_fields_are_pinned(cli, tmp_path):
+    assert json.loads(cli("history", store_four(tmp_path), "--top", "-k", 1, "--json").out) == {
+        "node_id": 0,
+        "parent_node_id": None,
+        "branch_name": "generic_exp_0",
+        "outcome": "ok",
+        "score": 0.8,
+        "solution": "Partition the table by day",
+        "feedback": "",
+        "metrics": {},
+        "estimated_cost": {"amount": 2, "unit": "credits", "basis": "A plan", "metadata": {}},
+        "measured_cost": {"amount": 1.5, "unit": "credits"},
+        "cost_refusal": None,
+    }
+
+
 def test_a_formula_stays_text_in_csv(cli, tmp_path):
     store(tmp_path, [node(0, -1, 2, 0, branch_name="@a", solution=" =1+1", feedback='a,"b"\nc')])
     [row] = csv.DictReader(io.StringIO(cli("history", ".", "--csv").out))
