@@ -99,9 +99,10 @@ class Lane:
         return node
 
     def _pin(self, node: Node) -> Pinned:
-        return self.pins.get(node.branch_name) or Refs(self.pool.repository).at(
-            node.commit, node.branch_name, node.parent_commit
-        )
+        pinned = self.pins.get(node.branch_name)
+        if pinned and pinned.commit == node.commit:  # else it is for a later node of that name
+            return pinned
+        return Refs(self.pool.repository).at(node.commit, node.branch_name, node.parent_commit)
 
     def _estimate(self, node: Node, pinned: Pinned) -> CostEstimate | None:
         policy = self.request.policy

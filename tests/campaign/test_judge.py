@@ -6,7 +6,7 @@ import pytest
 from campaigns import candidates, manifest, policy, run
 from kapso_cost import CampaignError
 from kapso_cost.campaign import Judgement
-from support import branch
+from support import branch, git, plan
 
 
 def generous(evaluation):
@@ -53,6 +53,19 @@ def test_a_paid_run_is_judged_again_once_the_judge_is_mended(repo, tmp_path, mon
     campaign = run(repo, refs, judge=fragile, resume=True)
     assert ([node.score for node in campaign.nodes], campaign.cost_used) == ([None, 4], 2)
     assert (tmp_path / "runs").read_text() == "ran\n"
+
+
+def test_a_resume_observes_the_commit_that_ran_though_its_branch_has_moved(repo, monkeypatch):
+    def observe(context):
+        return {"amount": plan(context).amount}
+
+    refs, options = candidates(repo, (1, "echo what")), {"iteration_evaluator": observe}
+    with pytest.raises(CampaignError, match="judged again"):
+        run(repo, refs, judge=fragile, **options)
+    git(repo, "branch", "--force", "c0", "dear")
+    monkeypatch.setenv("MENDED", "4")
+    campaign = run(repo, refs, judge=fragile, resume=True, **options)
+    assert [node.metrics for node in campaign.nodes] == [{"amount": 1}, {"amount": 6}]
 
 
 def test_keep_going_passes_over_a_judges_failure(repo):
