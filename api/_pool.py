@@ -10,13 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from kapso_cost._options import Options, require_count, require_function
 from kapso_cost.contract.context import Estimator, IterationEvaluationContext, NodeFields, PlainNode
 from kapso_cost.contract.errors import KapsoCostError, WorktreeError
 from kapso_cost.contract.estimate import CostEstimate, as_estimate
-from kapso_cost.contract.values import explain
 from kapso_cost.runner.call import Conditions, Reply, StartAgain, call
 from kapso_cost.runner.client import ForkServer, Sink, Stop, absolute_sys_path
 from kapso_cost.worktree.command import GitFailure, clean_environment
@@ -224,13 +223,8 @@ def _context(pinned: Pinned, workspace: Path, options: Options) -> IterationEval
 
 def _validate(reply: Reply, unit: str | None) -> CostEstimate | Reply:
     """The estimate, or the reply as a failure."""
-    if reply.failure:
-        return reply
-    try:
-        estimate = CostEstimate.model_validate(reply.value)
-    except ValidationError as error:
-        return dataclasses.replace(reply, failure="invalid", problem=explain(error))
-    if unit is not None and estimate.unit != unit:
+    estimate = reply.validated(CostEstimate)
+    if isinstance(estimate, CostEstimate) and unit is not None and estimate.unit != unit:
         problem = f"its unit is {estimate.unit!r:.200}, but {unit!r} is expected"
         return dataclasses.replace(reply, failure="invalid", problem=problem)
     return estimate

@@ -1,22 +1,14 @@
 """Scoring a candidate, and observing it. The user's functions run in children."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
-from pydantic import BaseModel, ValidationError
-
 from kapso_cost.campaign._manifest import MARKER
 from kapso_cost.campaign._shell import Logs
 from kapso_cost.campaign._state import Node, reject, update
-from kapso_cost.contract.errors import EstimatorError
 from kapso_cost.contract.judging import Evaluation, Judgement, Metrics
-from kapso_cost.contract.values import explain, finite
-from kapso_cost.runner.call import Reply
-
-_Model = TypeVar("_Model", bound=BaseModel)
+from kapso_cost.contract.values import finite
 
 
 def evidence(node: Node, goal: str, logs: Logs) -> Evaluation:
+    logs = logs.existing()
     return Evaluation(
         iteration=node.node_id + 1,
         goal=goal,
@@ -24,8 +16,8 @@ def evidence(node: Node, goal: str, logs: Logs) -> Evaluation:
         outcome=node.frame_run_outcome,
         returncode=node.returncode,
         manifest=node.manifest,
-        stdout_path=logs.existing().stdout,
-        stderr_path=logs.existing().stderr,
+        stdout_path=logs.stdout,
+        stderr_path=logs.stderr,
     )
 
 
@@ -47,21 +39,10 @@ def judged(node: Node, judgement: Judgement) -> Node:
     return reject(node, judgement.feedback)
 
 
-def observed(node: Node, result: Metrics | EstimatorError) -> Node:
-    if isinstance(result, EstimatorError):
-        return update(node, external_evaluation_error=result.message)
+def observed(node: Node, result: Metrics) -> Node:
     return update(
         node,
         metrics=result.metrics,
         primary_metric=result.primary_metric,
         external_evaluation_metadata=result.metadata,
     )
-
-
-def answer(
-    reply: Reply, model: type[_Model], error: Callable[[Reply], EstimatorError]
-) -> _Model | EstimatorError:
-    try:
-        return error(reply) if reply.failure else model.model_validate(reply.value)
-    except ValidationError as invalid:
-        return error(Reply(failure="invalid", problem=explain(invalid)))

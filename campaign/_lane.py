@@ -141,23 +141,23 @@ class Lane:
         logs = Logs.of(self.log_folder, node, "builder" if node.had_error else "evaluator")
         run = _judge.evidence(node, self.request.goal, logs)
         reply = self.pool.ask(judge, run, self._patient(node), self.shell.stop, as_judgement)
-        result = _judge.answer(reply, Judgement, lambda r: r.error(judge, run.git_ref, "judge"))
-        if isinstance(result, Judgement):
+        if isinstance(result := reply.validated(Judgement), Judgement):
             return result
+        error = result.error(judge, node.branch_name, "judge")
         if node.evaluation_valid and not self.request.keep_going:
-            raise CampaignError(f"{result}\n\nThe run is kept, and is judged again on resume.")
-        return Judgement(valid=False, feedback=f"It was not judged: {result.message}")
+            raise CampaignError(f"{error}\n\nThe run is kept, and is judged again on resume.")
+        return Judgement(valid=False, feedback=f"It was not judged: {error.message}")
 
     def _observe(self, node: Node) -> Node:
         if (function := self.request.iteration_evaluator) is None or not node.commit:
             return node
         options, stop = self._patient(node), self.shell.stop
         reply, _, _ = self.pool.call(function, self._pin(node), options, stop, as_metrics)
-        role = "iteration evaluator"
-        result = _judge.answer(reply, Metrics, lambda r: r.error(function, node.branch_name, role))
-        if isinstance(result, EstimatorError):
-            self._say(f"[Orchestrator] {result.message}")
-        return _judge.observed(node, result)
+        if isinstance(result := reply.validated(Metrics), Metrics):
+            return _judge.observed(node, result)
+        problem = result.error(function, node.branch_name, "iteration evaluator").message
+        self._say(f"[Orchestrator] {problem}")
+        return update(node, external_evaluation_error=problem)
 
     def _options(self, node: Node) -> Options:
         return dataclasses.replace(

@@ -4,6 +4,7 @@ import collections
 
 from kapso_cost.campaign._state import Campaign, Node
 from kapso_cost.campaign._wording import outcome
+from kapso_cost.cli._output import figure
 from kapso_cost.contract.text import one_line
 
 _MAX_DEPTH = 8
@@ -35,10 +36,13 @@ def tree_rows(campaign: Campaign) -> list[str]:
     return rows
 
 
+def score_text(node: Node) -> str:
+    return "unscored" if node.score is None else figure(node.score)
+
+
 def _row(campaign: Campaign, node: Node) -> str:
-    score = "unscored" if node.score is None else f"{node.score:.6g}"
     cost = f" cost: {node.cost.amount}" if campaign.policy.enabled and node.cost else ""
-    return f"{_name(node)} (score={score}, {outcome(node)}){cost}"
+    return f"{_name(node)} (score={score_text(node)}, {outcome(node)}){cost}"
 
 
 def _name(node: Node) -> str:

@@ -15,7 +15,7 @@ from kapso_cost.campaign._status import Status, last_done, seconds_since
 from kapso_cost.campaign._wording import PlatformBudget
 from kapso_cost.cli._history import as_record
 from kapso_cost.cli._output import say, say_json
-from kapso_cost.cli._tree import tree_rows
+from kapso_cost.cli._tree import score_text, tree_rows
 from kapso_cost.contract.text import one_line
 
 _POLL_SECONDS = 0.5
@@ -117,7 +117,7 @@ class _View:
         if self.campaign:
             for label, node in (("best", self.campaign.best), ("last", last_done(self.campaign))):
                 if node:
-                    score = "unscored" if node.score is None else f"{node.score:.6g}"
+                    score = score_text(node)
                     yield f"{label}: {score}, node {node.node_id} ({one_line(node.branch_name)})"
         if status and status.stopped_reason:
             yield f"stopped: {one_line(status.stopped_reason)}"

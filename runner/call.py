@@ -4,22 +4,24 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import cloudpickle
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from kapso_cost.contract import errors
 from kapso_cost.contract.context import Estimator
 from kapso_cost.contract.estimate import as_estimate
 from kapso_cost.contract.text import size
-from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE
+from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE, explain
 from kapso_cost.runner import frames, kapso_imports
 from kapso_cost.runner.child import Call
 from kapso_cost.runner.client import ForkServer, Sink, Stop
 from kapso_cost.runner.job import Ending, Job
 from kapso_cost.runner.loading import name_of, pack
+
+_Model = TypeVar("_Model", bound=BaseModel)
 
 _TAIL_BYTES = 4096
 _MAX_REPLY_BYTES = 3 * MAX_BYTES + 2**16  # the reply escapes what is not ASCII
@@ -61,6 +63,15 @@ class Reply:
     leftovers: Sequence[str] = ()  # the processes that it left running
     output: str = ""
     wants_kapso: bool = False
+
+    def validated(self, model: type[_Model]) -> "_Model | Reply":
+        """The value as a `model`, or this reply as a failure."""
+        if self.failure:
+            return self
+        try:
+            return model.model_validate(self.value)
+        except ValidationError as error:
+            return replace(self, failure="invalid", problem=explain(error))
 
     def error(
         self, function: Estimator, ref: str, role: str = "estimator"
