@@ -5,23 +5,21 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from kapso_cost._options import (
+from kapso_cost.contract.context import Estimator
+from kapso_cost.contract.errors import KapsoCostError
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.engine.core import Engine
+from kapso_cost.engine.options import (
     DEFAULT_MEMORY_LIMIT,
     DEFAULT_TIMEOUT,
     Env,
     Keywords,
-    Options,
+    among,
     from_keywords,
 )
-from kapso_cost._pool import Pool
-from kapso_cost.contract.context import Estimator
-from kapso_cost.contract.errors import KapsoCostError
-from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.runner import kapso_imports
-from kapso_cost.runner.client import ForkServer, shared_server
 from kapso_cost.worktree.command import clean_environment
 from kapso_cost.worktree.pathspecs import Paths
-from kapso_cost.worktree.repository import Repository
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -54,14 +52,9 @@ def estimate_in_worktree(
     and processes are gone when this returns or raises. Raises `WorktreeError`
     for the repository or ref, and `EstimatorError` for the estimator.
     """
-    options = Options(
-        parent_ref=parent_ref, iteration=iteration, goal=goal, node=node, unit=unit,
-        timeout=timeout, memory_limit=memory_limit, env=env, paths=paths,
-    )  # fmt: skip
-    server = shared_server()
-    server.start()
-    pool = Pool(Repository.open(repo), server, reuse=False)
-    return pool.trial(estimator, ref, options).unwrap()
+    options = among(locals())
+    with Engine(repo, reuse=False) as engine:
+        return engine.estimate(estimator, ref, options).unwrap()
 
 
 class EstimatorPool:
@@ -75,20 +68,18 @@ class EstimatorPool:
     def __init__(self, repo: str | os.PathLike[str] = ".", *, preload: Iterable[str] = ()) -> None:
         if isinstance(preload, str):
             raise TypeError(f"preload must be a list; write preload=[{preload!r}]")
-        server = ForkServer()
-        with contextlib.ExitStack() as resources:
-            resources.callback(server.close)
-            server.start()
-            self._pool = Pool(Repository.open(repo), server)
-            resources.callback(self._pool.close)
-            server.preload(preload, {**kapso_imports.OFFLINE, **clean_environment()})
-            self._resources = resources.pop_all()
+        self._engine = Engine(repo, own_server=True)
+        try:
+            self._engine.server.preload(preload, {**kapso_imports.OFFLINE, **clean_environment()})
+        except BaseException:
+            self.close()
+            raise
 
     def estimate(
         self, estimator: Estimator, *, ref: str = "HEAD", **options: "Unpack[Keywords]"
     ) -> CostEstimate:
         """As `estimate_in_worktree`, with the same options, on this pool's repository."""
-        return self._pool.trial(estimator, ref, from_keywords(options)).unwrap()
+        return self._engine.estimate(estimator, ref, from_keywords(options)).unwrap()
 
     def estimate_many(
         self,
@@ -101,13 +92,13 @@ class EstimatorPool:
         """An estimate or an error for each ref, in order, with `jobs` running at a time."""
         if isinstance(refs, str):
             raise TypeError(f"refs must be a list; write [{refs!r}]")
-        trials = self._pool.trials(estimator, refs, from_keywords(options), jobs)
+        trials = self._engine.estimate_many(estimator, refs, from_keywords(options), jobs)
         with contextlib.closing(trials):
             return [trial.result for trial in trials]
 
     def close(self) -> None:
         """End any calls under way, and leave no folder or process behind."""
-        self._resources.close()
+        self._engine.close()
 
     def __enter__(self) -> "EstimatorPool":
         return self

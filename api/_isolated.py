@@ -10,20 +10,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, SupportsIndex, overload
 
-from kapso_cost._options import (
+from kapso_cost.contract.context import Estimator
+from kapso_cost.contract.errors import EstimatorError, UnknownRefError
+from kapso_cost.contract.estimate import CostEstimate, as_estimate, for_caller
+from kapso_cost.engine.core import Engine
+from kapso_cost.engine.options import (
     DEFAULT_MEMORY_LIMIT,
     DEFAULT_TIMEOUT,
     Env,
     Options,
+    among,
     require_count,
     require_function,
 )
-from kapso_cost._pool import Pool
-from kapso_cost.contract.context import Estimator
-from kapso_cost.contract.errors import EstimatorError, UnknownRefError
-from kapso_cost.contract.estimate import CostEstimate, as_estimate, for_caller
+from kapso_cost.engine.trial import ESTIMATOR
 from kapso_cost.runner import child, frames, processes
-from kapso_cost.runner.client import shared_server
 from kapso_cost.runner.loading import load, name_of
 from kapso_cost.worktree.pathspecs import Paths
 from kapso_cost.worktree.refs import Pinned, Refs
@@ -72,7 +73,7 @@ def isolated(
     import. A failure is tried again `retries` times, and then raised, unless a
     `fallback` estimator answers: its estimate says why in `metadata["fallback"]`.
     """
-    options = Options(timeout=timeout, memory_limit=memory_limit, env=env, paths=paths)
+    options = among(locals())
     require_count("retries", retries, least=0)
     if fallback is not None:
         require_function("fallback", fallback)
@@ -157,11 +158,12 @@ def _in_place(context: Any, options: Options, estimator: Estimator) -> CostEstim
 def _in_children(context: Any, options: Options) -> Callable[[Estimator], CostEstimate]:
     theirs = Repository.open(context.workspace_dir)
     pinned = _pin(Refs(theirs), context)
-    pool = _pool_of(theirs.common_dir, theirs.object_format, os.getpid())
+    engine = _engine_of(theirs.common_dir, os.getpid())
     options = dataclasses.replace(
         options, iteration=context.iteration, goal=context.goal, node=context.node
     )
-    return lambda function: pool.trial_at(function, context.git_ref, pinned, options).unwrap()
+    ref = context.git_ref
+    return lambda function: engine.call(ESTIMATOR, function, ref, pinned, options).unwrap()
 
 
 def _pin(refs: Refs, context: Any) -> Pinned:
@@ -175,6 +177,6 @@ def _pin(refs: Refs, context: Any) -> Pinned:
     return dataclasses.replace(head, git_ref=git_ref, parent_ref=context.parent_ref)
 
 
-@functools.lru_cache(maxsize=2)  # a pool that drops out removes its trees as it is collected
-def _pool_of(common_dir: Path, object_format: str, pid: int) -> Pool:
-    return Pool(Repository(common_dir, common_dir, None, object_format), shared_server())
+@functools.lru_cache(maxsize=2)  # one that drops out removes its trees as it is collected
+def _engine_of(common_dir: Path, pid: int) -> Engine:
+    return Engine(common_dir)

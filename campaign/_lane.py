@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kapso_cost._options import Options
-from kapso_cost._pool import Pool
 from kapso_cost.campaign import _builder, _judge, _wording
 from kapso_cost.campaign._evaluator import Evaluator, settle, settle_interrupted
 from kapso_cost.campaign._ledger import Ledger
@@ -18,8 +16,11 @@ from kapso_cost.campaign._status import StatusWriter
 from kapso_cost.contract.context import NodeFields
 from kapso_cost.contract.errors import CampaignError, EstimatorError
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.judging import Judgement, Metrics, as_judgement, as_metrics
+from kapso_cost.contract.judging import Judgement
 from kapso_cost.contract.text import clip, one_line
+from kapso_cost.engine.core import Engine
+from kapso_cost.engine.options import Options
+from kapso_cost.engine.trial import ESTIMATOR, ITERATION_EVALUATOR, JUDGE
 from kapso_cost.runner.client import Stopped
 from kapso_cost.worktree.commits import Commits
 from kapso_cost.worktree.refs import Pinned, Refs
@@ -30,7 +31,7 @@ class Lane:
     """Works on one candidate at a time. All but `shell` is shared with the other lanes."""
 
     request: Request
-    pool: Pool
+    engine: Engine
     ledger: Ledger
     status: StatusWriter
     evaluator: Evaluator
@@ -91,7 +92,9 @@ class Lane:
         node = _builder.with_parent(node, earlier, self.request.params.parent_policy)
         brief = _builder.brief_for(node, campaign, self.ledger.setup)
         logs = Logs.of(self.log_folder, node, "builder")
-        with self.pool.trees.lend(Refs(self.pool.repository).at(node.parent_commit)) as worktree:
+        with self.engine.trees.lend(
+            Refs(self.engine.repository).at(node.parent_commit)
+        ) as worktree:
             node = _builder.build(node, worktree, brief, self.shell, logs, self.commits)
         self.ledger.record(node)  # first, so that no branch is ever without its node
         if node.commit:
@@ -102,7 +105,7 @@ class Lane:
         pinned = self.pins.get(node.branch_name)
         if pinned and pinned.commit == node.commit:  # else it is for a later node of that name
             return pinned
-        return Refs(self.pool.repository).at(node.commit, node.branch_name, node.parent_commit)
+        return Refs(self.engine.repository).at(node.commit, node.branch_name, node.parent_commit)
 
     def _estimate(self, node: Node, pinned: Pinned) -> CostEstimate | None:
         policy = self.request.policy
@@ -111,13 +114,13 @@ class Lane:
         self.status.enter("estimating", node)
         options = dataclasses.replace(self._options(node), unit=policy.unit)
         stop = self.shell.stop
-        return self.pool.trial_at(
-            policy.estimator, node.branch_name, pinned, options, stop
+        return self.engine.call(
+            ESTIMATOR, policy.estimator, node.branch_name, pinned, options, stop
         ).unwrap()
 
     def _evaluate(self, node: Node, pinned: Pinned, estimate: CostEstimate | None) -> Node:
         # The checkout comes first, so that its failure is not charged for.
-        with self.pool.trees.lend(pinned) as worktree:
+        with self.engine.trees.lend(pinned) as worktree:
             node, used = self.ledger.admit(node, estimate)
             if estimate:
                 self._say(_wording.admission_line(node, self.request.policy, used))
@@ -140,22 +143,23 @@ class Lane:
             return _judge.by_manifest(node)
         logs = Logs.of(self.log_folder, node, "builder" if node.had_error else "evaluator")
         run = _judge.evidence(node, self.request.goal, logs)
-        reply = self.pool.ask(judge, run, self._patient(node), self.shell.stop, as_judgement)
-        if isinstance(result := reply.validated(Judgement), Judgement):
+        options, stop = self._patient(node), self.shell.stop
+        result = self.engine.ask(JUDGE, judge, node.branch_name, run, options, stop)
+        if isinstance(result, Judgement):
             return result
-        error = result.error(judge, node.branch_name, "judge")
         if node.evaluation_valid and not self.request.keep_going:
-            raise CampaignError(f"{error}\n\nThe run is kept, and is judged again on resume.")
-        return Judgement(valid=False, feedback=f"It was not judged: {error.message}")
+            raise CampaignError(f"{result}\n\nThe run is kept, and is judged again on resume.")
+        return Judgement(valid=False, feedback=f"It was not judged: {result.message}")
 
     def _observe(self, node: Node) -> Node:
         if (function := self.request.iteration_evaluator) is None or not node.commit:
             return node
         options, stop = self._patient(node), self.shell.stop
-        reply, _, _ = self.pool.call(function, self._pin(node), options, stop, as_metrics)
-        if isinstance(result := reply.validated(Metrics), Metrics):
-            return _judge.observed(node, result)
-        problem = result.error(function, node.branch_name, "iteration evaluator").message
+        name, pinned = node.branch_name, self._pin(node)
+        trial = self.engine.call(ITERATION_EVALUATOR, function, name, pinned, options, stop)
+        if not isinstance(trial.result, EstimatorError):
+            return _judge.observed(node, trial.unwrap())
+        problem = trial.result.message
         self._say(f"[Orchestrator] {problem}")
         return update(node, external_evaluation_error=problem)
 

@@ -9,7 +9,6 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from kapso_cost._options import Options, require_count, require_limit
 from kapso_cost.admission import CostPolicy
 from kapso_cost.admission._config import Mode
 from kapso_cost.admission._policy import policy_of
@@ -17,6 +16,7 @@ from kapso_cost.contract.context import Function
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import brief
 from kapso_cost.contract.values import Number, explain
+from kapso_cost.engine.options import Options, require_count, require_limit
 
 DEFAULT_DEADLINE = 3600.0
 

@@ -1,14 +1,14 @@
 """Running a campaign, from its first check to its last word."""
 
 import contextlib
+import dataclasses
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from pathlib import Path
+from typing import Any
 
-from kapso_cost._options import DEFAULT_MEMORY_LIMIT, DEFAULT_TIMEOUT, Options
-from kapso_cost._pool import Pool
 from kapso_cost.admission import CostPolicy, budget_spent
 from kapso_cost.campaign import _queue, _resume, _store
 from kapso_cost.campaign._checkpoint import Setup
@@ -21,7 +21,9 @@ from kapso_cost.campaign._state import Campaign, Node
 from kapso_cost.campaign._status import StatusWriter
 from kapso_cost.contract.context import Function
 from kapso_cost.contract.errors import CampaignError, ConfigError
-from kapso_cost.runner.client import shared_server
+from kapso_cost.engine.core import Engine
+from kapso_cost.engine.options import DEFAULT_MEMORY_LIMIT, DEFAULT_TIMEOUT, Options
+from kapso_cost.engine.trial import ESTIMATOR, ITERATION_EVALUATOR, JUDGE, Role
 from kapso_cost.worktree.commits import Commits
 from kapso_cost.worktree.refs import Refs
 from kapso_cost.worktree.repository import Repository
@@ -68,25 +70,31 @@ def run_campaign(
         raise_limits=raise_limits, on_line=on_line,
         estimating=Options(timeout=timeout, memory_limit=memory_limit),
     )  # fmt: skip
-    return conduct(Repository.open(repo), request)
+    return conduct(repo, request)
 
 
-def conduct(repository: Repository, request: Request) -> Campaign:
+def conduct(repo: str | os.PathLike[str], request: Request) -> Campaign:
+    with Engine(repo) as engine:
+        return _execute(engine, request)
+
+
+def _execute(engine: Engine, request: Request) -> Campaign:
+    repository = engine.repository
     folder = repository.folder / _store.FOLDER
     if not _resume.find_ours(folder) and request.resume:
         raise CampaignError(f"{repository.folder} has no campaign to resume; start one instead")
-    with contextlib.closing(Pool(repository, shared_server())) as pool, _store.own(folder):
+    with _store.own(folder):
         commits, stop = Commits(repository), threading.Event()
         campaign, setup = _open(folder, repository, request, commits)
-        _require_importable(pool, request)
+        _require_importable(engine, request)
         require_runnable(request)
         queue, pins = _queue.line_up(repository, request, campaign, setup)
         ledger = Ledger(folder / _store.CHECKPOINT, campaign, setup)
         status = StatusWriter(folder / _store.STATUS)
         evaluator, logs = Evaluator(repository, setup), folder / setup.name
-        shells = (Shell(pool.server, request, n, stop.is_set) for n in range(request.lanes))
+        shells = (Shell(engine.server, request, n, stop.is_set) for n in range(request.lanes))
         lanes = [
-            Lane(request, pool, ledger, status, evaluator, commits, pins, logs, shell)
+            Lane(request, engine, ledger, status, evaluator, commits, pins, logs, shell)
             for shell in shells
         ]
         with _reporting(status, ledger):
@@ -111,15 +119,16 @@ def _open(
     return campaign, setup
 
 
-def _require_importable(pool: Pool, request: Request) -> None:
-    functions = {
-        "cost.estimator": request.policy.estimator if request.policy.enabled else None,
-        "judge": request.judge,
-        "iteration evaluator": request.iteration_evaluator,
+def _require_importable(engine: Engine, request: Request) -> None:
+    estimator = request.policy.estimator if request.policy.enabled else None
+    functions: dict[Role[Any], Function | None] = {
+        dataclasses.replace(ESTIMATOR, name="cost.estimator"): estimator,
+        JUDGE: request.judge,
+        ITERATION_EVALUATOR: request.iteration_evaluator,
     }
     for role, function in functions.items():
-        if function and (reply := pool.ask(function, None, request.estimating)).failure:
-            raise ConfigError(str(reply.error(function, "", role)))
+        if function and (error := engine.import_error(role, function, request.estimating)):
+            raise ConfigError(str(error))
 
 
 def _catch_up(lane: Lane) -> None:

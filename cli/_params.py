@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import click
 
-from kapso_cost._options import DEFAULT_TIMEOUT, Options
 from kapso_cost.contract.context import NodeFields
+from kapso_cost.engine.options import DEFAULT_TIMEOUT, Options
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
 

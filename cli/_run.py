@@ -14,7 +14,6 @@ from kapso_cost.cli import _params
 from kapso_cost.cli._output import Exit, complain, say
 from kapso_cost.contract.errors import EstimatorError
 from kapso_cost.contract.text import one_line
-from kapso_cost.worktree.repository import Repository
 
 
 def _deadline(text: str) -> float:
@@ -85,7 +84,7 @@ def command(
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     try:
-        campaign = conduct(Repository.open(repo), request)
+        campaign = conduct(repo, request)
     except EstimatorError as error:
         complain(f"error: {error}\n")
         complain("The candidate is kept. Add --resume to go on, and --keep-going to pass over it.")

@@ -8,13 +8,13 @@ from typing import Any
 
 import click
 
-from kapso_cost._pool import Pool, Trial
 from kapso_cost.cli import _params
 from kapso_cost.cli._output import complain, say_json, to_stderr
 from kapso_cost.cli._verdicts import Increase, Verdict, show
 from kapso_cost.contract.errors import EstimatorError, KapsoCostError, UnknownRefError
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.runner.client import shared_server
+from kapso_cost.engine.core import Engine
+from kapso_cost.engine.trial import Trial
 from kapso_cost.worktree.refs import Refs
 from kapso_cost.worktree.repository import Repository
 
@@ -68,13 +68,12 @@ def command(
     options = _params.to_options(**given)
     if debug:
         options, jobs = dataclasses.replace(options, timeout=None), 1
-    repository = Repository.open(repo)
-    wanted = [*refs, *_matching(repository, branches)] or ["HEAD"]
-    count = len(wanted) + (base is not None)
+    several = len(refs) > 1 or bool(branches) or base is not None
     verdicts: list[Verdict] = []
     with contextlib.ExitStack() as stack:
-        pool = Pool(repository, shared_server(), reuse=count > 1, echo=to_stderr, debug=debug)
-        stack.callback(pool.close)
+        engine = stack.enter_context(Engine(repo, reuse=several, echo=to_stderr, debug=debug))
+        wanted = [*refs, *_matching(engine.repository, branches)] or ["HEAD"]
+        count = len(wanted) + (base is not None)
         advance = stack.enter_context(_progress(count, shown=count > 1 and not debug))
 
         def report(verdict: Verdict) -> None:
@@ -86,11 +85,11 @@ def command(
 
         baseline = None
         if base is not None:
-            baseline = pool.trial(estimator, base, options)
+            baseline = engine.estimate(estimator, base, options)
             report(Verdict(baseline, is_base=True))
             if isinstance(baseline.result, CostEstimate):  # only like units can be compared
                 options = dataclasses.replace(options, unit=baseline.result.unit)
-        trials = pool.trials(estimator, wanted, options, jobs)
+        trials = engine.estimate_many(estimator, wanted, options, jobs)
         for trial in stack.enter_context(contextlib.closing(trials)):
             report(Verdict(trial, base=baseline, cap=cap, max_increase=max_increase))
     if not as_json:
@@ -107,7 +106,7 @@ def _matching(repository: Repository, patterns: tuple[str, ...]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _explain_failure(trial: Trial) -> None:
+def _explain_failure(trial: Trial[CostEstimate]) -> None:
     if isinstance(error := trial.result, EstimatorError):  # its output has been shown already
         complain(f"error: {error.message}\n{error.traceback}".rstrip())
         if "BdbQuit" in error.message:

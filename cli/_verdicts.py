@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from kapso_cost._pool import Trial
 from kapso_cost.cli._output import Exit, say, say_markdown, say_table
 from kapso_cost.cli._params import amount
 from kapso_cost.contract.errors import EstimatorError, KapsoCostError
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip, one_line
 from kapso_cost.contract.values import exact
+from kapso_cost.engine.trial import Trial
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class Increase:
 
 @dataclass(frozen=True)
 class Verdict:
-    trial: Trial
+    trial: Trial[CostEstimate]
     is_base: bool = False
-    base: Trial | None = None
+    base: Trial[CostEstimate] | None = None
     cap: float | None = None
     max_increase: Increase | None = None
 

@@ -17,7 +17,7 @@ from kapso_cost.contract.text import size
 from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE, explain
 from kapso_cost.runner import frames, kapso_imports
 from kapso_cost.runner.child import Call
-from kapso_cost.runner.client import ForkServer, Sink, Stop
+from kapso_cost.runner.client import ForkServer, Sink, Stop, never
 from kapso_cost.runner.job import Ending, Job
 from kapso_cost.runner.loading import name_of, pack
 
@@ -45,7 +45,7 @@ class Conditions:
     sys_path: Sequence[str]
     timeout: float | None
     memory_limit: int | None
-    stop: Stop = lambda: False
+    stop: Stop = never
     echo: Sink | None = None  # is handed the child's output as it comes
     debug: bool = False  # give the child our stdin and stderr, and a post-mortem
 

@@ -35,6 +35,10 @@ serve(int(sys.argv.pop(1)))
 _lifelines: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 
 
+def never() -> bool:
+    return False
+
+
 class Stopped(KapsoCostError):
     """The job was ended early, because its owner no longer wants it."""
 
@@ -131,7 +135,7 @@ class _Process:
         return os.pread(self._log.fileno(), 2**14, 0).decode(errors="replace")
 
     def preload(self, request: Preload) -> None:
-        answer = self.request(PRELOAD, request, (), {}, lambda: False)
+        answer = self.request(PRELOAD, request, (), {}, never)
         died = [", ".join(request.modules), "the fork server died", self.last_words()]
         if failure := json.loads(answer) if answer else died:
             name, problem, frames = failure
@@ -159,7 +163,7 @@ class _Process:
                     self.close()  # an import cannot be told to stop
                 with contextlib.suppress(OSError):
                     control.shutdown(socket.SHUT_WR)
-                _listen(control, dict.fromkeys(sinks, len), lambda: False)
+                _listen(control, dict.fromkeys(sinks, len), never)
                 raise
         return answer.removeprefix(ACCEPTED) if answer else None
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from kapso_cost._options import Keywords
     from kapso_cost.contract.context import Estimator
+    from kapso_cost.engine.options import Keywords
 
 __all__ = ["ContractWarning", "assert_contract"]
 
@@ -36,7 +36,7 @@ def assert_contract(
     amount. The other options are those of `estimate_in_worktree`.
     """
     __tracebackhide__ = True
-    from kapso_cost._options import from_keywords
+    from kapso_cost.engine.options import from_keywords
     from kapso_cost.testing._checks import check
 
     report = check(estimator, repo, refs, from_keywords(options), tolerance)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kapso_cost._estimate import estimate_in_worktree
-from kapso_cost._options import Keywords
 from kapso_cost.contract.context import Estimator
 from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.engine.core import Engine
+from kapso_cost.engine.options import Keywords, from_keywords
 from kapso_cost.testing import assert_contract
 from kapso_cost.worktree.command import IDENTITY, Git
 from kapso_cost.worktree.pathspecs import normalize
@@ -32,7 +32,8 @@ class Candidate:
     def estimate(self, estimator: Estimator, **options: "Unpack[Keywords]") -> CostEstimate:
         __tracebackhide__ = True
         options.setdefault("parent_ref", "main")
-        return estimate_in_worktree(estimator, repo=self.repo, ref="candidate", **options)
+        with Engine(self.repo, reuse=False) as engine:
+            return engine.estimate(estimator, "candidate", from_keywords(options)).unwrap()
 
     def assert_contract(
         self, estimator: Estimator, *, tolerance: float = 0.0, **options: "Unpack[Keywords]"

@@ -1,6 +1,5 @@
 """The one set of checks behind `kapso-cost check` and `assert_contract`."""
 
-import contextlib
 import json
 import os
 import shlex
@@ -10,17 +9,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kapso_cost._options import Options
-from kapso_cost._pool import Pool, Trial
 from kapso_cost.contract import errors
 from kapso_cost.contract.context import Estimator, NodeFields
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip, printable
 from kapso_cost.contract.values import exact, non_negative
-from kapso_cost.runner.client import shared_server
+from kapso_cost.engine.core import Engine
+from kapso_cost.engine.options import Options
+from kapso_cost.engine.trial import ESTIMATOR, Trial
 from kapso_cost.runner.loading import name_of
-from kapso_cost.worktree.refs import Refs
-from kapso_cost.worktree.repository import Repository
 
 UNREADABLE = "unreadable-ref"
 _CODES: dict[type[errors.KapsoCostError], str] = {
@@ -99,13 +96,12 @@ def check(
         tolerance = non_negative(tolerance)
     except ValueError as error:
         raise ValueError(f"tolerance {error}") from None
-    shared_server().start()
     failures, warnings = [], []
-    with contextlib.closing(Pool(Repository.open(repo), shared_server())) as pool:
-        if options.paths is None and (loaded := pool.ask(estimator, None, options).value):
-            options = replace(options, paths=loaded["paths"])  # as `isolated` would under Kapso
+    with Engine(repo) as engine:
+        if options.paths is None and (paths := engine.own_paths(estimator, options)) is not None:
+            options = replace(options, paths=paths)  # as `isolated` would under Kapso
         for ref in refs:
-            trials = _run_twice(pool, estimator, ref, options)
+            trials = _run_twice(engine, estimator, ref, options)
             for code, message in _failures(trials, tolerance):
                 repeated = [ref] * (2 if code == _UNREPEATABLE else 1)
                 command = _command(estimator, repo, repeated, options)
@@ -116,18 +112,20 @@ def check(
     return Report(name_of(estimator), refs, failures, warnings)
 
 
-def _run_twice(pool: Pool, estimator: Estimator, ref: str, options: Options) -> list[Trial]:
+def _run_twice(
+    engine: Engine, estimator: Estimator, ref: str, options: Options
+) -> list[Trial[CostEstimate]]:
     try:
-        pinned = Refs(pool.repository).pin(ref, options.parent_ref)
-        first = pool.trial_at(estimator, ref, pinned, options)
+        pinned = engine.pin(ref, options)
+        first = engine.call(ESTIMATOR, estimator, ref, pinned, options)
         if not isinstance(first.result, CostEstimate):
             return [first]
-        return [first, pool.trial_at(estimator, ref, pinned, options)]
+        return [first, engine.call(ESTIMATOR, estimator, ref, pinned, options)]
     except errors.WorktreeError as error:
         return [Trial(ref, None, error)]
 
 
-def _failures(trials: Sequence[Trial], tolerance: float) -> Iterator[tuple[str, str]]:
+def _failures(trials: Sequence[Trial[CostEstimate]], tolerance: float) -> Iterator[tuple[str, str]]:
     if isinstance(error := trials[-1].result, errors.KapsoCostError):
         yield _CODES.get(type(error), UNREADABLE), str(error)
         return
@@ -138,7 +136,7 @@ def _failures(trials: Sequence[Trial], tolerance: float) -> Iterator[tuple[str, 
         yield _UNREPEATABLE, f"two runs on one commit gave {amounts}"
 
 
-def _warnings(trial: Trial) -> Iterator[tuple[str, str]]:
+def _warnings(trial: Trial[CostEstimate]) -> Iterator[tuple[str, str]]:
     if trial.touched:
         paths = clip(", ".join(trial.touched), 300)
         yield "wrote-in-worktree", f"it wrote to {paths}; that is discarded after the call"

@@ -12,7 +12,7 @@ import kapso_cost
 from kapso_cost.cli._main import cli
 from support import ROOT, commit
 
-FOLDERS = "admission api campaign cli contract estimators runner testing worktree".split()  # noqa: SIM905
+FOLDERS = "admission api campaign cli contract engine estimators runner testing worktree".split()  # noqa: SIM905
 PUBLIC = ["", ".admission", ".campaign", ".estimators", ".testing"]
 
 

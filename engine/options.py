@@ -1,10 +1,13 @@
-"""The options of one estimate, checked before anything is spawned."""
+"""The options of one estimate, checked before anything is spawned.
+
+`Options` defines them. A test holds every list of keywords and flags to it.
+"""
 
 import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from kapso_cost.contract.text import brief
 from kapso_cost.worktree.pathspecs import Paths, normalize
@@ -16,7 +19,7 @@ Env = Mapping[str, str | None]
 
 
 class Keywords(TypedDict, total=False):
-    """`Options` as keyword arguments."""
+    """`Options` as keyword arguments, for type checkers."""
 
     parent_ref: str | None
     iteration: int
@@ -66,6 +69,11 @@ def from_keywords(keywords: Keywords) -> Options:
     if unknown := keywords.keys() - Keywords.__annotations__.keys():
         raise TypeError(f"{min(unknown)} is not an option; see estimate_in_worktree for those")
     return Options(**keywords)
+
+
+def among(arguments: Mapping[str, Any]) -> Options:
+    """The options among the arguments of a function that spells them out."""
+    return Options(**{k: v for k, v in arguments.items() if k in Keywords.__annotations__})
 
 
 def require_function(name: str, value: object) -> None:

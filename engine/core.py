@@ -1,0 +1,206 @@
+"""The engine behind every estimate."""
+
+import contextlib
+import dataclasses
+import os
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from kapso_cost.contract.context import Function, IterationEvaluationContext, NodeFields, PlainNode
+from kapso_cost.contract.errors import EstimatorError, WorktreeError
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.engine.hints import explain_missing_file
+from kapso_cost.engine.options import Options, require_count, require_function
+from kapso_cost.engine.trial import ESTIMATOR, Result, Role, Trial
+from kapso_cost.runner.call import Conditions, Reply, StartAgain, call
+from kapso_cost.runner.client import ForkServer, Sink, Stop, absolute_sys_path, never, shared_server
+from kapso_cost.worktree.command import clean_environment
+from kapso_cost.worktree.refs import Pinned, Refs
+from kapso_cost.worktree.repository import Repository
+from kapso_cost.worktree.trees import Trees
+
+
+class Engine:
+    """A repository, its worktrees and a fork server. Thread-safe. Use it in a `with` block.
+
+    With `reuse`, checked-out files are kept between calls. `echo` makes a sink
+    for each child's output, and `debug` hands the children our terminal.
+    """
+
+    def __init__(
+        self,
+        repo: str | os.PathLike[str],
+        *,
+        reuse: bool = True,
+        own_server: bool = False,
+        echo: Callable[[], Sink] | None = None,
+        debug: bool = False,
+    ) -> None:
+        with contextlib.ExitStack() as resources:
+            self.server = ForkServer() if own_server else shared_server()
+            if own_server:
+                resources.callback(self.server.close)
+            self.server.start()  # it boots while git answers
+            self.repository = Repository.open(repo)
+            self.trees = Trees(self.repository, reuse=reuse)
+            resources.callback(self.trees.close)
+            self._resources = resources.pop_all()
+        self._echo = echo
+        self._debug = debug
+        self._owner = os.getpid()
+        self._closed = False
+        self._calls = 0
+        self._idle = threading.Condition()
+
+    def estimate(
+        self, estimator: Function, ref: str, options: Options, stop: Stop = never
+    ) -> Trial[CostEstimate]:
+        """Price one ref. A failure is the trial's result, and is not raised."""
+        require_function("estimator", estimator)
+        start, commit = time.monotonic(), None
+        try:
+            pinned = self.pin(ref, options)
+            commit = pinned.commit
+            trial = self.call(ESTIMATOR, estimator, ref, pinned, options, stop)
+        except WorktreeError as error:
+            trial = Trial(ref, commit, error)
+        return dataclasses.replace(trial, seconds=time.monotonic() - start)
+
+    def estimate_many(
+        self, estimator: Function, refs: Iterable[str], options: Options, jobs: int
+    ) -> Generator[Trial[CostEstimate], None, None]:
+        """A trial for each ref, in order. Closing the generator ends those under way."""
+        require_count("jobs", jobs, least=1)
+        abandoned = threading.Event()
+        executor = ThreadPoolExecutor(jobs)
+        try:
+            yield from executor.map(
+                lambda ref: self.estimate(estimator, ref, options, abandoned.is_set), refs
+            )
+        finally:
+            abandoned.set()
+            executor.shutdown(cancel_futures=True)
+
+    def pin(self, ref: str, options: Options) -> Pinned:
+        return Refs(self.repository).pin(ref, options.parent_ref)
+
+    def call(
+        self,
+        role: Role[Result],
+        function: Function,
+        ref: str,
+        pinned: Pinned,
+        options: Options,
+        stop: Stop = never,
+    ) -> Trial[Result]:
+        """Lend a tree, call in a child, discard the tree, validate. Raises `WorktreeError`."""
+        reply = None
+        while reply is None:
+            with self._in_use(), self.trees.lend(pinned, options.paths) as worktree:
+                context = _context(pinned, worktree.path, options)
+                reply = self._in_child(role, function, context, options, stop)
+                touched = worktree.touched()
+        reply = explain_missing_file(
+            reply, worktree.path, self.repository, ref, pinned.commit, options.paths
+        )
+        result = role.validate(reply, function, ref, options.unit)
+        seen = (str(worktree.path), touched, reply.leftovers, reply.objections)
+        return Trial(ref, pinned.commit, result, 0.0, *seen)
+
+    def ask(
+        self,
+        role: Role[Result],
+        function: Function,
+        ref: str,
+        argument: object,
+        options: Options,
+        stop: Stop = never,
+    ) -> Result | EstimatorError:
+        """Call a function about `ref` in a child, with no worktree."""
+        reply = self._without_tree(role, function, argument, options, stop)
+        return role.validate(reply, function, ref)
+
+    def import_error(
+        self, role: Role[Result], function: Function, options: Options
+    ) -> EstimatorError | None:
+        """Load a function in a child, and do not call it."""
+        reply = self._without_tree(role, function, None, options, never)
+        return reply.error(function, "", role.name) if reply.failure else None
+
+    def own_paths(self, estimator: Function, options: Options) -> list[str] | None:
+        """The `paths` that an estimator was given by `isolated`."""
+        loaded = self._without_tree(ESTIMATOR, estimator, None, options, never).value
+        return loaded["paths"] if loaded else None
+
+    def close(self) -> None:
+        """End the calls under way, and leave no folder or process of our own behind."""
+        with self._idle:
+            self._closed = True
+            self._idle.wait_for(lambda: not self._calls)
+        self._resources.close()
+
+    def __enter__(self) -> "Engine":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _without_tree(
+        self, role: Role[Result], function: Function, argument: object, options: Options, stop: Stop
+    ) -> Reply:
+        reply = None
+        while reply is None:
+            reply = self._in_child(role, function, argument, options, stop)
+        return reply
+
+    def _in_child(
+        self, role: Role[Result], function: Function, argument: object, options: Options, stop: Stop
+    ) -> Reply | None:
+        """None when the call must start again, because it had the server import something."""
+        conditions = Conditions(
+            options.environment(clean_environment()),
+            [*filter(None, [options.import_from]), *absolute_sys_path()],
+            options.timeout,
+            options.memory_limit,
+            stop=lambda: self._closed or stop(),
+            echo=self._echo() if self._echo else None,
+            debug=self._debug,
+        )
+        with contextlib.suppress(StartAgain):
+            return call(self.server, function, argument, conditions, role.accept)
+        return None
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        if os.getpid() != self._owner:
+            raise RuntimeError("a pool cannot cross a fork; open one in each process")
+        with self._idle:
+            if self._closed:
+                raise RuntimeError("this pool is closed")
+            self._calls += 1
+        try:
+            yield
+        finally:
+            with self._idle:
+                self._calls -= 1
+                self._idle.notify_all()
+
+
+def _context(pinned: Pinned, workspace: Path, options: Options) -> IterationEvaluationContext:
+    node = options.node
+    if node is None or isinstance(node, NodeFields):
+        plain = PlainNode(options.iteration - 1, pinned.git_ref, pinned.parent_ref)
+        vars(plain).update(node or {})
+        node = plain
+    return IterationEvaluationContext(
+        iteration=options.iteration,
+        goal=options.goal,
+        workspace_dir=workspace,
+        git_ref=pinned.git_ref,
+        parent_ref=pinned.parent_ref,
+        node=node,
+        commit=pinned.commit,
+    )
