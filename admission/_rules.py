@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Literal, TypeVar
 
 from kapso_cost.admission._candidate import Candidate, CostRefusal, MeasuredCost
-from kapso_cost.admission._policy import CostPolicy
+from kapso_cost.admission.policy import CostPolicy
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import exact
 

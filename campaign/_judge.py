@@ -2,7 +2,7 @@
 
 from kapso_cost.campaign._manifest import MARKER
 from kapso_cost.campaign._shell import Logs
-from kapso_cost.campaign._state import Node, reject, update
+from kapso_cost.campaign.state import Node, reject, update
 from kapso_cost.contract.judging import Evaluation, Judgement, Metrics
 from kapso_cost.contract.values import finite
 

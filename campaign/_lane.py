@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kapso_cost.campaign import _builder, _judge, _wording
+from kapso_cost.campaign import _builder, _judge, wording
 from kapso_cost.campaign._evaluator import Evaluator, settle, settle_interrupted
 from kapso_cost.campaign._ledger import Ledger
-from kapso_cost.campaign._request import Request
 from kapso_cost.campaign._shell import Logs, Shell
-from kapso_cost.campaign._state import Node, now, reject, update
-from kapso_cost.campaign._status import StatusWriter
+from kapso_cost.campaign.request import Request
+from kapso_cost.campaign.state import Node, now, reject, update
+from kapso_cost.campaign.status import StatusWriter
 from kapso_cost.contract.context import NodeFields
 from kapso_cost.contract.errors import CampaignError, EstimatorError
 from kapso_cost.contract.estimate import CostEstimate
@@ -55,15 +55,15 @@ class Lane:
             self.status.enter("feedback", node)
             node = self._observe(_judge.judged(node, self._judge(node)))
         node = self.ledger.record(update(node, stage="done"))
-        self.status.note(_wording.completion_note(node, self.request.policy))
+        self.status.note(wording.completion_note(node, self.request.policy))
         if not node.cost_refusal:
-            self._say(_wording.result_line(node))
+            self._say(wording.result_line(node))
 
     def recover(self, node: Node) -> Node:
         """Settle a run that was cut short. It stays charged, and is never run again."""
         logs = Logs.of(self.log_folder, node, "evaluator")
         node = self.ledger.record(settle_interrupted(node, logs, self.request.policy))
-        self._say(_wording.evaluation_line(node))
+        self._say(wording.evaluation_line(node))
         return node
 
     def _advance(self, node: Node) -> Node:
@@ -123,7 +123,7 @@ class Lane:
         with self.engine.trees.lend(pinned) as worktree:
             node, used = self.ledger.admit(node, estimate)
             if estimate:
-                self._say(_wording.admission_line(node, self.request.policy, used))
+                self._say(wording.admission_line(node, self.request.policy, used))
             if node.cost_refusal:
                 return node
             self.status.enter("evaluation", node)
@@ -135,7 +135,7 @@ class Lane:
                 raise
         outcome = self.shell.describe(ending)
         node = settle(node, logs, self.request.policy, outcome, ending.returncode)
-        self._say(_wording.evaluation_line(node))
+        self._say(wording.evaluation_line(node))
         return node
 
     def _judge(self, node: Node) -> Judgement:

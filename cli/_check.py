@@ -6,7 +6,7 @@ import click
 
 from kapso_cost.cli import _params
 from kapso_cost.cli._output import Exit, say, say_json
-from kapso_cost.testing._checks import UNREADABLE, check
+from kapso_cost.testing.checks import UNREADABLE, check
 
 
 @click.command("check", short_help="Test an estimator against the contract.")

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from kapso_cost.campaign import _history
-from kapso_cost.campaign._checkpoint import COST_FIELDS
-from kapso_cost.campaign._reader import read_campaign
-from kapso_cost.campaign._state import Campaign, Node
-from kapso_cost.campaign._wording import PlatformBudget, outcome
+from kapso_cost.campaign import history
+from kapso_cost.campaign.checkpoint import COST_FIELDS
+from kapso_cost.campaign.reader import read_campaign
+from kapso_cost.campaign.state import Campaign, Node
+from kapso_cost.campaign.wording import PlatformBudget, outcome
 from kapso_cost.cli._output import figure, say, say_csv, say_json, say_table
 from kapso_cost.contract.text import one_line
 
@@ -45,9 +45,9 @@ def command(
     campaign = read_campaign(folder)
     count = limit or len(campaign.nodes)
     if similar is not None:
-        nodes = _history.similar(campaign, similar, count)
+        nodes = history.similar(campaign, similar, count)
     else:
-        nodes = (_history.top if top else _history.recent)(campaign, count)
+        nodes = (history.top if top else history.recent)(campaign, count)
     if as_json:
         for node in nodes:
             say_json(as_record(campaign, node))

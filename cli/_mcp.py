@@ -5,8 +5,8 @@ from typing import Annotated
 import click
 from pydantic import Field
 
-from kapso_cost.campaign import _history
-from kapso_cost.campaign._reader import no_campaign, read_campaign, read_checkpoint, read_status
+from kapso_cost.campaign import history
+from kapso_cost.campaign.reader import no_campaign, read_campaign, read_checkpoint, read_status
 from kapso_cost.cli._output import needing_extra
 
 _Count = Annotated[int, Field(ge=0, description="How many experiments to return")]
@@ -30,18 +30,18 @@ def command(folder: str) -> None:
     def get_top_experiments(k: _Count = 5) -> str:
         """The best valid experiments, ranked as the campaign ranks them."""
         campaign = read_campaign(folder)
-        return _history.describe(campaign, _history.top(campaign, k))
+        return history.describe(campaign, history.top(campaign, k))
 
     @server.tool()
     def get_recent_experiments(k: _Count = 5) -> str:
         """The latest experiments, oldest first, whatever became of them."""
         campaign = read_campaign(folder)
-        return _history.describe(campaign, _history.recent(campaign, k))
+        return history.describe(campaign, history.recent(campaign, k))
 
     @server.tool()
     def search_similar_experiments(query: str, k: _Count = 3) -> str:
         """The experiments that share the most telling words with a query, such as a new idea."""
         campaign = read_campaign(folder)
-        return _history.describe(campaign, _history.similar(campaign, query, k), query)
+        return history.describe(campaign, history.similar(campaign, query, k), query)
 
     server.run()

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
-from kapso_cost.campaign._analysis import replay
-from kapso_cost.campaign._reader import read_campaign
-from kapso_cost.campaign._store import CHECKPOINT, STATUS
+from kapso_cost.campaign.analysis import replay
+from kapso_cost.campaign.reader import read_campaign
+from kapso_cost.campaign.store import CHECKPOINT, STATUS
 from kapso_cost.cli import _params
 from kapso_cost.cli._output import needing_extra, say, say_table
 from kapso_cost.cli._report_sections import NUMBERS, Section, sections

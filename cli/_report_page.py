@@ -4,7 +4,7 @@ import base64
 import html
 from collections.abc import Iterator, Sequence
 
-from kapso_cost.campaign._state import Campaign
+from kapso_cost.campaign.state import Campaign
 from kapso_cost.cli._report_plots import plots
 from kapso_cost.cli._report_sections import NUMBERS, Section
 from kapso_cost.contract.text import one_line

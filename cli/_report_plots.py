@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from kapso_cost.admission import cost_used
-from kapso_cost.campaign import _analysis, _history
-from kapso_cost.campaign._state import Campaign, Node
+from kapso_cost.campaign import analysis, history
+from kapso_cost.campaign.state import Campaign, Node
 from kapso_cost.contract.text import clip, one_line
 
 _Point = tuple[float, float, Node]
@@ -85,14 +85,14 @@ def _spend_compared(axes: Axes, actual: Campaign, other: Campaign) -> None:
 
 
 def _scores(axes: Axes, campaign: Campaign) -> None:
-    if nodes := _history.top(campaign, len(campaign.nodes)):
+    if nodes := history.top(campaign, len(campaign.nodes)):
         axes.plot([n.node_id for n in nodes], [n.score or 0 for n in nodes], "o", color=_BLUE)
     _name(axes, "Scores", "node", "score")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
 def _accuracy(axes: Axes, campaign: Campaign) -> None:
-    if not (found := _analysis.accuracy(campaign)):
+    if not (found := analysis.accuracy(campaign)):
         return
     points = [(miss.estimated, miss.measured, miss.node) for miss in found.misses]
     amounts = [amount for point in points for amount in point[:2]]
@@ -106,11 +106,11 @@ def _accuracy(axes: Axes, campaign: Campaign) -> None:
 
 
 def _front(axes: Axes, campaign: Campaign) -> None:
-    front = [(p.cost, p.node.score or 0, p.node) for p in _analysis.pareto_front(campaign)]
+    front = [(p.cost, p.node.score or 0, p.node) for p in analysis.pareto_front(campaign)]
     ids = {node.node_id for _, _, node in front}
     rest = [
         (node.cost.amount, node.score or 0, node)
-        for node in _history.top(campaign, len(campaign.nodes))
+        for node in history.top(campaign, len(campaign.nodes))
         if node.cost and node.node_id not in ids
     ]
     if front:
@@ -123,7 +123,7 @@ def _front(axes: Axes, campaign: Campaign) -> None:
 
 
 def _weights(axes: Axes, campaign: Campaign) -> None:
-    ranges = {p.node.node_id: p.weights for p in _analysis.pareto_front(campaign) if p.weights}
+    ranges = {p.node.node_id: p.weights for p in analysis.pareto_front(campaign) if p.weights}
     weight = campaign.policy.weight
     marks = [mark for mark in (weight, *(low for low, _ in ranges.values())) if mark]
     if len(ranges) < 2 or not marks:

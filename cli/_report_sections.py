@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kapso_cost.admission import CostPolicy
-from kapso_cost.campaign import _analysis, _history
-from kapso_cost.campaign._state import Campaign, Node
-from kapso_cost.campaign._wording import PlatformBudget, count
+from kapso_cost.campaign import analysis, history
+from kapso_cost.campaign.state import Campaign, Node
+from kapso_cost.campaign.wording import PlatformBudget, count
 from kapso_cost.cli._output import figure
 
 NUMBERS = ("node", "score", "cost", "estimated", "measured", "ratio")
@@ -45,14 +45,14 @@ def _overview(campaign: Campaign) -> Section:
 
 
 def _ranking(campaign: Campaign) -> Section:
-    rows = [[*_identify(node), figure(node.score)] for node in _history.top(campaign, _LISTED)]
+    rows = [[*_identify(node), figure(node.score)] for node in history.top(campaign, _LISTED)]
     lines = [] if rows else ["No candidate has a valid score."]
     return Section("ranking", "Best candidates", lines, ("node", "branch", "score"), rows)
 
 
 def _accuracy(campaign: Campaign) -> Section:
     title = "How good is the estimator?"
-    if not (found := _analysis.accuracy(campaign)):
+    if not (found := analysis.accuracy(campaign)):
         return Section("accuracy", title, ["Unknown: no completed run reported its cost."])
     lines = [
         f"Measured over estimated, for {count(len(found.misses), 'completed run')}: "
@@ -79,7 +79,7 @@ def _bias(ratio: float) -> str:
 
 def _front(campaign: Campaign) -> Section:
     title = "Which candidates are worth their cost?"
-    if not (front := _analysis.pareto_front(campaign)):
+    if not (front := analysis.pareto_front(campaign)):
         return Section("front", title, ["No candidate has a valid score."])
     rows = [
         [

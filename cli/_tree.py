@@ -2,8 +2,8 @@
 
 import collections
 
-from kapso_cost.campaign._state import Campaign, Node
-from kapso_cost.campaign._wording import outcome
+from kapso_cost.campaign.state import Campaign, Node
+from kapso_cost.campaign.wording import outcome
 from kapso_cost.cli._output import figure
 from kapso_cost.contract.text import one_line
 

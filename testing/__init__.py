@@ -37,7 +37,7 @@ def assert_contract(
     """
     __tracebackhide__ = True
     from kapso_cost.engine.options import from_keywords
-    from kapso_cost.testing._checks import check
+    from kapso_cost.testing.checks import check
 
     report = check(estimator, repo, refs, from_keywords(options), tolerance)
     for finding in report.warnings:

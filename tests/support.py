@@ -15,6 +15,7 @@ import psutil
 from kapso_cost import CostEstimate
 
 ROOT = Path(__file__).parent.parent
+FOLDERS = "admission api campaign cli contract engine estimators runner testing worktree".split()  # noqa: SIM905
 COMMAND = str(Path(sys.executable).with_name("kapso-cost"))
 
 

@@ -10,9 +10,8 @@ from pydantic import BaseModel
 
 import kapso_cost
 from kapso_cost.cli._main import cli
-from support import ROOT, commit
+from support import FOLDERS, ROOT, commit
 
-FOLDERS = "admission api campaign cli contract engine estimators runner testing worktree".split()  # noqa: SIM905
 PUBLIC = ["", ".admission", ".campaign", ".estimators", ".testing"]
 
 

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from kapso_cost.admission import CostPolicy, budget_spent
-from kapso_cost.campaign import _queue, _resume, _store
-from kapso_cost.campaign._checkpoint import Setup
+from kapso_cost.campaign import _queue, _resume, store
 from kapso_cost.campaign._evaluator import Evaluator
 from kapso_cost.campaign._lane import Lane
 from kapso_cost.campaign._ledger import Halted, Ledger
-from kapso_cost.campaign._request import Request, read_config
 from kapso_cost.campaign._shell import Shell, require_runnable
-from kapso_cost.campaign._state import Campaign, Node
-from kapso_cost.campaign._status import StatusWriter
+from kapso_cost.campaign.checkpoint import Setup
+from kapso_cost.campaign.request import Request, read_config
+from kapso_cost.campaign.state import Campaign, Node
+from kapso_cost.campaign.status import StatusWriter
 from kapso_cost.contract.context import Function
 from kapso_cost.contract.errors import CampaignError, ConfigError
 from kapso_cost.engine.core import Engine
@@ -80,17 +80,17 @@ def conduct(repo: str | os.PathLike[str], request: Request) -> Campaign:
 
 def _execute(engine: Engine, request: Request) -> Campaign:
     repository = engine.repository
-    folder = repository.folder / _store.FOLDER
+    folder = repository.folder / store.FOLDER
     if not _resume.find_ours(folder) and request.resume:
         raise CampaignError(f"{repository.folder} has no campaign to resume; start one instead")
-    with _store.own(folder):
+    with store.own(folder):
         commits, stop = Commits(repository), threading.Event()
         campaign, setup = _open(folder, repository, request, commits)
         _require_importable(engine, request)
         require_runnable(request)
         queue, pins = _queue.line_up(repository, request, campaign, setup)
-        ledger = Ledger(folder / _store.CHECKPOINT, campaign, setup)
-        status = StatusWriter(folder / _store.STATUS)
+        ledger = Ledger(folder / store.CHECKPOINT, campaign, setup)
+        status = StatusWriter(folder / store.STATUS)
         evaluator, logs = Evaluator(repository, setup), folder / setup.name
         shells = (Shell(engine.server, request, n, stop.is_set) for n in range(request.lanes))
         lanes = [

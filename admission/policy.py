@@ -4,7 +4,7 @@ import difflib
 
 from pydantic import BaseModel, ConfigDict, StrictBool, ValidationError, model_validator
 
-from kapso_cost.admission._config import Mode
+from kapso_cost.admission.config import Mode
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import brief
 from kapso_cost.contract.values import Amount, Label, explain

@@ -10,8 +10,8 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from kapso_cost.admission import CostPolicy
-from kapso_cost.admission._config import Mode
-from kapso_cost.admission._policy import policy_of
+from kapso_cost.admission.config import Mode
+from kapso_cost.admission.policy import policy_of
 from kapso_cost.contract.context import Function
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import brief

@@ -1,0 +1,44 @@
+"""import-linter keeps the layers in order. This keeps their underscore names to themselves."""
+
+import ast
+
+import pytest
+
+from support import FOLDERS, ROOT
+
+
+def private_imports(source, folder):
+    """What `source`, a file in `folder`, imports of other folders' underscore names."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+    found = []
+    for name in names:
+        package, *parts = name.split(".")
+        if package == "kapso_cost" and any(part.startswith("_") for part in parts):
+            home = parts[0] if parts[0] in FOLDERS else "api"
+            found += [name] if home != folder else []
+    return found
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_no_folder_imports_anothers_underscore_name(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        assert private_imports(path.read_text(), folder) == [], path
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from kapso_cost.campaign._store import FOLDER",
+        "from kapso_cost.campaign import _store",
+        "from kapso_cost.runner.client import _listen",
+        "def late():\n    import kapso_cost._isolated",
+    ],
+)
+def test_each_spelling_is_caught(line):
+    assert private_imports(line, "cli")
