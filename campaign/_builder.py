@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kapso_cost.campaign._evaluator import EVALUATION_FOLDER
 from kapso_cost.campaign._manifest import MARKER
-from kapso_cost.campaign._shell import Logs, Shell, last_words, tail
+from kapso_cost.campaign._shell import Logs, Shell, last_error, tail
 from kapso_cost.campaign.checkpoint import Setup
 from kapso_cost.campaign.history import describe
 from kapso_cost.campaign.state import Campaign, Node, reject, update
@@ -44,11 +44,11 @@ def build(
     node = update(node, solution=tail(logs.existing().stdout, _SOLUTION_BYTES))
     if ending.returncode in _CANNOT_RUN:  # and no more could it for the next candidate
         raise CampaignError(
-            f"the builder cannot be run.{last_words(logs.existing())}\nIt starts in a worktree, "
+            f"the builder cannot be run.{last_error(logs.existing())}\nIt starts in a worktree, "
             "so give an uncommitted script's absolute path, and resume."
         )
     if ending.returncode != 0:
-        node = fail(node, f"The builder {shell.describe(ending)}.{last_words(logs.existing())}")
+        node = fail(node, f"The builder {shell.describe(ending)}.{last_error(logs.existing())}")
     try:
         commit = commits.make(worktree.git, node.parent_commit, f"Build candidate {node.node_id}")
     except GitFailure as failure:

@@ -4,7 +4,7 @@ import sys
 
 from kapso_cost.admission import CostPolicy, MeasuredCost
 from kapso_cost.campaign._manifest import read_manifest
-from kapso_cost.campaign._shell import Logs, last_words, tail
+from kapso_cost.campaign._shell import Logs, last_error, tail
 from kapso_cost.campaign.checkpoint import Setup
 from kapso_cost.campaign.state import Node, reject, update
 from kapso_cost.contract.text import clip
@@ -52,7 +52,7 @@ def settle(
         returncode=returncode,
     )
     if returncode != 0:
-        node = reject(node, f"The evaluation {outcome}.{last_words(logs)}")
+        node = reject(node, f"The evaluation {outcome}.{last_error(logs)}")
     try:
         manifest = read_manifest(logs.stdout)
         if not policy.enabled:

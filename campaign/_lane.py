@@ -143,7 +143,7 @@ class Lane:
             return _judge.by_manifest(node)
         logs = Logs.of(self.log_folder, node, "builder" if node.had_error else "evaluator")
         run = _judge.evidence(node, self.request.goal, logs)
-        options, stop = self._patient(node), self.shell.stop
+        options, stop = self._judge_options(node), self.shell.stop
         result = self.engine.ask(JUDGE, judge, node.branch_name, run, options, stop)
         if isinstance(result, Judgement):
             return result
@@ -154,7 +154,7 @@ class Lane:
     def _observe(self, node: Node) -> Node:
         if (function := self.request.iteration_evaluator) is None or not node.commit:
             return node
-        options, stop = self._patient(node), self.shell.stop
+        options, stop = self._judge_options(node), self.shell.stop
         name, pinned = node.branch_name, self._pin(node)
         trial = self.engine.call(ITERATION_EVALUATOR, function, name, pinned, options, stop)
         if not isinstance(trial.result, EstimatorError):
@@ -171,7 +171,7 @@ class Lane:
             node=NodeFields(node.model_dump()),
         )
 
-    def _patient(self, node: Node) -> Options:
+    def _judge_options(self, node: Node) -> Options:
         """The estimator's limits are not for a judge, which may ask a model or read a huge log."""
         options = self._options(node)
         return dataclasses.replace(options, timeout=self.request.seconds, memory_limit=None)

@@ -27,7 +27,7 @@ def restore_branches(campaign: Campaign, setup: Setup, refs: Refs, commits: Comm
                 commits.create_branch(name, node.commit)
 
 
-def line_up(
+def plan_queue(
     repository: Repository, request: Request, campaign: Campaign, setup: Setup
 ) -> tuple[Iterator[Node], dict[str, Pinned]]:
     """The queue, and the commits of those in it that need no building.

@@ -90,6 +90,6 @@ def tail(path: Path, size: int) -> str:
         return file.read(size).decode(errors="replace").strip()
 
 
-def last_words(logs: Logs) -> str:
+def last_error(logs: Logs) -> str:
     lines = tail(logs.stderr, 500).splitlines()
     return f" Its last error line: {lines[-1]}" if lines else ""

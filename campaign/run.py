@@ -70,25 +70,25 @@ def run_campaign(
         raise_limits=raise_limits, on_line=on_line,
         estimating=Options(timeout=timeout, memory_limit=memory_limit),
     )  # fmt: skip
-    return conduct(repo, request)
+    return execute(repo, request)
 
 
-def conduct(repo: str | os.PathLike[str], request: Request) -> Campaign:
+def execute(repo: str | os.PathLike[str], request: Request) -> Campaign:
     with Engine(repo) as engine:
-        return _execute(engine, request)
+        return _execute_with(engine, request)
 
 
-def _execute(engine: Engine, request: Request) -> Campaign:
+def _execute_with(engine: Engine, request: Request) -> Campaign:
     repository = engine.repository
     folder = repository.folder / store.FOLDER
     if not _resume.find_ours(folder) and request.resume:
         raise CampaignError(f"{repository.folder} has no campaign to resume; start one instead")
-    with store.own(folder):
+    with store.locked(folder):
         commits, stop = Commits(repository), threading.Event()
         campaign, setup = _open(folder, repository, request, commits)
         _require_importable(engine, request)
         require_runnable(request)
-        queue, pins = _queue.line_up(repository, request, campaign, setup)
+        queue, pins = _queue.plan_queue(repository, request, campaign, setup)
         ledger = Ledger(folder / store.CHECKPOINT, campaign, setup)
         status = StatusWriter(folder / store.STATUS)
         evaluator, logs = Evaluator(repository, setup), folder / setup.name

@@ -18,7 +18,7 @@ STATUS = "status.json"
 
 
 @contextlib.contextmanager
-def own(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
     """Be the campaign's only writer. The kernel drops the lock if this process dies."""
     with contextlib.ExitStack() as stack:
         with writing(folder):

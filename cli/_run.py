@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from kapso_cost.campaign.request import Request, read_config
-from kapso_cost.campaign.run import conduct
+from kapso_cost.campaign.run import execute
 from kapso_cost.campaign.state import Campaign
 from kapso_cost.campaign.wording import PlatformBudget, count
 from kapso_cost.cli import _params
@@ -78,19 +78,19 @@ def command(
             params=params,
             estimating=options,
             maximize=not minimize,
-            on_line=_say_if_heard,
+            on_line=_say_unless_closed,
             **given,
         )
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     try:
-        campaign = conduct(repo, request)
+        campaign = execute(repo, request)
     except EstimatorError as error:
         complain(f"error: {error}\n")
         complain("The candidate is kept. Add --resume to go on, and --keep-going to pass over it.")
         return Exit.ESTIMATOR
     for line in _summary(campaign):
-        _say_if_heard(one_line(line))
+        _say_unless_closed(one_line(line))
     return Exit.FINE
 
 
@@ -105,7 +105,7 @@ def _summary(campaign: Campaign) -> list[str]:
     return lines
 
 
-def _say_if_heard(line: str) -> None:
+def _say_unless_closed(line: str) -> None:
     """A closed pipe or terminal is no reason to abandon what has been charged."""
     try:
         say(line)

@@ -80,7 +80,7 @@ class ForkServer:
                 return Ending(**json.loads(answer or "{}"))
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.popen.wait(2)
-        raise KapsoCostError(f"the fork server does not start: {process.last_words()}")
+        raise KapsoCostError(f"the fork server does not start: {process.read_log()}")
 
     def close(self) -> None:
         with self._lock:
@@ -131,12 +131,12 @@ class _Process:
             )
         self.close = weakref.finalize(self, _end, self.popen, os.getpid(), self._socket, self._log)
 
-    def last_words(self) -> str:
+    def read_log(self) -> str:
         return os.pread(self._log.fileno(), 2**14, 0).decode(errors="replace")
 
     def preload(self, request: Preload) -> None:
         answer = self.request(PRELOAD, request, (), {}, never)
-        died = [", ".join(request.modules), "the fork server died", self.last_words()]
+        died = [", ".join(request.modules), "the fork server died", self.read_log()]
         if failure := json.loads(answer) if answer else died:
             name, problem, frames = failure
             raise EstimatorImportError(f"cannot preload {name}: {problem}", traceback=frames)

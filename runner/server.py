@@ -54,7 +54,7 @@ class _Server:
             sources: list[_Supervisor | socket.socket] = [*self._supervisors, self._host]
             source = select.select(sources, [], [])[0][0]
             if isinstance(source, _Supervisor):
-                self._hear(source)
+                self._read_report(source)
                 continue
             kind, descriptors = receive(self._host)
             if kind == RUN:
@@ -70,7 +70,7 @@ class _Server:
         if supervisor is None or supervisor.control:
             supervisor = self._fork(descriptors)
             self._resident = self._resident or supervisor
-        with contextlib.suppress(OSError):  # if it has just died, `_hear` finds out
+        with contextlib.suppress(OSError):  # if it has just died, `_read_report` finds out
             socket.send_fds(supervisor.line, [RUN], descriptors)
             if supervisor is not self._resident:
                 supervisor.line.shutdown(socket.SHUT_WR)
@@ -95,16 +95,16 @@ class _Server:
             self._supervisors.append(_Supervisor(processes.fork(main), ours))
         return self._supervisors[-1]
 
-    def _hear(self, supervisor: _Supervisor) -> None:
+    def _read_report(self, supervisor: _Supervisor) -> None:
         if not receive(supervisor.line)[0]:
-            self._bury(supervisor)
+            self._reap(supervisor)
         elif supervisor is not self._resident:
             return  # the host waits until this one has exited too
         if supervisor.control:
-            _hang_up(supervisor.control)
+            _close_control(supervisor.control)
             supervisor.control = None
 
-    def _bury(self, supervisor: _Supervisor) -> None:
+    def _reap(self, supervisor: _Supervisor) -> None:
         self._supervisors.remove(supervisor)
         supervisor.line.close()
         if supervisor is self._resident:
@@ -117,7 +117,7 @@ class _Server:
         if resident:
             resident.line.shutdown(socket.SHUT_WR)
             if not resident.control:
-                self._bury(resident)
+                self._reap(resident)
 
 
 def _preload(control: socket.socket) -> None:
@@ -136,10 +136,10 @@ def _preload(control: socket.socket) -> None:
                 failure = [name, frames.summary(error), frames.own_frames(error)]
                 break
         control.sendall(json.dumps(failure).encode())
-    _hang_up(control)
+    _close_control(control)
 
 
-def _hang_up(control: socket.socket) -> None:
+def _close_control(control: socket.socket) -> None:
     # Unlike `close`, this reaches the host even if a fork of it holds a copy.
     with control, contextlib.suppress(OSError):
         control.shutdown(socket.SHUT_RDWR)

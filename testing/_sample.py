@@ -24,7 +24,7 @@ _NO_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 @dataclass(frozen=True)
-class Candidate:
+class SampleRepository:
     """The branch `candidate` in `repo`, one commit ahead of `main`."""
 
     repo: Path
@@ -45,14 +45,14 @@ class Candidate:
         )
 
 
-def build(folder: Path, files: Files, parent: Files) -> Candidate:
+def build(folder: Path, files: Files, parent: Files) -> SampleRepository:
     git = Git(folder, IDENTITY, _NO_SETTINGS)
     git("init", "--initial-branch=main")
     _commit(git, parent)
     git("switch", "--create", "candidate")
     git("rm", "-r", "--ignore-unmatch", ".")
     _commit(git, files)
-    return Candidate(folder)
+    return SampleRepository(folder)
 
 
 def _commit(git: Git, files: Files) -> None:
