@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -48,6 +49,13 @@ def test_an_overrun_is_ended_and_charged_what_it_measured(repo, tmp_path):
     assert (node.score, node.evaluation_valid, node.cost.amount) == (None, False, 1.5)
     assert "node 0 evaluation was killed at its 1s deadline" in lines[1]
     assert not alive((tmp_path / "pid").read_text())
+
+
+def test_a_cost_that_python_printed_survives_a_kill(repo, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    code = """import os; print('KAPSO_EVAL_MANIFEST {"cost": "7 credits"}'); os.abort()"""
+    refs = candidates(repo, (2, f"ulimit -c 0; {sys.executable} <<'END'\n{code}\nEND"))
+    assert run(repo, refs).cost_used == 7
 
 
 def test_a_registered_evaluator_keeps_its_folder_and_its_manifest(repo):
