@@ -10,7 +10,8 @@ from kapso_cost.campaign.checkpoint import COST_FIELDS
 from kapso_cost.campaign.reader import read_campaign
 from kapso_cost.campaign.state import Campaign, Node
 from kapso_cost.campaign.wording import PlatformBudget, outcome
-from kapso_cost.cli._output import figure, say, say_csv, say_json, say_table
+from kapso_cost.cli._figures import figure
+from kapso_cost.cli._output import say, say_csv, say_json, say_table
 from kapso_cost.contract.text import one_line
 
 _FIELDS = {"node_id", "parent_node_id", "branch_name", "score", "solution", "feedback", "metrics"}

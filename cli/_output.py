@@ -46,11 +46,6 @@ def say_json(value: object) -> None:
     say(json.dumps(value, allow_nan=False))
 
 
-def figure(number: float | None) -> str:
-    """For a table that people read. JSON and CSV have every digit."""
-    return "-" if number is None else f"{number:.6g}"
-
-
 @contextlib.contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
     try:

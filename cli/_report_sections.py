@@ -9,7 +9,7 @@ from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign import analysis, history
 from kapso_cost.campaign.state import Campaign, Node
 from kapso_cost.campaign.wording import PlatformBudget, count
-from kapso_cost.cli._output import figure
+from kapso_cost.cli._figures import figure
 
 NUMBERS = ("node", "score", "cost", "estimated", "measured", "ratio")
 

@@ -4,7 +4,7 @@ import collections
 
 from kapso_cost.campaign.state import Campaign, Node
 from kapso_cost.campaign.wording import outcome
-from kapso_cost.cli._output import figure
+from kapso_cost.cli._figures import figure
 from kapso_cost.contract.text import one_line
 
 _MAX_DEPTH = 8

@@ -1,0 +1,28 @@
+import pytest
+
+from kapso_cost.cli._figures import with_unit
+
+
+@pytest.mark.parametrize(
+    ("amount", "shown"),
+    [
+        (0, "0"),
+        (-0.0, "0"),
+        (1.234e-9, "1.23e-09"),
+        (0.00005961, "0.0000596"),
+        (0.1 + 0.2, "0.3"),
+        (0.9996, "1"),
+        (1.2345, "1.23"),
+        (-12.345678, "-12.35"),
+        (100, "100"),
+        (999.999, "1,000"),
+        (12345.6, "12,346"),
+        (999_999, "1M"),
+        (4_100_321, "4.1M"),
+        (999_600_000, "1B"),
+        (1.5e12, "1.5T"),
+        (1e300, "1e+300"),
+    ],
+)
+def test_an_amount_is_rounded_but_never_to_zero(amount, shown):
+    assert with_unit(amount, "usd") == f"{shown} usd"
