@@ -135,11 +135,13 @@ def _run(server: ForkServer, program: Call, conditions: Conditions) -> Reply:
 
 def _interpret(ending: Ending, answer: bytes, conditions: Conditions) -> dict[str, Any]:
     if ending.exceeded == "time":
-        kind, problem = "time", f"no answer within {conditions.timeout:g} s"
+        what = "it answered, but its exit handlers did not end" if answer else "no answer"
+        kind, problem = "time", f"{what} within {conditions.timeout:g} s"
     elif ending.exceeded == "memory":
         kind, problem = "memory", f"it passed the limit of {size(conditions.memory_limit or 0)}"
     elif ending.returncode != 0 or not answer:
-        kind, problem = "crash", f"{ending.describe_exit()}, before it answered"
+        when = "as it exited" if answer else "before it answered"
+        kind, problem = "crash", f"{ending.describe_exit()}, {when}"
     elif len(answer) > _MAX_REPLY_BYTES:
         kind, problem = "invalid", f"the result {TOO_LARGE}"
     else:

@@ -8,7 +8,6 @@ import os
 import pickle
 import signal
 import sys
-import tempfile
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +19,7 @@ from pydantic import BaseModel, ValidationError
 from kapso_cost.contract.context import IterationEvaluationContext, PlainNode
 from kapso_cost.contract.estimate import CostEstimate, as_estimate
 from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE, explain
-from kapso_cost.runner import frames, kapso_imports
+from kapso_cost.runner import frames, kapso_imports, script
 from kapso_cost.runner.job import SHOW_STACKS
 from kapso_cost.runner.loading import load
 
@@ -53,19 +52,16 @@ class Call:
         pid = os.getpid()
 
         def answer(message: dict[str, Any]) -> NoReturn:
-            for stream in (sys.stdout, sys.stderr):
-                with contextlib.suppress(Exception):
-                    stream.flush()
-            if os.getpid() == pid:  # and not a fork of the estimator's that also returned
-                with open(reply, "wb") as channel:
-                    channel.write(json.dumps(message).encode())
-            os._exit(0)
+            if os.getpid() != pid:  # a fork of the estimator's has also returned
+                os._exit(0)
+            with open(reply, "wb") as channel:
+                channel.write(json.dumps(message).encode())
+            script.end()
 
+        script.begin()
         faulthandler.enable(stacks)
         signal.signal(SHOW_STACKS, lambda *_: _show_awaits(stacks))
         faulthandler.register(SHOW_STACKS, stacks, chain=True)
-        tempfile.tempdir = None
-        del sys.argv[1:]
         sys.path[:] = self.sys_path
         kapso_imports.install(lambda: answer({"wants_kapso": True}))
         answer(self.outcome())

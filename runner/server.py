@@ -13,7 +13,7 @@ import sys
 from dataclasses import dataclass
 from typing import NoReturn
 
-from kapso_cost.runner import child, frames, processes
+from kapso_cost.runner import child, frames, processes, script
 from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Preload, receive
 from kapso_cost.runner.supervisor import supervise
 
@@ -62,7 +62,7 @@ class _Server:
                 continue
             self._retire_resident()  # it would lack what is about to be imported
             if kind != PRELOAD:
-                os._exit(0)  # busy supervisors notice by themselves
+                script.end()  # busy supervisors notice by themselves
             _preload(socket.socket(fileno=descriptors[0]))
 
     def _assign(self, descriptors: list[int]) -> None:
