@@ -1,4 +1,4 @@
-"""Adopting, measuring and ending the processes below this one."""
+"""Starting, adopting and ending the processes below this one."""
 
 import contextlib
 import ctypes
@@ -68,15 +68,6 @@ class ChildExits:
         os.close(self._write)
 
 
-def resident_bytes() -> int:
-    """The memory of all descendants together."""
-    total = 0
-    for process in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            total += process.memory_info().rss
-    return total
-
-
 def end_descendants(spare: Container[int] = ()) -> list[str]:
     """TERM, a short grace, KILL, reap. Returns the names of the processes that were alive.
 
@@ -98,10 +89,11 @@ def end_descendants(spare: Container[int] = ()) -> list[str]:
 
 
 def _descendants(spare: Container[int]) -> list[psutil.Process]:
-    try:  # the usual answer, and far quicker than reading the process table
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return []
+    if not spare:  # or this could reap one of them
+        try:
+            os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:  # the usual answer, and far quicker than the process table
+            return []
     found = []
     for child in psutil.Process().children():
         if child.pid not in spare:

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import psutil
 
-from kapso_cost.runner import processes
+from kapso_cost.runner import memory, processes
 from kapso_cost.runner.job import ACCEPTED, SHOW_STACKS, Ending, Job, receive
 
 _MEMORY_POLL_SECONDS = 0.05
@@ -79,7 +79,7 @@ def _wait(
             exits.clear()
             while (exited := os.wait4(-1, os.WNOHANG))[0]:  # orphans too
                 if exited[0] == pid:
-                    spiked = exited[2].ru_maxrss * 1024 > allowance  # between two polls
+                    spiked = memory.peak(exited[2]) > allowance  # between two polls
                     returncode = os.waitstatus_to_exitcode(exited[1])
                     return Ending(returncode, "memory" if spiked else None, seconds)
         if control.fileno() in ready:
@@ -88,7 +88,7 @@ def _wait(
             return Ending(exceeded="time", seconds=seconds)
         if job.memory_limit and seconds >= next_poll:
             next_poll = seconds + _MEMORY_POLL_SECONDS
-            if processes.resident_bytes() > allowance:
+            if memory.exceeds(allowance):
                 return Ending(exceeded="memory", seconds=seconds)
 
 

@@ -72,6 +72,39 @@ def test_the_memory_limit_covers_subprocesses(repo):
         estimate_in_worktree(delegate, repo=repo, memory_limit=2**26)
 
 
+def test_a_spike_between_two_looks_is_caught(repo):
+    def spike(context):
+        # While the supervisor is stopped, it cannot look.
+        os.kill(os.getppid(), signal.SIGSTOP)
+        try:
+            bytearray(b"x") * 2**27
+        finally:
+            os.kill(os.getppid(), signal.SIGCONT)
+        return seen()
+
+    with pytest.raises(EstimatorMemoryError):
+        estimate_in_worktree(spike, repo=repo, memory_limit=2**26)
+
+
+def forks_of_48_mib(own_mib):
+    def estimate(context):
+        shared = b"x" * (48 * 2**20)
+        for _ in range(8):
+            if not os.fork():
+                sys.own = b"y" * (own_mib * 2**20)
+                time.sleep(600)
+        time.sleep(600 if own_mib else 0.3)
+        return seen(size=len(shared))
+
+    return estimate
+
+
+def test_pages_that_forks_share_count_once_and_their_own_add_up(repo):
+    estimate_in_worktree(forks_of_48_mib(0), repo=repo, memory_limit=2**27)
+    with pytest.raises(EstimatorMemoryError):
+        estimate_in_worktree(forks_of_48_mib(24), repo=repo, memory_limit=2**27)
+
+
 def test_reserved_but_untouched_memory_is_free(repo):
     def reserve(context):
         import mmap

@@ -1,0 +1,41 @@
+"""How much memory a job's processes hold."""
+
+import contextlib
+import resource
+import sys
+from collections.abc import Callable, Sequence
+
+import psutil
+
+
+def exceeds(allowance: float) -> bool:
+    """Whether this process's descendants hold more, with each shared page counted once."""
+    processes = psutil.Process().children(recursive=True)
+    resident = _sizes(processes, lambda process: process.memory_info().rss)
+    if sum(resident) <= allowance:
+        return False
+    # Shares are slow to read. Read while some sharers exit, they add up to too much, so ask twice.
+    return max(resident) > allowance or all(
+        sum(_sizes(processes, _share)) > allowance for _ in range(2)
+    )
+
+
+def peak(usage: resource.struct_rusage) -> int:
+    """The most that a process which has exited, or any one below it, ever held."""
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _share(process: psutil.Process) -> int:
+    try:
+        sizes = process.memory_full_info()
+    except psutil.AccessDenied:
+        return process.memory_info().rss
+    return getattr(sizes, "pss", sizes.uss)  # only Linux divides shared pages
+
+
+def _sizes(processes: Sequence[psutil.Process], size: Callable[[psutil.Process], int]) -> list[int]:
+    sizes = []
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            sizes.append(size(process))
+    return sizes
