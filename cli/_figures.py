@@ -26,3 +26,9 @@ def rounded(amount: float) -> str:
 
 def with_unit(amount: float, unit: str) -> str:
     return f"{rounded(amount)} {unit}"
+
+
+def percent(fraction: float) -> str:
+    """As in 7.9%. Only zero is shown as zero."""
+    number = fraction * 100
+    return f"{number:,.1f}%" if 0.1 <= abs(number) < 1e6 else f"{rounded(number)}%"

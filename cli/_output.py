@@ -6,7 +6,6 @@ import csv
 import enum
 import itertools
 import json
-import re
 import shutil
 import sys
 import textwrap
@@ -118,11 +117,3 @@ def say_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     # Quoted, or a spreadsheet that splits at semicolons would find new cells inside the text.
     writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([header, *(map(inert, row) for row in rows)])
-
-
-def say_markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        # An underscore inside a word is not emphasis.
-        markup = r"[\\`*\[\]<>|&~$@]|:(?=/)|(?<![^\W_])_|_(?![^\W_])"
-        cells = (re.sub(markup, r"\\\g<0>", one_line(cell)) for cell in row)
-        say(f"| {' | '.join(cells)} |")

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from kapso_cost.contract.context import NodeFields
 from kapso_cost.engine.options import DEFAULT_TIMEOUT, Options
@@ -91,6 +92,11 @@ estimate_options = stack(
     click.option("--goal", default="", help="context.goal"),
     click.option("--node", type=node_fields, metavar="JSON", help="Fields to set on context.node."),
 )  # fmt: skip
+
+
+def was_typed(name: str) -> bool:
+    """Whether the running command got this parameter on its command line."""
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
 
 
 def to_options(*, paths: tuple[str, ...] = (), **given: Any) -> Options:

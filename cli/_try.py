@@ -9,38 +9,42 @@ from typing import Any
 import click
 
 from kapso_cost.cli import _params
-from kapso_cost.cli._output import complain, say_json, to_stderr
-from kapso_cost.cli._verdicts import Increase, Verdict, show
+from kapso_cost.cli._compare.comment import comment
+from kapso_cost.cli._compare.gates import Gates, Limit
+from kapso_cost.cli._compare.pricing import Plan, price
+from kapso_cost.cli._compare.terminal import show
+from kapso_cost.cli._compare.verdict import Verdict
+from kapso_cost.cli._output import complain, say, say_json, to_stderr
 from kapso_cost.contract.errors import EstimatorError, KapsoCostError, UnknownRefError
-from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.engine.core import Engine
-from kapso_cost.engine.trial import Trial
 from kapso_cost.worktree.refs import Refs
 from kapso_cost.worktree.repository import Repository
+
+_options = _params.stack(
+    click.option("--branches", multiple=True, metavar="GLOB", help="Add the branches that match."),
+    click.option("--jobs", type=click.IntRange(1), default=1, metavar="N",
+                 help="Price N refs at a time."),
+    click.option("--cap", type=_params.amount, metavar="AMOUNT",
+                 help="Exit 1 if a ref costs more."),
+    click.option("--base", metavar="REF", help="Show each ref's change in cost from this one."),
+    click.option("--merge-base", is_flag=True,
+                 help="Compare each ref with the commit where it left --base."),
+    click.option("--max-increase", type=Limit.parse, multiple=True, metavar="10%|AMOUNT",
+                 help="Exit 1 if a ref's total rises by more. Repeatable."),
+    click.option("--max-item-increase", type=Limit.parse, multiple=True, metavar="50%|AMOUNT",
+                 help="Exit 1 if any one file or model rises by more. Repeatable."),
+    click.option("--ignore-below", type=_params.amount, metavar="AMOUNT",
+                 help="A rise of at most this much fails no percentage."),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object per ref."),
+    click.option("--markdown", is_flag=True, help="Print a comment for a pull request."),
+    click.option("--pdb", "debug", is_flag=True,
+                 help="Stop at breakpoint() and on an exception. Lifts --timeout."),
+)  # fmt: skip
 
 
 @click.command("try", short_help="Price refs with an estimator.")
 @_params.estimate_options
-@click.option("--branches", multiple=True, metavar="GLOB", help="Add the branches that match.")
-@click.option(
-    "--jobs", type=click.IntRange(1), default=1, metavar="N", help="Price N refs at a time."
-)
-@click.option("--cap", type=_params.amount, metavar="AMOUNT", help="Exit 1 if a ref costs more.")
-@click.option("--base", metavar="REF", help="Show each ref's change in cost from this one.")
-@click.option(
-    "--max-increase",
-    type=Increase.parse,
-    metavar="10%|AMOUNT",
-    help="Exit 1 if a ref's change is more.",
-)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object per ref.")
-@click.option("--markdown", is_flag=True, help="Print a Markdown table.")
-@click.option(
-    "--pdb",
-    "debug",
-    is_flag=True,
-    help="Stop at breakpoint() and on an exception. Lifts --timeout.",
-)
+@_options
 def command(
     *,
     estimator: str,
@@ -50,7 +54,10 @@ def command(
     jobs: int,
     cap: float | None,
     base: str | None,
-    max_increase: Increase | None,
+    merge_base: bool,
+    max_increase: tuple[Limit, ...],
+    max_item_increase: tuple[Limit, ...],
+    ignore_below: float | None,
     as_json: bool,
     markdown: bool,
     debug: bool,
@@ -61,40 +68,44 @@ def command(
     The estimator is imported from the current folder, never from the ref, and
     what it prints goes to stderr. Only committed files are priced.
     """
-    if max_increase and base is None:
-        raise click.UsageError("--max-increase needs --base to compare with")
+    if base is None:
+        _refuse_typed("merge_base", "max_increase", "max_item_increase", "ignore_below")
     if as_json and markdown:
         raise click.UsageError("give --json or --markdown, not both")
+    gates = (
+        Gates(cap)
+        if base is None
+        else Gates(cap, max_increase, max_item_increase, ignore_below or 0)
+    )
     options = _params.to_options(**given)
     if debug:
         options, jobs = dataclasses.replace(options, timeout=None), 1
     several = len(refs) > 1 or bool(branches) or base is not None
     verdicts: list[Verdict] = []
-    with contextlib.ExitStack() as stack:
-        engine = stack.enter_context(Engine(repo, reuse=several, echo=to_stderr, debug=debug))
+    with Engine(repo, reuse=several, echo=to_stderr, debug=debug) as engine:
         wanted = [*refs, *_matching(engine.repository, branches)] or ["HEAD"]
-        count = len(wanted) + (base is not None)
-        advance = stack.enter_context(_progress(count, shown=count > 1 and not debug))
-
-        def report(verdict: Verdict) -> None:
-            verdicts.append(verdict)
-            _explain_failure(verdict.trial)
-            advance()
-            if as_json:
-                say_json(verdict.as_json())
-
-        baseline = None
-        if base is not None:
-            baseline = engine.estimate(estimator, base, options)
-            report(Verdict(baseline, is_base=True))
-            if isinstance(baseline.result, CostEstimate):  # only like units can be compared
-                options = dataclasses.replace(options, unit=baseline.result.unit)
-        trials = engine.estimate_many(estimator, wanted, options, jobs)
-        for trial in stack.enter_context(contextlib.closing(trials)):
-            report(Verdict(trial, base=baseline, cap=cap, max_increase=max_increase))
-    if not as_json:
-        show(verdicts, markdown=markdown)
+        plan = Plan.of(engine.repository, wanted, base, at_fork=merge_base)
+        count = len(plan.bases) + len(plan.refs)
+        with (
+            _progress(count, shown=count > 1 and not debug) as advance,
+            contextlib.closing(price(engine, estimator, plan, options, gates, jobs)) as priced,
+        ):
+            for verdict in priced:
+                verdicts.append(verdict)
+                _explain_failure(verdict)
+                advance()
+                if as_json:
+                    say_json(verdict.as_json())
+    if markdown:
+        say(comment(verdicts))
+    elif not as_json:
+        show(verdicts)
     return max(verdict.exit for verdict in verdicts)
+
+
+def _refuse_typed(*needing_a_base: str) -> None:
+    for name in filter(_params.was_typed, needing_a_base):
+        raise click.UsageError(f"--{name.replace('_', '-')} needs --base to compare with")
 
 
 def _matching(repository: Repository, patterns: tuple[str, ...]) -> list[str]:
@@ -106,13 +117,20 @@ def _matching(repository: Repository, patterns: tuple[str, ...]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _explain_failure(trial: Trial[CostEstimate]) -> None:
-    if isinstance(error := trial.result, EstimatorError):  # its output has been shown already
+def _explain_failure(verdict: Verdict) -> None:
+    error = verdict.trial.result
+    if isinstance(error, EstimatorError):  # its output has been shown already
         complain(f"error: {error.message}\n{error.traceback}".rstrip())
         if "BdbQuit" in error.message:
             complain("Add --pdb to stop at a breakpoint.")
     elif isinstance(error, KapsoCostError):
         complain(f"error: {error}")
+    elif verdict.lacks_breakdown:
+        lacking = verdict.base if verdict.base and verdict.breakdown is not None else verdict
+        complain(
+            f"error: --max-item-increase has nothing to check: the estimate of {lacking.name!r} "
+            'has no metadata["breakdown"] that maps names to amounts'
+        )
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from support import COMMAND, branch, git, on_terminal, wait_for_text, write
+from support import COMMAND, branch, commit, git, on_terminal, wait_for_text, write
 
 COSTS = """
     import pathlib, time
@@ -50,7 +50,7 @@ def test_one_ref_shows_every_field(try_, repo):
     assert shown == {
         "ref": "HEAD",
         "commit": git(repo, "rev-parse", "HEAD")[:10],
-        "amount": "2.0 credits",
+        "amount": "2 credits",
         "basis": "why",
         "metadata": '{"given": [3, "Win", "dear", "s"]}',
     }
@@ -84,6 +84,9 @@ def test_json_is_alone_on_stdout_and_a_failure_hides_no_other_ref(try_, repo):
         (["--timeout=0"], 2),
         (["--path=/etc"], 2),
         (["--max-increase=1"], 2),
+        (["--merge-base"], 2),
+        (["--ref=dear", "--base=main", "--max-increase=3.9", "--max-increase=200%"], 1),
+        (["--ref=dear", "--base=main", "--max-increase=1%", "--ignore-below=4"], 0),
         (["--branches=none*"], 2),
         (["--unit=USD"], 3),
         (["--path=src"], 3),
@@ -113,19 +116,44 @@ def test_a_failed_estimate_never_counts_as_zero(try_, repo, args):
     assert "| unknown |" in result.out
 
 
+def test_a_limit_on_items_is_never_passed_for_want_of_a_breakdown(try_):
+    result = try_("plan", "--ref=main", "--base=dear", "--max-item-increase=50%")
+    assert result.code == 2
+    assert 'has no metadata["breakdown"]' in result.err
+
+
+def test_a_branch_is_not_blamed_for_savings_made_on_main_since(try_, repo):
+    fork = git(repo, "rev-parse", "main")
+    branch(repo, "old", {"README": "words"})
+    commit(repo, {"plan.json": {"amount": 1}})
+    branch(repo, "new", {"README": "words"})
+    args = ("plan", "--ref=old", "--ref=absent", "--ref=new", "--base=main", "--json")
+    blamed, fair = try_(*args), try_(*args, "--merge-base")
+    assert "main has commits that are not in old, so" in blamed.err
+    assert "warning" not in fair.err
+    assert [row.get("change") for row in lines(blamed)] == [None, 1, None, 0]
+    assert [(row["ref"], row.get("base_commit"), row.get("change")) for row in lines(fair)] == [
+        (fork, None, None),
+        ("main", None, None),
+        ("old", fork, 0),
+        ("absent", None, None),
+        ("new", git(repo, "rev-parse", "main"), 0),
+    ]
+
+
 def test_branches_are_tabled_in_order(try_):
     rows = [line.split() for line in try_("plan", "--branches=*", "--jobs=2").out.splitlines()]
     assert [(row[0], row[2]) for row in rows] == [
         ("ref", "amount"),
-        ("dear", "6.0"),
-        ("main", "2.0"),
+        ("dear", "6"),
+        ("main", "2"),
     ]
 
 
 def test_an_estimators_text_stays_text(try_):
     assert "[bold]\\x1b[2J|<b> # x" in try_("hostile", "--ref=main", "--ref=dear").out
     assert "\\x9b\\ud800" in try_("hostile").out
-    assert r"| \[bold\]\\x1b\[2J\|\<b\> # x |" in try_("hostile", "--markdown").out
+    assert r"| `[bold]\x1b[2J\|<b>` `#` x |" in try_("hostile", "--markdown").out
 
 
 def test_a_failure_shows_the_estimators_frames_and_an_uncommitted_file(try_, repo):

@@ -1,0 +1,1 @@
+"""What `try` makes of its estimates: their items, the gates, and the ways to show both."""

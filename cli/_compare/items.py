@@ -1,0 +1,54 @@
+"""The parts of an estimate, and how they differ from another's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.values import exact, non_negative
+
+Breakdown = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Change:
+    """One cost at a ref and at its base. The side that lacks it is None."""
+
+    amount: float | None
+    base: float | None
+
+    @property
+    def rise(self) -> Decimal:
+        return exact(self.amount or 0) - exact(self.base or 0)
+
+
+def breakdown_of(estimate: CostEstimate) -> Breakdown | None:
+    """None unless `metadata["breakdown"]` maps names to amounts."""
+    if not isinstance(given := estimate.metadata.get("breakdown"), dict):
+        return None
+    try:
+        return {name: non_negative(amount) for name, amount in given.items()}
+    except ValueError:
+        return None
+
+
+def notes_of(estimate: CostEstimate) -> list[str] | None:
+    """None unless `metadata["notes"]` is a list of sentences."""
+    given = estimate.metadata.get("notes")
+    return given if isinstance(given, list) and all(isinstance(n, str) for n in given) else None
+
+
+def other_metadata(estimate: CostEstimate) -> dict[str, object]:
+    understood = {"breakdown": breakdown_of(estimate), "notes": notes_of(estimate)}
+    return {key: value for key, value in estimate.metadata.items() if understood.get(key) is None}
+
+
+def dearest(breakdown: Breakdown) -> list[tuple[str, float]]:
+    return sorted(breakdown.items(), key=lambda item: (-item[1], item[0]))
+
+
+def differences(ours: Breakdown, base: Breakdown) -> dict[str, Change]:
+    """The items that changed, were added or were removed, with the largest rise first."""
+    changes = {name: Change(ours.get(name), base.get(name)) for name in {*ours, *base}}
+    differing = [(name, change) for name, change in changes.items() if change.amount != change.base]
+    return dict(sorted(differing, key=lambda item: (-item[1].rise, item[0])))

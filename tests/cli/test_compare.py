@@ -1,0 +1,204 @@
+import random
+import re
+
+import pytest
+from markdown_it import MarkdownIt
+
+from kapso_cost import CostEstimate, EstimatorRaisedError
+from kapso_cost.cli._compare.comment import comment
+from kapso_cost.cli._compare.gates import Gates, Limit
+from kapso_cost.cli._compare.terminal import show
+from kapso_cost.cli._compare.verdict import Verdict
+from kapso_cost.engine.trial import Trial
+
+BASE = {"same": 10, "up": 1, "down": 5, "gone": 2}
+OURS = {"same": 10, "up": 7, "down": 4.9, "new": 3}
+
+
+def priced(ref, items, basis="Plans", unit="usd", **metadata):
+    estimate = CostEstimate(sum(items.values()), unit, basis, {"breakdown": items, **metadata})
+    return Trial(ref, "c0ffee", estimate)
+
+
+def gates(total=(), item=(), **others):
+    limits = {"max_increase": total, "max_item_increase": item}
+    return Gates(
+        **{name: tuple(map(Limit.parse, given)) for name, given in limits.items()}, **others
+    )
+
+
+def compare(base, ours, **limits):
+    theirs = Verdict(priced("main", base), is_base=True)
+    return [theirs, Verdict(priced("topic", ours), theirs, gates(**limits))]
+
+
+@pytest.fixture
+def shown(capsys):
+    def lines(verdicts):
+        show(verdicts)
+        return [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+
+    return lines
+
+
+def test_json_lists_the_items_that_differ_with_the_largest_rise_first():
+    assert compare(BASE, OURS)[1].as_json()["items"] == [
+        {"name": "up", "amount": 7, "base_amount": 1, "change": 6},
+        {"name": "new", "amount": 3, "base_amount": None, "change": 3},
+        {"name": "down", "amount": 4.9, "base_amount": 5, "change": -0.1},
+        {"name": "gone", "amount": None, "base_amount": 2, "change": -2},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("base", "ours", "limits", "refused"),
+    [
+        ({"a": 1, "b": 99}, {"a": 7, "b": 99}, {"total": ["10%"]}, None),
+        ({"a": 1, "b": 99}, {"a": 7, "b": 99}, {"item": ["50%"]}, "max_item_increase"),
+        ({"a": 0.2}, {"a": 0.3}, {"item": ["50%", "0.1"]}, None),
+        ({"a": 0.2}, {"a": 0.3}, {"item": ["0.09", "50%"]}, "max_item_increase"),
+        ({"a": 0.2}, {"a": 0.3}, {"total": ["49 %", "1"]}, "max_increase"),
+        ({}, {"a": 9}, {"item": ["0%"]}, None),
+        ({}, {"a": 9}, {"item": ["8"]}, "max_item_increase"),
+        ({"a": 0}, {"a": 9}, {"item": ["500%"]}, "max_item_increase"),
+        ({"a": 9}, {}, {"item": ["0", "0%"], "total": ["0"]}, None),
+        ({"a": 0.01}, {"a": 0.03}, {"item": ["5%"], "total": ["5%"], "ignore_below": 0.02}, None),
+        ({"a": 0.01}, {"a": 0.04}, {"item": ["5%"], "ignore_below": 0.02}, "max_item_increase"),
+        ({"a": 0.01}, {"a": 0.03}, {"total": ["0.01"], "ignore_below": 1}, "max_increase"),
+        ({"a": 1}, {"a": 9}, {"item": ["1"], "total": ["1"], "cap": 8}, "cap"),
+    ],
+    ids=str,
+)
+def test_gates(base, ours, limits, refused):
+    verdict = compare(base, ours, **limits)[1]
+    assert (verdict.as_json().get("refused"), verdict.exit) == (refused, bool(refused))
+
+
+@pytest.mark.parametrize("odd", [[1], {"a": "1"}, {"a": True}, {"a": -1}, {"a": {"b": 1}}, None])
+def test_a_breakdown_of_another_shape_is_ordinary_metadata(shown, odd):
+    ours = Verdict(priced("topic", {}, breakdown=odd, notes="one"))
+    assert re.fullmatch(r'metadata {"breakdown": .+, "notes": "one"}', shown([ours])[4])
+    for base, other in [(ours, Verdict(priced("main", BASE))), (Verdict(priced("x", BASE)), ours)]:
+        verdict = Verdict(other.trial, base, gates(item=["50%"]))
+        assert (verdict.exit, verdict.as_json()["items"]) == (2, None)
+        assert comment([base, verdict]).count("**The cost could not be checked.**") == 1
+
+
+def test_the_terminal_shows_each_change(shown):
+    assert shown(compare(BASE, OURS, item=["50%"]))[2:] == [
+        "topic c0ffee 24.9 usd +6.9 usd (+38.3%) over --max-item-increase Plans 0.00 s",
+        "",
+        "topic: 4 items changed, 1 unchanged",
+        "item base amount change refused",
+        "up 1 usd 7 usd +6 usd (+600.0%) over 50%",
+        "new - 3 usd +3 usd (new)",
+        "down 5 usd 4.9 usd -0.1 usd (-2.0%)",
+        "gone 2 usd - -2 usd (removed)",
+    ]
+
+
+def test_a_small_change_is_not_shown_as_none(shown):
+    assert shown(compare({"a": 100}, {"a": 100.0001}))[-1].endswith("+0.0001 usd (+0.0001%)")
+
+
+def test_one_ref_shows_its_dearest_items_and_its_notes(shown):
+    items = {f"q{number}": number for number in range(1, 13)}
+    lines = shown([Verdict(priced("HEAD", items, notes=["Roughly."], rate=0.1 + 0.2))])
+    assert lines[4] == 'metadata {"rate": 0.3}'
+    assert lines[8] == "q12 12 usd 15.4%"
+    assert lines[17:] == [
+        "q3 3 usd 3.8%",
+        "and 2 more items, at 3 usd in all",
+        "",
+        "note: Roughly.",
+    ]
+
+
+def test_a_note_names_its_refs_unless_all_have_it(shown):
+    notes = {"main": ["Both."], "topic": ["Both.", "One."]}
+    verdicts = [Verdict(priced(ref, {}, notes=own)) for ref, own in notes.items()]
+    assert shown(verdicts)[-2:] == ["note: Both.", "note on topic: One."]
+
+
+def test_long_metadata_is_named_and_never_cut(shown):
+    verdict = Verdict(Trial("main", "c0ffee", CostEstimate(1, "usd", "b", {"log": "x" * 300})))
+    assert shown([verdict] * 2)[1] == "main c0ffee 1 usd b log (see --json) 0.00 s"
+
+
+@pytest.mark.parametrize(
+    ("limits", "line"),
+    [
+        ({}, "**Cost estimate.**"),
+        ({"total": ["40%"]}, "**Within the cost limits.**"),
+        (
+            {"total": ["10%"], "item": ["2.5"]},
+            "**Over the cost limit.** `topic` is over `--max-increase 10%`. "
+            "`up`, at +6 usd (+600.0%), is over `--max-item-increase 2.5`, as is 1 more.",
+        ),
+    ],
+)
+def test_the_comment_opens_with_its_verdict(limits, line):
+    first = comment(compare(BASE, OURS, **limits)).splitlines()[0]
+    assert first == f"{line} The total is 24.9 usd, +6.9 usd (+38.3%)."
+
+
+def test_the_comment_never_passes_a_ref_whose_base_failed():
+    base = Verdict(Trial("main", None, EstimatorRaisedError("a secret")), is_base=True)
+    text = comment([base, Verdict(priced("topic", OURS), base, gates(total=["10%"]))])
+    assert text.startswith("**The cost could not be checked.** `main` could not be priced")
+    assert "secret" not in text
+
+
+@pytest.mark.parametrize("stem", ["models/orders", "\N{BANK}|" * 100])
+def test_a_huge_change_fits_a_comment_which_keeps_the_culprit_and_counts_the_rest(stem):
+    base = {f"{number}{stem}": 1000 for number in range(4999)}
+    ours = dict.fromkeys(base, 1001)
+    text = comment(compare(base | {"small": 0.1}, ours | {"small": 0.7}, item=["50%"]))
+    assert len(text.encode()) < 65_536
+    assert "| `small` |" in text.split("<details>")[0]
+    left_out = re.search(r"([\d,]+) items left out", text)[1]
+    assert text.count("(+0.1%) |") + 1 + int(left_out.replace(",", "")) == 5000 + 1  # the total's
+
+
+def test_many_refs_and_notes_fit_a_comment_which_keeps_the_refused():
+    notes = [f"{number} {'@x ' * 400}" for number in range(50)]
+    limits = gates(cap=1)
+    verdicts = [Verdict(priced(f"r{n}", {"a": 1}, notes=notes), None, limits) for n in range(99)]
+    text = comment([*verdicts, Verdict(priced("dear", {"a": 2}, notes=notes), None, limits)])
+    assert len(text.encode()) < 65_536
+    assert all(words in text for words in ("| `dear` |", "refs left out", "notes left out"))
+
+
+def test_no_text_can_break_a_table_link_or_mention():
+    pieces = [
+        "|",
+        "\\",
+        "`",
+        "\n",
+        " ",
+        "@me",
+        "#1",
+        "GH-2",
+        "www.x.io",
+        "[a](b)",
+        "<i>",
+        "*",
+        ":x:",
+    ]
+    parser, generator = MarkdownIt().enable("table"), random.Random(1)
+    for _ in range(200):
+        text = "a" + "".join(generator.choices(pieces, k=generator.randint(1, 6)))
+        base = Verdict(priced(text, {text: 1}, text, text), is_base=True)
+        ours = priced(text, {text: 2}, text, text, notes=[text])
+        tokens = parser.parse(comment([base, Verdict(ours, base, gates(item=["5%"]))]))
+        inline = [child for token in tokens for child in token.children or ()]
+        words = [child.content for child in inline if child.type == "text"]
+        assert {child.type for child in inline} == {
+            "text",
+            "code_inline",
+            "strong_open",
+            "strong_close",
+        }
+        assert not re.search(r"[@#|`\\]|GH-|www|:x", " ".join(words)), text
+        last_cells = [tokens[i - 2].content for i, t in enumerate(tokens) if t.type == "tr_close"]
+        assert [last_cells[1], last_cells[-1]] == [last_cells[2], "over 5%"], text
