@@ -118,6 +118,7 @@ def absolute_sys_path() -> list[str]:
 class _Process:
     def __init__(self) -> None:
         self._socket, theirs = _socketpair()
+        _lifelines.discard(theirs)  # gevent's `Popen` forks, which would close it
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `_end`)
         with theirs:
             self.popen = subprocess.Popen(

@@ -24,6 +24,14 @@ def receive(line: socket.socket) -> tuple[bytes, list[int]]:
     return kind, descriptors
 
 
+def adopt(descriptor: int) -> socket.socket:
+    """A socket that the host made. Under gevent, it comes non-blocking."""
+    line = socket.socket(fileno=descriptor)
+    line.setblocking(True)
+    line.set_inheritable(False)
+    return line
+
+
 class Program(Protocol):
     shows_stacks: ClassVar[bool]  # whether it answers the signal SHOW_STACKS
 

@@ -8,12 +8,18 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Container, Mapping
+from typing import Any
 
 import psutil
 
 _GRACE_SECONDS = 0.5
 _GIVE_UP_SECONDS = 10.0  # on another user's process, or one stuck in the kernel
 _PR_SET_CHILD_SUBREAPER = 36
+_SHUTDOWN_SIGNALS: dict[int, Any] = {
+    signal.SIGHUP: signal.SIG_DFL,
+    signal.SIGINT: signal.default_int_handler,
+    signal.SIGTERM: signal.SIG_DFL,
+}
 
 _libc = ctypes.CDLL(None)
 
@@ -46,13 +52,31 @@ def adopt_orphans() -> None:
         _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def outlast_shutdown() -> None:
+    """systemd and Slurm signal every process at once. Ours stay, to end the jobs that ignore it."""
+    for number in _SHUTDOWN_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which children inherit
+            signal.signal(number, _carry_on)
+
+
+def heed_shutdown() -> None:
+    """Undo `outlast_shutdown`."""
+    for number, default in _SHUTDOWN_SIGNALS.items():
+        if signal.getsignal(number) is _carry_on:
+            signal.signal(number, default)
+
+
+def _carry_on(*_: object) -> None:
+    pass
+
+
 class ChildExits:
     """Readable once a child has exited."""
 
     def __init__(self) -> None:
         self._read, self._write = os.pipe()
         os.set_blocking(self._write, False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGCHLD, _carry_on)
         signal.set_wakeup_fd(self._write, warn_on_full_buffer=False)
 
     def fileno(self) -> int:

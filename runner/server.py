@@ -14,18 +14,19 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from kapso_cost.runner import child, frames, processes, script
-from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Preload, receive
+from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Preload, adopt, receive
 from kapso_cost.runner.supervisor import supervise
 
 
 def serve(descriptor: int) -> NoReturn:
     """Hand each job to a supervisor, until the host closes the socket or dies."""
-    os.set_inheritable(descriptor, False)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # it is that of whichever thread started us
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the host may ignore it
+    processes.outlast_shutdown()
     child.warm_up()
     sys.dont_write_bytecode = True  # the estimator may well live in the user's repository
     processes.adopt_orphans()
-    _Server(socket.socket(fileno=descriptor)).run()
+    _Server(adopt(descriptor)).run()
 
 
 @dataclass(eq=False)
@@ -63,7 +64,7 @@ class _Server:
             self._retire_resident()  # it would lack what is about to be imported
             if kind != PRELOAD:
                 script.end()  # busy supervisors notice by themselves
-            _preload(socket.socket(fileno=descriptors[0]))
+            _preload(adopt(descriptors[0]))
 
     def _assign(self, descriptors: list[int]) -> None:
         supervisor = self._resident

@@ -13,7 +13,7 @@ from typing import NoReturn
 import psutil
 
 from kapso_cost.runner import memory, processes
-from kapso_cost.runner.job import ACCEPTED, SHOW_STACKS, Ending, Job, receive
+from kapso_cost.runner.job import ACCEPTED, SHOW_STACKS, Ending, Job, adopt, receive
 
 _MEMORY_POLL_SECONDS = 0.05
 
@@ -26,7 +26,7 @@ def supervise(server: socket.socket) -> None:
     while descriptors := receive(server)[1]:
         stacks, stacks_writer = os.pipe()
         os.set_blocking(stacks_writer, False)
-        with socket.socket(fileno=descriptors.pop(0)) as control:
+        with adopt(descriptors.pop(0)) as control:
             with control.makefile("rb") as stream:
                 job: Job = pickle.load(stream)
             control.sendall(ACCEPTED)
@@ -54,6 +54,7 @@ def supervise(server: socket.socket) -> None:
 def _become_child(job: Job, descriptors: Sequence[int], stacks: int) -> NoReturn:
     try:
         os.setsid()  # so that a signal to its own group reaches nothing of ours
+        processes.heed_shutdown()
         *streams, reply = descriptors
         for target, descriptor in enumerate(streams):
             os.dup2(descriptor, target)
