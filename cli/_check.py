@@ -5,11 +5,12 @@ from typing import Any
 import click
 
 from kapso_cost.cli import _params
+from kapso_cost.cli._configured import Configured
 from kapso_cost.cli._output import Exit, say, say_json
 from kapso_cost.testing.checks import UNREADABLE, check
 
 
-@click.command("check", short_help="Test an estimator against the contract.")
+@click.command("check", cls=Configured, short_help="Test an estimator against the contract.")
 @_params.estimate_options
 @click.option(
     "--tolerance",

@@ -99,6 +99,14 @@ def was_typed(name: str) -> bool:
     return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
 
 
+def either(choice: str, **given: bool) -> tuple[bool, ...]:
+    """Of options that exclude each other, the command line's wins over the settings file's."""
+    chosen = [name for name in given if given[name]]
+    if len(chosen := list(filter(was_typed, chosen)) or chosen) > 1:
+        raise click.UsageError(f"give {choice}, not both")
+    return tuple(name in chosen for name in given)
+
+
 def to_options(*, paths: tuple[str, ...] = (), **given: Any) -> Options:
     try:
         return Options(paths=paths or None, import_from=os.getcwd(), **given)

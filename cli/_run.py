@@ -11,6 +11,7 @@ from kapso_cost.campaign.run import execute
 from kapso_cost.campaign.state import Campaign
 from kapso_cost.campaign.wording import PlatformBudget, count
 from kapso_cost.cli import _params
+from kapso_cost.cli._configured import Configured
 from kapso_cost.cli._output import Exit, complain, say
 from kapso_cost.contract.errors import EstimatorError
 from kapso_cost.contract.text import one_line
@@ -53,7 +54,7 @@ _options = _params.stack(
 )  # fmt: skip
 
 
-@click.command("run", short_help="Run a campaign within a budget.")
+@click.command("run", cls=Configured, short_help="Run a campaign within a budget.")
 @_options
 def command(
     *,

@@ -14,6 +14,7 @@ from kapso_cost.cli._compare.gates import Gates, Limit
 from kapso_cost.cli._compare.pricing import Plan, price
 from kapso_cost.cli._compare.terminal import show
 from kapso_cost.cli._compare.verdict import Verdict
+from kapso_cost.cli._configured import Configured
 from kapso_cost.cli._output import complain, say, say_json, to_stderr
 from kapso_cost.contract.errors import EstimatorError, KapsoCostError, UnknownRefError
 from kapso_cost.engine.core import Engine
@@ -42,7 +43,7 @@ _options = _params.stack(
 )  # fmt: skip
 
 
-@click.command("try", short_help="Price refs with an estimator.")
+@click.command("try", cls=Configured, short_help="Price refs with an estimator.")
 @_params.estimate_options
 @_options
 def command(
@@ -70,8 +71,7 @@ def command(
     """
     if base is None:
         _refuse_typed("merge_base", "max_increase", "max_item_increase", "ignore_below")
-    if as_json and markdown:
-        raise click.UsageError("give --json or --markdown, not both")
+    as_json, markdown = _params.either("--json or --markdown", as_json=as_json, markdown=markdown)
     gates = (
         Gates(cap)
         if base is None
