@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from kapso_cost._kapso import OFFLINE
 from kapso_cost.contract.context import Estimator
 from kapso_cost.contract.errors import KapsoCostError
 from kapso_cost.contract.estimate import CostEstimate
@@ -17,7 +18,6 @@ from kapso_cost.engine.options import (
     among,
     from_keywords,
 )
-from kapso_cost.runner import kapso_imports
 from kapso_cost.worktree.command import clean_environment
 from kapso_cost.worktree.pathspecs import Paths
 
@@ -39,6 +39,7 @@ def estimate_in_worktree(
     memory_limit: int | None = DEFAULT_MEMORY_LIMIT,
     env: Env | None = None,
     paths: Paths | None = None,
+    uncommitted: bool = False,
 ) -> CostEstimate:
     """Check `ref` out in a temporary worktree, and price it in an isolated child.
 
@@ -46,7 +47,8 @@ def estimate_in_worktree(
     process's `sys.path`. `parent_ref` defaults to the commit's first parent.
     `timeout` is in seconds and `memory_limit` in bytes; None is no limit. `env`
     overrides variables, and removes those set to None. `paths` limits the
-    checkout to those files, folders or globs.
+    checkout to those files, folders or globs. `uncommitted` prices the working
+    copy, as `git add -A` would take it.
 
     Whatever the estimator does, the repository is unchanged, and its worktree
     and processes are gone when this returns or raises. Raises `WorktreeError`
@@ -70,7 +72,7 @@ class EstimatorPool:
             raise TypeError(f"preload must be a list; write preload=[{preload!r}]")
         self._engine = Engine(repo, own_server=True)
         try:
-            self._engine.server.preload(preload, {**kapso_imports.OFFLINE, **clean_environment()})
+            self._engine.server.preload(preload, {**OFFLINE, **clean_environment()})
         except BaseException:
             self.close()
             raise

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, SupportsIndex, overload
 
 from kapso_cost.contract.context import Estimator
-from kapso_cost.contract.errors import EstimatorError, UnknownRefError
-from kapso_cost.contract.estimate import CostEstimate, as_estimate, for_caller
+from kapso_cost.contract.errors import EstimatorCrashedError, EstimatorError, UnknownRefError
+from kapso_cost.contract.estimate import CostEstimate, for_caller
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import (
     DEFAULT_MEMORY_LIMIT,
@@ -23,14 +23,15 @@ from kapso_cost.engine.options import (
     require_count,
     require_function,
 )
-from kapso_cost.engine.trial import ESTIMATOR
-from kapso_cost.runner import child, frames, processes
-from kapso_cost.runner.loading import load, name_of
+from kapso_cost.engine.trial import ESTIMATOR, FACTS, Trial
+from kapso_cost.runner import invocation
+from kapso_cost.runner.loading import name_of
 from kapso_cost.worktree.pathspecs import Paths
 from kapso_cost.worktree.refs import Pinned, Refs
 from kapso_cost.worktree.repository import Repository
 
 Adapted = Callable[[Any], Any]
+Attempt = Callable[[Estimator], CostEstimate]
 
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 8.0
@@ -69,6 +70,7 @@ def isolated(
 ) -> Adapted:
     """Give an estimator that Kapso calls every guarantee of `estimate_in_worktree`.
 
+    It does the same under any other caller, within that caller's own limits.
     Use it as a decorator, or on a dotted name that this process should never
     import. A failure is tried again `retries` times, and then raised, unless a
     `fallback` estimator answers: its estimate says why in `metadata["fallback"]`.
@@ -86,49 +88,35 @@ def isolated(
 
 
 class _Isolated:
-    _adapts_to_kapso = True
-
     def __init__(
         self, estimator: Estimator, options: Options, retries: int, fallback: Estimator | None
     ) -> None:
         if not isinstance(estimator, str):
             functools.update_wrapper(self, estimator, updated=())
-        self._isolated_paths = options.paths  # for the contract checks
         self._estimator = estimator
         self._options = options
         self._retries = retries
         self._fallback = fallback
 
     def __call__(self, context: Any) -> Any:
-        if child.in_child():  # under `try`, `check` or `run`, which already isolate
-            in_place = functools.partial(_in_place, context, self._options)
-            return self._recover(in_place, self._estimator, (Exception, child.Overdue))
-        attempt = _in_children(context, self._options)
-        estimate = self._recover(attempt, self._for_child(), (EstimatorError,))
-        return for_caller(estimate, context)
+        return for_caller(self._recover(_attempts(context, self._options)), context)
 
-    def _recover(
-        self,
-        attempt: Callable[[Estimator], CostEstimate],
-        estimator: Estimator,
-        failures: tuple[type[BaseException], ...],
-    ) -> CostEstimate:
+    def _recover(self, attempt: Attempt) -> CostEstimate:
+        estimator = self._for_child()
         for retry in range(self._retries):
-            with contextlib.suppress(*failures):
+            with contextlib.suppress(EstimatorError):
                 return attempt(estimator)
             time.sleep(min(_FIRST_PAUSE_SECONDS * 2**retry, _LONGEST_PAUSE_SECONDS))
         try:
             return attempt(estimator)
-        except failures as error:
+        except EstimatorError as error:
             if self._fallback is None:
                 raise
             estimate = attempt(self._fallback)
             why = {
                 "estimator": name_of(self._fallback),
                 "error": type(error).__name__,
-                "reason": error.message
-                if isinstance(error, EstimatorError)
-                else frames.summary(error),
+                "reason": error.message,
                 "attempts": self._retries + 1,
             }
         return estimate.model_copy(update={"metadata": {**estimate.metadata, "fallback": why}})
@@ -147,27 +135,43 @@ class _Isolated:
         return name if found is self and self.__module__ != "__main__" else None
 
 
-def _in_place(context: Any, options: Options, estimator: Estimator) -> CostEstimate:
-    processes.enter(os.getcwd(), options.environment(os.environ))
-    function = load(estimator)
-    with child.time_limit(options.timeout):
-        result = child.finish(function(context))
-    return child.accept(as_estimate, result)
-
-
-def _in_children(context: Any, options: Options) -> Callable[[Estimator], CostEstimate]:
+def _attempts(context: Any, options: Options) -> Attempt:
+    """The way to try an estimator on the caller's commit, in a child and a tree of its own."""
     theirs = Repository.open(context.workspace_dir)
     pinned = _pin(Refs(theirs), context)
     engine = _engine_of(theirs.common_dir, os.getpid())
     options = dataclasses.replace(
-        options, iteration=context.iteration, goal=context.goal, node=context.node
+        options,
+        iteration=context.iteration,
+        goal=context.goal,
+        node=context.node,
+        timeout=None if _is_debugged() else options.timeout,
+        paths=theirs.loan.paths if theirs.loan and options.paths is None else options.paths,
     )
-    ref = context.git_ref
-    return lambda function: engine.call(ESTIMATOR, function, ref, pinned, options).unwrap()
+
+    def attempt(function: Estimator) -> CostEstimate:
+        trial = engine.call(ESTIMATOR, function, context.git_ref, pinned, options)
+        if invocation.current:
+            _tell_outer_call(trial, options)
+        return trial.unwrap()
+
+    return attempt
+
+
+def _tell_outer_call(trial: Trial[CostEstimate], options: Options) -> None:
+    """The contract checks want to know what happened, even where a fallback hides it."""
+    invocation.observe(each for each in trial.observations if each[0] in FACTS)
+    invocation.observe(("path", str(path)) for path in options.paths or ())
+    if isinstance(trial.result, EstimatorCrashedError):
+        invocation.observe([("crash", str(trial.result))])
+
+
+def _is_debugged() -> bool:
+    return bool(invocation.current and invocation.current.debug)
 
 
 def _pin(refs: Refs, context: Any) -> Pinned:
-    """The commit that Kapso checked out, under Kapso's names."""
+    """The commit that the caller checked out, under the caller's names."""
     head = refs.pin("HEAD")
     git_ref = head.commit
     with contextlib.suppress(UnknownRefError):
@@ -179,4 +183,6 @@ def _pin(refs: Refs, context: Any) -> Pinned:
 
 @functools.lru_cache(maxsize=2)  # one that drops out removes its trees as it is collected
 def _engine_of(common_dir: Path, pid: int) -> Engine:
-    return Engine(common_dir)
+    # In a child, what the inner one prints is output of the outer call.
+    echo = (lambda: functools.partial(os.write, 2)) if invocation.current else None
+    return Engine(common_dir, echo=echo, debug=_is_debugged())

@@ -1,7 +1,5 @@
 """What an estimator returns."""
 
-import importlib
-import sys
 from collections.abc import Mapping
 from decimal import Decimal
 from types import MappingProxyType
@@ -9,10 +7,9 @@ from typing import Any, SupportsFloat
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from kapso_cost.contract.host import host
 from kapso_cost.contract.text import brief
 from kapso_cost.contract.values import Amount, Label, Metadata
-
-KAPSO_MODULE = "kapso.execution.cost_estimator"
 
 
 class CostEstimate(BaseModel):
@@ -24,8 +21,6 @@ class CostEstimate(BaseModel):
 
     # Our messages show the value in brief; pydantic would `repr` all of a huge one.
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
-    # For the contract checks. A slot, so that it takes no part in equality.
-    __slots__ = ("_amount_type",)
 
     amount: Amount
     unit: Label
@@ -40,23 +35,19 @@ class CostEstimate(BaseModel):
         metadata: Mapping[str, Any] = MappingProxyType({}),
     ) -> None:
         super().__init__(amount=amount, unit=unit, basis=basis, metadata=metadata)
-        object.__setattr__(self, "_amount_type", type(amount))
 
     # Keeps `model_validate` from calling `__init__`, where a missing key is a TypeError.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
 
 def for_caller(estimate: CostEstimate, context: object) -> object:
-    """Kapso checks a result against its own class, so that is what its contexts get."""
-    if type(context).__module__.startswith("kapso."):
-        return importlib.import_module(KAPSO_MODULE).CostEstimate(**dict(estimate))
-    return estimate
+    """The estimate, in the class that the maker of `context` expects."""
+    return host().for_caller(estimate, context)
 
 
 def as_estimate(result: Any) -> CostEstimate:
-    """Validate an estimator's result, be it ours or Kapso's. Raises ValueError."""
-    kapso_class = getattr(sys.modules.get(KAPSO_MODULE), "CostEstimate", CostEstimate)
-    if not isinstance(result, (CostEstimate, kapso_class)):
+    """Validate an estimator's result, be it of our class or the host's. Raises ValueError."""
+    if not isinstance(result, CostEstimate) and not host().is_estimate(result):
         raise ValueError(
             f"it returned {brief(result)}; return CostEstimate(amount, unit, basis) instead"
         )

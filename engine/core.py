@@ -15,12 +15,16 @@ from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.engine.hints import explain_missing_file
 from kapso_cost.engine.options import Options, require_count, require_function
 from kapso_cost.engine.trial import ESTIMATOR, Result, Role, Trial
-from kapso_cost.runner.call import Conditions, Reply, StartAgain, call
+from kapso_cost.runner.call import Conditions, call
 from kapso_cost.runner.client import ForkServer, Sink, Stop, absolute_sys_path, never, shared_server
+from kapso_cost.runner.reply import Reply
+from kapso_cost.worktree import uncommitted
 from kapso_cost.worktree.command import clean_environment
 from kapso_cost.worktree.refs import Pinned, Refs
 from kapso_cost.worktree.repository import Repository
 from kapso_cost.worktree.trees import Trees
+
+_MOST_PATHS = 200  # to report, of those that a call wrote to
 
 
 class Engine:
@@ -62,9 +66,9 @@ class Engine:
         require_function("estimator", estimator)
         start, commit = time.monotonic(), None
         try:
-            pinned = self.pin(ref, options)
-            commit = pinned.commit
-            trial = self.call(ESTIMATOR, estimator, ref, pinned, options, stop)
+            with self.pinned(ref, options) as pinned:
+                commit = pinned.commit
+                trial = self.call(ESTIMATOR, estimator, ref, pinned, options, stop)
         except WorktreeError as error:
             trial = Trial(ref, commit, error)
         return dataclasses.replace(trial, seconds=time.monotonic() - start)
@@ -84,8 +88,13 @@ class Engine:
             abandoned.set()
             executor.shutdown(cancel_futures=True)
 
-    def pin(self, ref: str, options: Options) -> Pinned:
-        return Refs(self.repository).pin(ref, options.parent_ref)
+    def pinned(self, ref: str, options: Options) -> contextlib.AbstractContextManager[Pinned]:
+        """The commit to price. One of uncommitted changes exists only inside the block."""
+        if not options.uncommitted:
+            return contextlib.nullcontext(Refs(self.repository).pin(ref, options.parent_ref))
+        if ref != "HEAD":
+            raise ValueError(f"uncommitted changes are on top of HEAD, so leave out {ref!r}")
+        return uncommitted.pin(self.repository, options.parent_ref)
 
     def call(
         self,
@@ -102,13 +111,11 @@ class Engine:
             with self._in_use(), self.trees.lend(pinned, options.paths) as worktree:
                 context = _context(pinned, worktree.path, options)
                 reply = self._in_child(role, function, context, options, stop)
-                touched = worktree.touched()
-        reply = explain_missing_file(
-            reply, worktree.path, self.repository, ref, pinned.commit, options.paths
-        )
+                seen = [("wrote", path) for path in worktree.touched()[:_MOST_PATHS]]
+        reply = explain_missing_file(reply, worktree.path, ref, pinned, options)
+        seen += [("worktree", str(worktree.path)), *reply.observations]
         result = role.validate(reply, function, ref, options.unit)
-        seen = (str(worktree.path), touched, reply.leftovers, reply.objections)
-        return Trial(ref, pinned.commit, result, 0.0, *seen)
+        return Trial(ref, pinned.commit, result, observations=seen)
 
     def ask(
         self,
@@ -129,11 +136,6 @@ class Engine:
         """Load a function in a child, and do not call it."""
         reply = self._without_tree(role, function, None, options, never)
         return reply.error(function, "", role.name) if reply.failure else None
-
-    def own_paths(self, estimator: Function, options: Options) -> list[str] | None:
-        """The `paths` that an estimator was given by `isolated`."""
-        loaded = self._without_tree(ESTIMATOR, estimator, None, options, never).value
-        return loaded["paths"] if loaded else None
 
     def close(self) -> None:
         """End the calls under way, and leave no folder or process of our own behind."""
@@ -169,9 +171,7 @@ class Engine:
             echo=self._echo() if self._echo else None,
             debug=self._debug,
         )
-        with contextlib.suppress(StartAgain):
-            return call(self.server, function, argument, conditions, role.accept)
-        return None
+        return call(self.server, function, argument, conditions, role.accept)
 
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:

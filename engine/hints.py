@@ -4,35 +4,32 @@ import contextlib
 import dataclasses
 from pathlib import Path
 
-from kapso_cost.runner.call import Reply
+from kapso_cost.engine.options import Options
+from kapso_cost.runner.reply import Reply
 from kapso_cost.worktree.command import GitFailure
-from kapso_cost.worktree.pathspecs import Paths
-from kapso_cost.worktree.repository import Repository
+from kapso_cost.worktree.refs import Pinned
 
 
 def explain_missing_file(
-    reply: Reply,
-    workspace: Path,
-    repository: Repository,
-    ref: str,
-    commit: str,
-    paths: Paths | None,
+    reply: Reply, workspace: Path, ref: str, pinned: Pinned, options: Options
 ) -> Reply:
     if not reply.missing:
         return reply
     problem, missing = reply.problem.replace(f"{workspace}/", ""), Path(reply.missing)
     if workspace in missing.parents:
-        problem += _hint(str(missing.relative_to(workspace)), repository, ref, commit, paths)
+        problem += _hint(str(missing.relative_to(workspace)), ref, pinned, options)
     return dataclasses.replace(reply, problem=problem)
 
 
-def _hint(path: str, repository: Repository, ref: str, commit: str, paths: Paths | None) -> str:
-    if paths is not None and "*" in path:
-        return f". Only these paths were checked out: {', '.join(map(str, paths))}"
+def _hint(path: str, ref: str, pinned: Pinned, options: Options) -> str:
+    if options.paths is not None and "*" in path:
+        return f". Only these paths were checked out: {', '.join(map(str, options.paths))}"
+    *_, users = pinned.repository.with_lenders()
     with contextlib.suppress(GitFailure):  # a partial clone may lack the trees
-        if repository.entry(commit, path):
-            if paths is not None:
+        if pinned.repository.entry(pinned.commit, path):
+            if options.paths is not None:
                 return f". {path} exists at {ref!r}, but is outside paths; add it there"
-        elif repository.working_copy and (repository.working_copy / path).exists():
-            return f". {path} is in your working copy, but is not committed at {ref!r}"
+        elif users.working_copy and (users.working_copy / path).exists():
+            why = "git ignores it" if options.uncommitted else f"is not committed at {ref!r}"
+            return f". {path} is in your working copy, but {why}"
     return ""

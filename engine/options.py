@@ -30,6 +30,7 @@ class Keywords(TypedDict, total=False):
     memory_limit: int | None
     env: Env | None
     paths: Paths | None
+    uncommitted: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +44,7 @@ class Options:
     memory_limit: int | None = DEFAULT_MEMORY_LIMIT
     env: Env | None = field(default=None, repr=False)
     paths: Paths | None = None
+    uncommitted: bool = False
     import_from: str | None = None  # a folder that comes first on the child's `sys.path`
 
     def __post_init__(self) -> None:

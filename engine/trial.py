@@ -10,7 +10,7 @@ from kapso_cost.contract.context import Function
 from kapso_cost.contract.errors import EstimatorError, KapsoCostError
 from kapso_cost.contract.estimate import CostEstimate, as_estimate
 from kapso_cost.contract.judging import Judgement, Metrics, as_judgement, as_metrics
-from kapso_cost.runner.call import Reply
+from kapso_cost.runner.reply import Observation, Reply
 
 Result = TypeVar("Result", bound=BaseModel)
 
@@ -33,6 +33,8 @@ class Role(Generic[Result]):
         return result.error(function, ref, self.name) if isinstance(result, Reply) else result
 
 
+FACTS = ("worktree", "wrote", "left", "path", "crash")
+
 ESTIMATOR = Role("estimator", CostEstimate, as_estimate)
 JUDGE = Role("judge", Judgement, as_judgement)
 ITERATION_EVALUATOR = Role("iteration evaluator", Metrics, as_metrics)
@@ -40,16 +42,21 @@ ITERATION_EVALUATOR = Role("iteration evaluator", Metrics, as_metrics)
 
 @dataclass(frozen=True)
 class Trial(Generic[Result]):
-    """One function on one ref: the result or the error, and what else was seen."""
+    """One function on one ref: the result or the error, and what else was seen.
+
+    Observations of these kinds are ours, and include those of nested calls:
+    the "worktree" it had, each path it "wrote", each process it "left", and the
+    "path"s and "crash"es of `isolated`. Any other kind is the code of a warning.
+    """
 
     ref: str
     commit: str | None
     result: Result | KapsoCostError
     seconds: float = 0.0
-    workspace: str = ""
-    touched: Sequence[str] = ()
-    leftovers: Sequence[str] = ()
-    objections: Sequence[str] = ()
+    observations: Sequence[Observation] = ()
+
+    def observed(self, kind: str) -> list[str]:
+        return [text for each, text in self.observations if each == kind]
 
     def unwrap(self) -> Result:
         if isinstance(self.result, KapsoCostError):

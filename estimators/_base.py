@@ -11,8 +11,6 @@ from kapso_cost.contract.values import MAX_BYTES
 
 
 class ReadyMade(abc.ABC):
-    _adapts_to_kapso = True
-
     def __call__(self, context: Any) -> Any:
         return for_caller(self._estimate(Path(context.workspace_dir)), context)
 

@@ -6,10 +6,13 @@
       | fork
     supervisor        one per job: adopts orphans, keeps the limits, ends the tree
       | fork
-    child             calls the estimator, or becomes a command
+    child             forked ahead of need; calls the estimator, or becomes a command
 
 Each job has a control socket, from the host to its supervisor. The job goes
 down it and an `Ending` comes back. End-of-file going down means "stop now",
 whether the host asked or died. End-of-file coming back means that every
 process of the job is gone.
+
+A child can be a host in its turn. Its supervisor then forks it a server, so
+that the whole picture repeats below, within the outer job's limits.
 """

@@ -4,39 +4,25 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any
 
 import cloudpickle
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from kapso_cost.contract import errors
 from kapso_cost.contract.context import Estimator
 from kapso_cost.contract.estimate import as_estimate
 from kapso_cost.contract.text import size
-from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE, explain
-from kapso_cost.runner import frames, kapso_imports
-from kapso_cost.runner.child import Call
+from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE
+from kapso_cost.runner import frames
 from kapso_cost.runner.client import ForkServer, Sink, Stop, never
+from kapso_cost.runner.invocation import Call
 from kapso_cost.runner.job import Ending, Job
-from kapso_cost.runner.loading import name_of, pack
-
-_Model = TypeVar("_Model", bound=BaseModel)
+from kapso_cost.runner.loading import pack
+from kapso_cost.runner.reply import Reply
 
 _TAIL_BYTES = 4096
-_MAX_REPLY_BYTES = 3 * MAX_BYTES + 2**16  # the reply escapes what is not ASCII
-_FAILURES = {
-    "import": (errors.EstimatorImportError, "cannot be loaded"),
-    "raised": (errors.EstimatorRaisedError, "raised"),
-    "time": (errors.EstimatorTimeoutError, "timed out"),
-    "memory": (errors.EstimatorMemoryError, "ran out of memory"),
-    "crash": (errors.EstimatorCrashedError, "crashed"),
-    "invalid": (errors.InvalidEstimateError, "gave an invalid result"),
-}
-
-
-class StartAgain(Exception):
-    """The child needed Kapso, which the fork server has now imported."""
+_MAX_REPLY_BYTES = 3 * MAX_BYTES + 2**20  # the reply escapes what is not ASCII
 
 
 @dataclass(frozen=True)
@@ -50,51 +36,17 @@ class Conditions:
     debug: bool = False  # give the child our stdin and stderr, and a post-mortem
 
 
-@dataclass(frozen=True)
-class Reply:
-    """A value that the host has yet to validate, or a failure."""
-
-    value: Any = None
-    failure: str | None = None
-    problem: str = ""
-    traceback: str = ""
-    missing: str | None = None  # the file that it could not find
-    objections: Sequence[str] = ()  # why bare Kapso would reject the value
-    leftovers: Sequence[str] = ()  # the processes that it left running
-    output: str = ""
-    wants_kapso: bool = False
-
-    def validated(self, model: type[_Model]) -> "_Model | Reply":
-        """The value as a `model`, or this reply as a failure."""
-        if self.failure:
-            return self
-        try:
-            return model.model_validate(self.value)
-        except ValidationError as error:
-            return replace(self, failure="invalid", problem=explain(error))
-
-    def error(
-        self, function: Estimator, ref: str, role: str = "estimator"
-    ) -> errors.EstimatorError:
-        kind, verb = _FAILURES[self.failure or "invalid"]
-        name, at = name_of(function), ref and f" at {ref!r}"
-        return kind(
-            f"the {role} {name} {verb}{at}: {self.problem}",
-            estimator=name,
-            ref=ref,
-            traceback=self.traceback,
-            output=self.output,
-        )
-
-
 def call(
     server: ForkServer,
     function: Estimator,
     context: object,
     conditions: Conditions,
     accept: Callable[[object], BaseModel] = as_estimate,
-) -> Reply:
-    """Call `function` in a new child. With no context, only load it."""
+) -> Reply | None:
+    """Call `function` in a new child. With no context, only load it.
+
+    None means "again": the child gave up, to have the server import something first.
+    """
     try:
         pickled = pack(function)
     except Exception as error:
@@ -106,9 +58,9 @@ def call(
         raise TypeError(f"node cannot be pickled for the child: {error}") from error
     program = Call(pickled, snapshot, accept, conditions.sys_path, conditions.debug)
     reply = _run(server, program, conditions)
-    if reply.wants_kapso:
-        server.preload(kapso_imports.PRELOAD, {**kapso_imports.OFFLINE, **conditions.env})
-        raise StartAgain
+    if reply.preload:
+        server.preload(reply.preload, {**reply.preload_env, **conditions.env})
+        return None
     return reply
 
 
@@ -130,7 +82,8 @@ def _run(server: ForkServer, program: Call, conditions: Conditions) -> Reply:
         sinks = {output[0]: on_output, reply[0]: on_reply}
         ending = server.run(job, [*streams, reply[1]], sinks, conditions.stop)
     fields = _interpret(ending, bytes(answer), conditions)
-    return Reply(**fields, leftovers=ending.leftovers, output=tail.decode(errors="replace"))
+    observations = [*fields.pop("observations", ()), *(("left", name) for name in ending.leftovers)]
+    return Reply(**fields, observations=observations, output=tail.decode(errors="replace"))
 
 
 def _interpret(ending: Ending, answer: bytes, conditions: Conditions) -> dict[str, Any]:

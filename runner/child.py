@@ -1,183 +1,27 @@
-"""What happens in the child: load the estimator, call it, and reply in JSON."""
+"""A child, from its fork to the start of its program."""
 
-import contextlib
-import faulthandler
-import inspect
-import json
 import os
 import pickle
-import signal
-import sys
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, ClassVar, NoReturn, TypeVar
+import socket
 
-import cloudpickle
-from pydantic import BaseModel, ValidationError
+from kapso_cost.runner import processes, script
+from kapso_cost.runner.job import Job, receive
 
-from kapso_cost.contract.context import IterationEvaluationContext, PlainNode
-from kapso_cost.contract.estimate import CostEstimate, as_estimate
-from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE, explain
-from kapso_cost.runner import frames, kapso_imports, script
-from kapso_cost.runner.job import SHOW_STACKS
-from kapso_cost.runner.loading import load
-
-_Model = TypeVar("_Model", bound=BaseModel)
-
-_in_child = False
-_awaited: list[object] = []
+supervisor: socket.socket | None = None
+"""In a child, its line to its supervisor. A socket sent down it gets a fork server."""
 
 
-class Overdue(BaseException):
-    """Raised into an estimator by `time_limit`."""
-
-
-class InvalidResult(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class Call:
-    function: bytes  # cloudpickled: a dotted name or a callable
-    context: bytes  # cloudpickled: a context, or None to load the function and no more
-    accept: Callable[[object], BaseModel]
-    sys_path: Sequence[str]
-    debug: bool
-    shows_stacks: ClassVar[bool] = True
-
-    def run(self, reply: int, stacks: int) -> NoReturn:
-        global _in_child
-        _in_child = True
-        pid = os.getpid()
-
-        def answer(message: dict[str, Any]) -> NoReturn:
-            if os.getpid() != pid:  # a fork of the estimator's has also returned
-                os._exit(0)
-            with open(reply, "wb") as channel:
-                channel.write(json.dumps(message).encode())
-            script.end()
-
-        script.begin()
-        faulthandler.enable(stacks)
-        signal.signal(SHOW_STACKS, lambda *_: _show_awaits(stacks))
-        faulthandler.register(SHOW_STACKS, stacks, chain=True)
-        sys.path[:] = self.sys_path
-        kapso_imports.install(lambda: answer({"wants_kapso": True}))
-        answer(self.outcome())
-
-    def outcome(self) -> dict[str, Any]:
-        try:
-            context = pickle.loads(self.context)
-            function = load(pickle.loads(self.function))
-        except BaseException as error:
-            return self._failure("import", error)
-        if context is None:
-            return {"value": {"paths": getattr(function, "_isolated_paths", None)}}
-        try:
-            result = function(_with_node_at_worktree(context))
-            objections = ["it is async"] if inspect.isawaitable(result) else []
-            result = finish(result)
-            objections += kapso_imports.objections(result)
-            value = dict(accept(self.accept, result))
-        except BaseException as error:
-            return self._failure("raised", error)
-        adapted = getattr(function, "_adapts_to_kapso", False)
-        return {"value": value, "objections": [] if adapted else objections}
-
-    def _failure(self, kind: str, error: BaseException) -> dict[str, Any]:
-        problem, shown = frames.summary(error), frames.own_frames(error)
-        if isinstance(error, InvalidResult):
-            kind, problem, shown = "invalid", str(error), ""
-        elif isinstance(error, ValidationError) and error.title == "CostEstimate":
-            kind, problem = "invalid", explain(error)
-            shown = shown.partition("\npydantic_core.")[0]
-        elif problem.startswith("TypeError: CostEstimate.__init__()"):
-            kind = "invalid"
-        elif isinstance(error, MemoryError):
-            kind = "memory"
-        elif isinstance(error, Overdue):
-            kind, problem = "time", str(error)
-        elif isinstance(error, SystemExit):
-            kind, problem = "crash", f"it called sys.exit with exit code {error.code!r:.200}"
-        if self.debug and shown:
-            import pdb
-
-            sys.stderr.write(shown)
-            pdb.post_mortem(error.__traceback__)
-        missing = frames.missing_file(error)
-        return {"failure": kind, "problem": problem, "traceback": shown, "missing": missing}
-
-
-def warm_up() -> None:
-    """Go through a call in the fork server, so that each child finds Python's caches full."""
-    context = IterationEvaluationContext(1, "", Path(), "", "", PlainNode(0, "", ""))
-    function = cloudpickle.dumps(lambda _: CostEstimate(0, "unit", "basis", {"key": [0.0]}))
-    call = Call(function, pickle.dumps(context), as_estimate, (), debug=False)
-    for _ in range(20):
-        json.dumps(call.outcome())
-
-
-def in_child() -> bool:
-    """Whether this process is already one of our isolated children."""
-    return _in_child
-
-
-def accept(validate: Callable[[object], _Model], result: object) -> _Model:
-    """Validate a result, so that a failure reads as an invalid one and not as an exception."""
-    try:
-        model = validate(result)
-        if len(json.dumps(dict(model), ensure_ascii=False).encode(errors="replace")) > MAX_BYTES:
-            raise ValueError(f"the result {TOO_LARGE}")
-    except ValidationError as error:
-        raise InvalidResult(explain(error)) from None
-    except ValueError as error:
-        raise InvalidResult(error) from None
-    return model
-
-
-def finish(result: object) -> object:
-    """Run an `async def` estimator's result to its end."""
-    if not inspect.isawaitable(result):
-        return result
-    import asyncio
-
-    async def wait(awaitable: Awaitable[object]) -> object:
-        return await awaitable
-
-    _awaited[:] = [result]
-    return asyncio.run(wait(result))
-
-
-@contextlib.contextmanager
-def time_limit(seconds: float | None) -> Iterator[None]:
-    """A tighter limit inside the child. Unlike the supervisor's, an estimator can evade it."""
-
-    def ring(*_: object) -> NoReturn:
-        raise Overdue(f"no answer within {seconds:g} s")
-
-    signal.signal(signal.SIGALRM, ring)
-    signal.setitimer(signal.ITIMER_REAL, seconds or 0)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-
-
-def _with_node_at_worktree(context: object) -> object:
-    if isinstance(context, IterationEvaluationContext) and hasattr(context.node, "workspace_dir"):
-        with contextlib.suppress(AttributeError):
-            context.node.workspace_dir = str(context.workspace_dir)
-    return context
-
-
-def _show_awaits(stacks: int) -> None:
-    """A suspended coroutine is on no thread's stack, so `faulthandler` misses it."""
-    lines: list[str] = []
-    for coroutine in _awaited:
-        while frame := getattr(coroutine, "cr_frame", None):
-            code = frame.f_code
-            lines.insert(0, f'  File "{code.co_filename}", line {frame.f_lineno} in {code.co_name}')
-            coroutine = getattr(coroutine, "cr_await", None)
-    if lines:
-        os.write(stacks, os.fsencode("\n".join(["Awaiting (most recent call first):", *lines])))
+def await_job(line: socket.socket, stacks: int) -> None:
+    global supervisor
+    supervisor = line
+    os.setsid()  # so that a signal to its own group reaches nothing of ours
+    script.begin()
+    if descriptors := receive(line)[1]:
+        with line.makefile("rb") as stream:
+            job: Job = pickle.load(stream)
+        *streams, reply = descriptors
+        for target, descriptor in enumerate(streams):
+            os.dup2(descriptor, target)
+        processes.heed_shutdown()
+        processes.enter(job.cwd, job.env)
+        job.program.run(reply, stacks)

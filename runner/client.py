@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import IO
 
 from kapso_cost.contract.errors import EstimatorImportError, KapsoCostError
+from kapso_cost.runner import child
 from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Ending, Job, Preload
 
 Sink = Callable[[bytes], object]
@@ -73,13 +74,12 @@ class ForkServer:
         `descriptors` become its stdin, stdout, stderr and reply channel.
         Meanwhile, what arrives on each pipe in `sinks` is handed to its sink.
         """
-        for _ in range(2):
+        for _ in range(3):
             process = self._running()
             answer = process.request(RUN, job, descriptors, sinks, stop)
             if answer is not None:
                 return Ending(**json.loads(answer or "{}"))
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.popen.wait(2)
+            process.ends_within(0.1)  # if it is the server that died, let it finish dying
         raise KapsoCostError(f"the fork server does not start: {process.read_log()}")
 
     def close(self) -> None:
@@ -90,7 +90,7 @@ class ForkServer:
 
     def _running(self) -> "_Process":
         with self._lock:
-            if self._process and self._process.popen.poll() is None:
+            if self._process and not self._process.ends_within(0):
                 return self._process
             self.close()
             process = _Process()
@@ -118,19 +118,18 @@ def absolute_sys_path() -> list[str]:
 class _Process:
     def __init__(self) -> None:
         self._socket, theirs = _socketpair()
-        _lifelines.discard(theirs)  # gevent's `Popen` forks, which would close it
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `_end`)
         with theirs:
-            self.popen = subprocess.Popen(
-                [sys.executable, "-u", "-c", _BOOT, str(theirs.fileno()), *absolute_sys_path()],
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
-                cwd=os.sep,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is for the host, which then ends its jobs
-            )
-        self.close = weakref.finalize(self, _end, self.popen, os.getpid(), self._socket, self._log)
+            popen = _launch(theirs, self._log)
+        self.close = weakref.finalize(self, _end, popen, os.getpid(), self._socket, self._log)
+
+    def ends_within(self, seconds: float) -> bool:
+        """The server never writes to its socket, so all that can be read there is its end."""
+        if self._socket.fileno() < 0:
+            return True
+        with selectors.PollSelector() as selector:
+            selector.register(self._socket, selectors.EVENT_READ)
+            return bool(selector.select(seconds))
 
     def read_log(self) -> str:
         return os.pread(self._log.fileno(), 2**14, 0).decode(errors="replace")
@@ -169,6 +168,23 @@ class _Process:
         return answer.removeprefix(ACCEPTED) if answer else None
 
 
+def _launch(line: socket.socket, log: IO[bytes]) -> "subprocess.Popen[bytes] | None":
+    """Start a server on `line`. One of our own children has its supervisor fork one."""
+    if child.supervisor:
+        socket.send_fds(child.supervisor, [RUN], [line.fileno()])
+        return None
+    _lifelines.discard(line)  # gevent's `Popen` forks, which would close it
+    return subprocess.Popen(
+        [sys.executable, "-u", "-c", _BOOT, str(line.fileno()), *absolute_sys_path()],
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        cwd=os.sep,
+        pass_fds=[line.fileno()],
+        start_new_session=True,  # Ctrl-C is for the host, which then ends its jobs
+    )
+
+
 def _listen(control: socket.socket, sinks: Mapping[int, Sink], stop: Stop) -> bytes:
     """Read `control` to its end, and the pipes until they have no more."""
     answer = b""
@@ -203,14 +219,17 @@ def _socketpair() -> tuple[socket.socket, socket.socket]:
     return pair
 
 
-def _end(popen: "subprocess.Popen[bytes]", owner: int, line: socket.socket, log: IO[bytes]) -> None:
+def _end(
+    popen: "subprocess.Popen[bytes] | None", owner: int, line: socket.socket, log: IO[bytes]
+) -> None:
     if os.getpid() == owner:
-        line.shutdown(socket.SHUT_WR)  # the server exits, and takes its idle supervisor along
+        line.shutdown(socket.SHUT_WR)  # the server exits, and takes its idle processes along
         line.settimeout(_PATIENCE_SECONDS)
         with contextlib.suppress(OSError):
             line.recv(1)
-        popen.kill()
-        popen.wait()
+        if popen:
+            popen.kill()
+            popen.wait()
     line.close()
     log.close()
 

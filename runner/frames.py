@@ -45,7 +45,8 @@ def own_stacks(dump: str) -> str:
         frame = re.match(r'  File "(.*)", line', line)
         if not (frame and _is_ours(frame[1])) and not line.startswith("Extension modules"):
             kept.append(line)
-    return "\n".join(kept).strip()
+    # A thread, or a process, that was wholly in our code leaves a bare heading.
+    return re.sub(r"(?m)^.*call first\):$(?!\n  File)", "", "\n".join(kept)).strip()
 
 
 def missing_file(error: BaseException) -> str | None:

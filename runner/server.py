@@ -13,7 +13,7 @@ import sys
 from dataclasses import dataclass
 from typing import NoReturn
 
-from kapso_cost.runner import child, frames, processes, script
+from kapso_cost.runner import frames, invocation, processes, script
 from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Preload, adopt, receive
 from kapso_cost.runner.supervisor import supervise
 
@@ -23,10 +23,14 @@ def serve(descriptor: int) -> NoReturn:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # it is that of whichever thread started us
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the host may ignore it
     processes.outlast_shutdown()
-    child.warm_up()
+    invocation.warm_up()
     sys.dont_write_bytecode = True  # the estimator may well live in the user's repository
+    _serve(adopt(descriptor))
+
+
+def _serve(host: socket.socket) -> NoReturn:
     processes.adopt_orphans()
-    _Server(adopt(descriptor)).run()
+    _Server(host).run()
 
 
 @dataclass(eq=False)
@@ -88,7 +92,7 @@ class _Server:
             others = [end for other in self._supervisors for end in (other.line, other.control)]
             for end in filter(None, (ours, self._host, *others)):
                 end.close()
-            supervise(theirs)
+            supervise(theirs, _serve)
 
         importlib.invalidate_caches()  # forgets the folders that did not exist
         gc.freeze()  # or a collection in a child would copy every page

@@ -1,100 +1,153 @@
-"""The process that stands over one job."""
+"""The process that stands over one job at a time."""
 
+import contextlib
+import faulthandler
 import json
 import math
 import os
 import pickle
 import select
+import signal
 import socket
 import time
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Sequence
 
 import psutil
 
-from kapso_cost.runner import memory, processes
-from kapso_cost.runner.job import ACCEPTED, SHOW_STACKS, Ending, Job, adopt, receive
+from kapso_cost.runner import child, memory, processes, script
+from kapso_cost.runner.job import ACCEPTED, RUN, SHOW_STACKS, Ending, Job, adopt, receive
+
+Serve = Callable[[socket.socket], object]
 
 _MEMORY_POLL_SECONDS = 0.05
+_SHOW_NESTED_STACKS = signal.SIGURG  # which other programs ignore
 
 
-def supervise(server: socket.socket) -> None:
-    """Run the server's jobs, one at a time, until it has no more."""
+def supervise(server: socket.socket, serve: Serve) -> None:
+    """Run the server's jobs until it has no more. `serve` makes a fork server of a process."""
     processes.adopt_orphans()
     exits = processes.ChildExits()
     inherited = psutil.Process().memory_info().rss
-    while descriptors := receive(server)[1]:
-        stacks, stacks_writer = os.pipe()
-        os.set_blocking(stacks_writer, False)
-        with adopt(descriptors.pop(0)) as control:
-            with control.makefile("rb") as stream:
-                job: Job = pickle.load(stream)
-            control.sendall(ACCEPTED)
-            processes.enter(job.cwd, job.env)
-            try:
-                if not (pid := os.fork()):
-                    os.close(server.detach())
-                    os.close(control.detach())
-                    exits.close()
-                    _become_child(job, descriptors, stacks_writer)
-                ending = _wait(job, pid, control, exits, inherited)
-                if ending.exceeded and ending.returncode is None and job.program.shows_stacks:
-                    os.kill(pid, SHOW_STACKS)
-                    select.select([stacks], [], [], 2)
-                shown = _read_until_quiet(stacks)
-            finally:
-                leftovers = processes.end_descendants()
-            report = {**vars(ending), "stacks": shown, "leftovers": leftovers}
-            control.sendall(json.dumps(report).encode())
-        for descriptor in (*descriptors, stacks, stacks_writer):
-            os.close(descriptor)
+    while not _has_hung_up(server):
+        with contextlib.closing(_Shift(server, exits, serve)) as shift:
+            if not (descriptors := receive(server)[1]) or not shift.run(descriptors, inherited):
+                return
         server.sendall(ACCEPTED)
 
 
-def _become_child(job: Job, descriptors: Sequence[int], stacks: int) -> NoReturn:
-    try:
-        os.setsid()  # so that a signal to its own group reaches nothing of ours
-        processes.heed_shutdown()
-        *streams, reply = descriptors
-        for target, descriptor in enumerate(streams):
-            os.dup2(descriptor, target)
-        job.program.run(reply, stacks)
-    finally:
-        os._exit(1)
+class _Shift:
+    """One child, forked ahead of need, and the one job that it is then given."""
+
+    def __init__(self, server: socket.socket, exits: processes.ChildExits, serve: Serve) -> None:
+        self._exits, self._serve = exits, serve
+        self._nested_servers: list[int] = []
+        self._line, theirs = socket.socketpair()
+        self._stacks, self._stacks_writer = os.pipe()
+        os.set_blocking(self._stacks_writer, False)
+        self._private = [server, self._line]  # no fork may hold these open
+        with theirs:
+            self._pid = self._fork(lambda: child.await_job(theirs, self._stacks_writer))
+
+    def run(self, descriptors: Sequence[int], inherited: int) -> bool:
+        """False when the child has died while it waited. The host then asks again."""
+        with adopt(descriptors[0]) as control:
+            self._private.append(control)
+            with control.makefile("rb") as stream:
+                job: Job = pickle.load(stream)
+            try:
+                socket.send_fds(self._line, [RUN], descriptors[1:])
+            except OSError:
+                return False
+            finally:
+                for descriptor in descriptors[1:]:
+                    os.close(descriptor)
+            control.sendall(ACCEPTED)
+            self._line.sendall(pickle.dumps(job))
+            ending = self._wait(job, control, inherited)
+            stacks = self._read_stacks(job, ending)
+            leftovers = processes.end_descendants(spare=self._nested_servers)
+            processes.end_descendants()
+            report = {**vars(ending), "stacks": stacks, "leftovers": leftovers}
+            control.sendall(json.dumps(report).encode())
+        return True
+
+    def close(self) -> None:
+        self._line.close()
+        processes.end_descendants()
+        os.close(self._stacks)
+        os.close(self._stacks_writer)
+
+    def _fork(self, main: Callable[[], object]) -> int:
+        def without_what_is_ours() -> None:
+            self._exits.close()
+            for line in self._private:
+                os.close(line.detach())
+            main()
+
+        return processes.fork(without_what_is_ours)
+
+    def _wait(self, job: Job, control: socket.socket, inherited: int) -> Ending:
+        """Until the child exits, passes a limit, or is no longer wanted."""
+        start = time.monotonic()
+        timeout = job.timeout or math.inf
+        allowance = (job.memory_limit or math.inf) + inherited  # preloads are not its doing
+        next_poll = _MEMORY_POLL_SECONDS
+        sources = [control.fileno(), self._exits.fileno(), self._line.fileno()]
+        while True:
+            ready, _, _ = select.select(sources, [], [], _MEMORY_POLL_SECONDS)
+            seconds = time.monotonic() - start
+            if self._exits.fileno() in ready:
+                self._exits.clear()
+                while (exited := os.wait4(-1, os.WNOHANG))[0]:  # orphans too
+                    if exited[0] == self._pid:
+                        spiked = memory.peak(exited[2]) > allowance  # between two polls
+                        returncode = os.waitstatus_to_exitcode(exited[1])
+                        return Ending(returncode, "memory" if spiked else None, seconds)
+            if control.fileno() in ready:
+                return Ending(seconds=seconds)
+            if self._line.fileno() in ready and not self._start_nested_server():
+                sources.remove(self._line.fileno())
+            if seconds >= timeout:
+                return Ending(exceeded="time", seconds=seconds)
+            if job.memory_limit and seconds >= next_poll:
+                next_poll = seconds + _MEMORY_POLL_SECONDS
+                if memory.exceeds(allowance):
+                    return Ending(exceeded="memory", seconds=seconds)
+
+    def _start_nested_server(self) -> bool:
+        """Forked from here, it has the preloads, and is under this job's limits."""
+        descriptors = receive(self._line)[1]
+
+        def main() -> None:
+            script.begin()
+            faulthandler.register(_SHOW_NESTED_STACKS, self._stacks_writer)
+            self._serve(adopt(descriptors[0]))
+
+        for descriptor in descriptors:
+            self._nested_servers.append(self._fork(main))
+            os.close(descriptor)
+        return bool(descriptors)
+
+    def _read_stacks(self, job: Job, ending: Ending) -> str:
+        """Where the child was when it passed a limit or crashed, and any children of its own."""
+        if ending.exceeded and ending.returncode is None and job.program.shows_stacks:
+            os.kill(self._pid, SHOW_STACKS)
+            select.select([self._stacks], [], [], 2)
+        text = _read_until_quiet(self._stacks)
+        if ending.exceeded and self._nested_servers:
+            for process in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    process.send_signal(_SHOW_NESTED_STACKS)
+                    text += _read_until_quiet(self._stacks, first_wait=0.05)
+        return text
 
 
-def _wait(
-    job: Job, pid: int, control: socket.socket, exits: processes.ChildExits, inherited: int
-) -> Ending:
-    """Until the child exits, passes a limit, or is no longer wanted."""
-    start = time.monotonic()
-    timeout = job.timeout or math.inf
-    allowance = (job.memory_limit or math.inf) + inherited  # preloads are not the child's doing
-    next_poll = _MEMORY_POLL_SECONDS
-    while True:
-        ready, _, _ = select.select(
-            [control.fileno(), exits.fileno()], [], [], _MEMORY_POLL_SECONDS
-        )
-        seconds = time.monotonic() - start
-        if exits.fileno() in ready:
-            exits.clear()
-            while (exited := os.wait4(-1, os.WNOHANG))[0]:  # orphans too
-                if exited[0] == pid:
-                    spiked = memory.peak(exited[2]) > allowance  # between two polls
-                    returncode = os.waitstatus_to_exitcode(exited[1])
-                    return Ending(returncode, "memory" if spiked else None, seconds)
-        if control.fileno() in ready:
-            return Ending(seconds=seconds)
-        if seconds >= timeout:
-            return Ending(exceeded="time", seconds=seconds)
-        if job.memory_limit and seconds >= next_poll:
-            next_poll = seconds + _MEMORY_POLL_SECONDS
-            if memory.exceeds(allowance):
-                return Ending(exceeded="memory", seconds=seconds)
+def _has_hung_up(server: socket.socket) -> bool:
+    return bool(select.select([server], [], [], 0)[0]) and not server.recv(1, socket.MSG_PEEK)
 
 
-def _read_until_quiet(pipe: int) -> str:
+def _read_until_quiet(pipe: int, first_wait: float = 0) -> str:
     text = b""
-    while len(text) < 2**16 and select.select([pipe], [], [], 0.05 if text else 0)[0]:
+    while len(text) < 2**16 and select.select([pipe], [], [], 0.05 if text else first_wait)[0]:
         text += os.read(pipe, 2**16)
     return text.decode(errors="replace")

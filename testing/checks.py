@@ -16,7 +16,7 @@ from kapso_cost.contract.text import clip, printable
 from kapso_cost.contract.values import exact, non_negative
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import Options
-from kapso_cost.engine.trial import ESTIMATOR, Trial
+from kapso_cost.engine.trial import ESTIMATOR, FACTS, Trial
 from kapso_cost.runner.loading import name_of
 
 UNREADABLE = "unreadable-ref"
@@ -98,15 +98,14 @@ def check(
         raise ValueError(f"tolerance {error}") from None
     failures, warnings = [], []
     with Engine(repo) as engine:
-        if options.paths is None and (paths := engine.own_paths(estimator, options)) is not None:
-            options = replace(options, paths=paths)  # as `isolated` would under Kapso
         for ref in refs:
             trials = _run_twice(engine, estimator, ref, options)
+            used = replace(options, paths=trials[0].observed("path") or options.paths)
             for code, message in _failures(trials, tolerance):
                 repeated = [ref] * (2 if code == _UNREPEATABLE else 1)
-                command = _command(estimator, repo, repeated, options)
+                command = _command(estimator, repo, repeated, used)
                 failures.append(Finding(code, ref, message, command))
-            command = _command(estimator, repo, [ref], options)
+            command = _command(estimator, repo, [ref], used)
             seen = dict(warning for trial in trials for warning in _warnings(trial))
             warnings += [Finding(code, ref, message, command) for code, message in seen.items()]
     return Report(name_of(estimator), refs, failures, warnings)
@@ -116,11 +115,11 @@ def _run_twice(
     engine: Engine, estimator: Estimator, ref: str, options: Options
 ) -> list[Trial[CostEstimate]]:
     try:
-        pinned = engine.pin(ref, options)
-        first = engine.call(ESTIMATOR, estimator, ref, pinned, options)
-        if not isinstance(first.result, CostEstimate):
-            return [first]
-        return [first, engine.call(ESTIMATOR, estimator, ref, pinned, options)]
+        with engine.pinned(ref, options) as pinned:
+            first = engine.call(ESTIMATOR, estimator, ref, pinned, options)
+            if not isinstance(first.result, CostEstimate):
+                return [first]
+            return [first, engine.call(ESTIMATOR, estimator, ref, pinned, options)]
     except errors.WorktreeError as error:
         return [Trial(ref, None, error)]
 
@@ -128,6 +127,9 @@ def _run_twice(
 def _failures(trials: Sequence[Trial[CostEstimate]], tolerance: float) -> Iterator[tuple[str, str]]:
     if isinstance(error := trials[-1].result, errors.KapsoCostError):
         yield _CODES.get(type(error), UNREADABLE), str(error)
+        return
+    if crashes := [crash for trial in trials for crash in trial.observed("crash")]:
+        yield _CODES[errors.EstimatorCrashedError], crashes[0]  # though `isolated` recovered
         return
     first, second = (trial.unwrap() for trial in trials)
     low, high = sorted((exact(first.amount), exact(second.amount)))
@@ -137,19 +139,16 @@ def _failures(trials: Sequence[Trial[CostEstimate]], tolerance: float) -> Iterat
 
 
 def _warnings(trial: Trial[CostEstimate]) -> Iterator[tuple[str, str]]:
-    if trial.touched:
-        paths = clip(", ".join(trial.touched), 300)
+    if paths := clip(", ".join(trial.observed("wrote")), 300):
         yield "wrote-in-worktree", f"it wrote to {paths}; that is discarded after the call"
-    if trial.leftovers:
-        names = clip(", ".join(trial.leftovers), 300)
-        yield "left-processes", f"it left {names} running; Kapso alone would not end that"
+    if names := clip(", ".join(trial.observed("left")), 300):
+        yield "left-processes", f"it left {names} running; called directly, nothing would end that"
     if not isinstance(trial.result, CostEstimate):
         return
-    if json.dumps(trial.workspace).strip('"') in json.dumps(trial.result.metadata):
+    metadata = json.dumps(trial.result.metadata)
+    if any(json.dumps(path).strip('"') in metadata for path in trial.observed("worktree")):
         yield "worktree-in-metadata", "its metadata points into the worktree, which is gone"
-    if trial.objections:
-        reasons = ", and ".join(trial.objections)
-        yield "kapso-rejects", f"Kapso alone would reject it: {reasons}; @isolated cures that"
+    yield from ((kind, text) for kind, text in trial.observations if kind not in FACTS)
     if isinstance(why := trial.result.metadata.get("fallback"), dict) and "reason" in why:
         yield "used-fallback", f"the fallback answered, after {why['reason']}"
 
@@ -163,6 +162,8 @@ def _command(
     for flag, name in _FLAGS.items():
         if (value := getattr(options, name)) != getattr(defaults, name):
             words += [flag, "none" if value is None else str(value)]
+    if options.uncommitted:
+        words.append("--uncommitted")
     if os.fspath(repo) != ".":
         words += ["--repo", os.fspath(repo)]
     if isinstance(options.node, NodeFields):

@@ -6,16 +6,17 @@ A first checkout is the same thing, starting from the empty tree.
 import contextlib
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kapso_cost.contract.errors import WorktreeError
-from kapso_cost.worktree import lfs, submodules
+from kapso_cost.worktree import lfs, placeholders, submodules
 from kapso_cost.worktree.command import Git, GitFailure
 from kapso_cost.worktree.index import Index
 from kapso_cost.worktree.pathspecs import pathspecs, submodules_above
 from kapso_cost.worktree.private import create_git_dir
-from kapso_cost.worktree.repository import Repository
+from kapso_cost.worktree.refs import Pinned
 from kapso_cost.worktree.scratch import remove
 
 _ABSENT = b"000000"
@@ -29,18 +30,21 @@ class Stale(Exception):
 class Checkout:
     """What we last put in a folder."""
 
-    def __init__(self, repository: Repository, paths: tuple[str, ...] | None = None) -> None:
-        self._repository = repository
+    def __init__(self, object_format: str, paths: tuple[str, ...] | None = None) -> None:
         self._paths = paths
-        self._commit = hashlib.new(repository.object_format, b"tree 0\0").hexdigest()
+        self._commit = hashlib.new(object_format, b"tree 0\0").hexdigest()
         self._links: list[str] = []
-        self.index = Index(repository.object_format)
-        self.missing: dict[bytes, str] = {}  # path: "submodule" or "LFS file"
+        self.index = Index(object_format)
+        self.missing: dict[bytes, str] = {}  # path: "submodule", "LFS file" or "git-annex file"
+        self.filter_failure = ""  # git goes on without a filter that is not `required`
 
     def move_to(
-        self, git: Git, git_dir: Path, commit: str, touched: Iterable[bytes] = ()
+        self, git: Git, git_dir: Path, pinned: Pinned, touched: Iterable[bytes] = ()
     ) -> list[bytes]:
-        """Check `commit` out, and undo whatever happened at `touched`. Returns what it wrote."""
+        """Check a commit out, and undo whatever happened at `touched`. Returns what it wrote."""
+        if self.filter_failure:
+            raise Stale
+        self._repository, commit = pinned.repository, pinned.commit
         changes = self._changes(git, commit)
         if self.index.paths and any(path.endswith(b".gitattributes") for path in changes):
             raise Stale  # files that did not change may now be converted differently
@@ -91,11 +95,15 @@ class Checkout:
     def _write(self, git: Git, git_dir: Path, wanted: dict[bytes, bytes]) -> list[bytes]:
         listing = b"".join(b"%s\t%s\0" % (blob, path) for path, blob in wanted.items())
         git("update-index", "-z", "--index-info", stdin=listing)
-        git("-c", "checkout.workers=0", *lfs.FILTER_OFF, "checkout-index", "-afu")
+        with git.start(
+            "-c", "checkout.workers=0", *lfs.FILTER_OFF, "checkout-index", "-afu"
+        ) as run:
+            run.finish()
+        self.filter_failure = "".join(re.findall(".*external filter.*", run.complaints)[-1:])
         fresh = Index(self._repository.object_format, (git_dir / "index").read_bytes())
         if refused := wanted.keys() - fresh.paths:
             raise WorktreeError(f"git refuses to check out the path {os.fsdecode(min(refused))!r}")
-        self.missing = dict.fromkeys(lfs.fill_in(git, self._repository, fresh), "LFS file")
+        self.missing = placeholders.fill_in(git, self._repository, fresh)
         self.index.update(fresh)
         written = list(wanted)
         for path, blob in wanted.items():
@@ -108,13 +116,15 @@ class Checkout:
         for clone in submodules.clones(git, self._repository, self._commit, name):
             with contextlib.ExitStack() as cleanup:
                 cleanup.callback(remove, inner_dir)
-                inner_git = create_git_dir(inner_dir, git.cwd / name, clone, commit)
+                pinned = Pinned(clone, commit, commit, commit)
+                inner_git = create_git_dir(inner_dir, git.cwd / name, pinned, clone.config())
                 try:
                     inner_git("cat-file", "-e", commit)
                 except GitFailure:
                     continue
-                inner = Checkout(clone)
-                written = inner.move_to(inner_git, inner_dir, commit)
+                inner = Checkout(clone.object_format)
+                written = inner.move_to(inner_git, inner_dir, pinned)
+            self.filter_failure = self.filter_failure or inner.filter_failure
             self.missing |= {path + b"/" + p: kind for p, kind in inner.missing.items()}
             return [path + b"/" + p for p in written]
         self.missing[path] = "submodule"

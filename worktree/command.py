@@ -16,6 +16,7 @@ IDENTITY = ("-c", "user.name=kapso-cost", "-c", "user.email=kapso-cost@example.i
 
 _QUIET = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "false", "SSH_ASKPASS_REQUIRE": "never"}
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+_TELL_STATUS = ("/bin/sh", "-c", '"$@"; printf "\\n%s" $? >&2', "sh")
 
 
 class GitFailure(WorktreeError):
@@ -28,17 +29,65 @@ class Git:
 
     cwd: Path
     options: tuple[str, ...] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def __call__(self, *args: str, stdin: bytes = b"") -> bytes:
-        command = ["git", "-C", str(self.cwd), *_NO_HOOKS, *self.options, *args]
-        # GitPython's `env=` can add a variable but not remove one.
-        if leaked := [f"-u{name}" for name in _repository_variables() if name in os.environ]:
-            command = ["env", *leaked, *command]
-        return _execute(command, {**_QUIET, **self.env}, stdin)
+        with self.start(*args) as process:
+            return process.finish(stdin)
 
     def text(self, *args: str, stdin: bytes = b"") -> str:
         return os.fsdecode(self(*args, stdin=stdin)).removesuffix("\n")
+
+    def start(self, *args: str) -> "Process":
+        """Let git get under way while the caller does something else."""
+        command = ["git", "-C", str(self.cwd), *_NO_HOOKS, *self.options, *args]
+        # GitPython's `env=` can add a variable but not remove one.
+        unwanted = _repository_variables() - self.env.keys()
+        if leaked := [f"-u{name}" for name in unwanted if name in os.environ]:
+            command = ["env", *leaked, *command]
+        return Process(command, {**_QUIET, **self.env})
+
+
+class Process:
+    """One run of git. Leaving the `with` block ends it, with all that it has started."""
+
+    def __init__(self, command: list[str], env: dict[str, str]) -> None:
+        try:
+            import git  # slow, so it is imported while the fork server starts
+        except ImportError as error:
+            raise WorktreeError("cannot run git; install git 2.32 or later, on PATH") from error
+
+        self.complaints = ""  # what it wrote to stderr
+        # If the host ignores or handles SIGCHLD, the status may be lost, which Python reads as 0.
+        self._tells_status = signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL
+        self._handle = git.Git(os.sep).execute(
+            [*_TELL_STATUS, *command] if self._tells_status else command,
+            as_process=True,
+            istream=subprocess.PIPE,
+            env=env,
+            start_new_session=True,  # so that ssh has no terminal to ask for a passphrase on
+        )
+        self._popen = cast("subprocess.Popen[bytes]", self._handle.proc)
+
+    def finish(self, stdin: bytes = b"") -> bytes:
+        stdout, stderr = self._popen.communicate(stdin)
+        status = b"%d" % self._popen.returncode
+        if self._tells_status:
+            stderr, _, status = stderr.rpartition(b"\n")
+        self.complaints = stderr.decode(errors="replace").strip()
+        if status != b"0":
+            raise GitFailure(self.complaints or "git failed without a word")
+        return stdout
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._popen:
+            if self._popen.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(self._popen.pid, signal.SIGKILL)
+                self._popen.wait()
 
 
 def clean_environment() -> dict[str, str]:
@@ -53,28 +102,7 @@ def clean_environment() -> dict[str, str]:
 
 @functools.cache
 def _repository_variables() -> frozenset[str]:
-    return frozenset(_execute(["git", "rev-parse", "--local-env-vars"], {}, b"").decode().split())
-
-
-def _execute(command: list[str], env: dict[str, str], stdin: bytes) -> bytes:
-    try:
-        import git  # slow, so it is imported while the fork server starts
-    except ImportError as error:
-        raise WorktreeError("cannot run git; install git 2.32 or later, on PATH") from error
-
-    # In a session of its own, ssh has no terminal to ask for a passphrase on.
-    handle = git.Git(os.sep).execute(
-        command, as_process=True, istream=subprocess.PIPE, env=env, start_new_session=True
-    )
-    process = cast("subprocess.Popen[bytes]", handle.proc)
-    with process:
-        try:
-            stdout, stderr = process.communicate(stdin)
-        except BaseException:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-            raise
-    if process.returncode:
-        raise GitFailure(stderr.decode(errors="replace").strip() or "git failed without a word")
-    return stdout
+    with Process(["git", "rev-parse", "--local-env-vars"], {}) as process:
+        names = frozenset(process.finish().decode().split())
+    # Whether replacement refs apply is a wish of the user's, and holds in any repository.
+    return (names - {"GIT_NO_REPLACE_OBJECTS", "GIT_REPLACE_REF_BASE"}) | {"GIT_QUARANTINE_PATH"}

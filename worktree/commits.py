@@ -27,7 +27,7 @@ class Commits:
 
     def create_branch(self, name: str, commit: str) -> None:
         """Fails if the branch exists."""
-        self._repository.git("update-ref", f"refs/heads/{name}", commit, "")
+        self._repository.git_for_refs("update-ref", f"refs/heads/{name}", commit, "")
 
     @functools.cached_property
     def _options(self) -> tuple[str, ...]:

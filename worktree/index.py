@@ -9,12 +9,12 @@ import bisect
 import hashlib
 import os
 import struct
-from collections.abc import Iterator
 
 _HEADER = struct.Struct(">4sII")
 _STAT = struct.Struct(">10I")
 _MODE = slice(24, 28)
 _SIZE = slice(36, 40)
+_SUBMODULE = (0o160000).to_bytes(4, "big")
 
 
 class Index:
@@ -54,9 +54,13 @@ class Index:
         [entry] = self._entries[self._span(path)]
         return b"%o %s" % (int.from_bytes(entry[_MODE], "big"), entry[self._id].hex().encode())
 
-    def sizes(self) -> Iterator[tuple[bytes, int]]:
-        for path, entry in zip(self.paths, self._entries, strict=True):
-            yield path, int.from_bytes(entry[_SIZE], "big")
+    def small_files(self, sizes: range) -> list[bytes]:
+        """The files and links that have one of these sizes on disk."""
+        return [
+            path
+            for path, entry in zip(self.paths, self._entries, strict=True)
+            if int.from_bytes(entry[_SIZE], "big") in sizes and entry[_MODE] != _SUBMODULE
+        ]
 
     def discard(self, path: bytes) -> None:
         span = self._span(path)

@@ -1,12 +1,11 @@
-"""Large files, from the store on this machine. Needs no git-lfs, and never downloads."""
+"""Large files, from the stores on this machine. Needs no git-lfs, and never downloads."""
 
+import codecs
 import os
 import re
-import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
-from kapso_cost.worktree.command import Git
-from kapso_cost.worktree.index import Index
 from kapso_cost.worktree.repository import Repository
 
 FILTER_OFF = (
@@ -18,41 +17,33 @@ FILTER_OFF = (
     "filter.lfs.required=false",
 )
 
-_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64})\nsize \d+\n")
-_POINTER_SIZES = range(120, 200)
+POINTER = re.compile(
+    rb"version https?://(git-lfs|hawser|git-media)\S+\s+(?P<extensions>(ext-\S+ \S+\s+)*)"
+    rb"oid sha256:(?P<digest>[0-9a-f]{64})\s+size (?P<size>\d+)\s*"
+)
 
 
 def store(repository: Repository) -> Path:
     return repository.common_dir / repository.git.text("config", "--default=lfs", "lfs.storage")
 
 
-def fill_in(git: Git, repository: Repository, index: Index) -> list[bytes]:
-    """Replace the pointers that were just checked out. Returns those left for lack of content."""
-    pointers = _pointers(git, index)
-    objects = store(repository) / "objects" if pointers else Path()
-    missing = []
-    for path, digest in pointers.items():
-        content, file = objects / digest[:2] / digest[2:4] / digest, git.cwd / os.fsdecode(path)
-        if not content.is_file():
-            missing.append(path)
-            continue
-        shutil.copyfile(content, file)
-        # git compares a file as new as its index by content, and this is not the blob's.
-        earlier = file.stat().st_mtime - 2
-        os.utime(file, (earlier, earlier))
-        index.restat(path, file.stat())
-    return missing
+def stores(repository: Repository) -> Iterator[Path]:
+    """Its own store, and as git-lfs does, those beside the objects that it borrows."""
+    for each in repository.with_lenders():
+        yield store(each)
+        listing = each.git("-c", "core.quotePath=false", "count-objects", "--verbose")
+        for quoted, path in re.findall(rb'(?m)^alternate: ("?)(.*)\1$', listing):
+            objects = os.fsdecode(codecs.escape_decode(path)[0] if quoted else path)
+            yield Path(objects).parent / "lfs"
 
 
-def _pointers(git: Git, index: Index) -> dict[bytes, str]:
-    found = {}
-    for path, size in index.sizes():
-        if size in _POINTER_SIZES and index.blob(path).startswith(b"100"):
-            content = (git.cwd / os.fsdecode(path)).read_bytes()
-            if match := _POINTER.fullmatch(content):
-                found[path] = match[1].decode()
-    if not found:
-        return {}
-    words = git("check-attr", "-z", "--stdin", "filter", stdin=b"\0".join(found)).split(b"\0")
-    filters = zip(words[::3], words[2::3], strict=False)
-    return {path: found[path] for path, name in filters if name == b"lfs"}
+def find(pointer: re.Match[bytes], stores: list[Path]) -> Path | None:
+    """The file that holds all of a pointer's content."""
+    if pointer["extensions"]:  # what is stored would need the extension's own program
+        return None
+    digest = pointer["digest"].decode()
+    for folder in stores:
+        file = folder / "objects" / digest[:2] / digest[2:4] / digest
+        if file.is_file() and file.stat().st_size == int(pointer["size"]):
+            return file
+    return None

@@ -6,63 +6,53 @@ and there is no registration to race for or to leave behind.
 """
 
 import os
+import shutil
 from pathlib import Path
 
 from kapso_cost.worktree.command import Git
-from kapso_cost.worktree.repository import Repository
+from kapso_cost.worktree.config import Config, private_file, quote
+from kapso_cost.worktree.refs import Pinned
+from kapso_cost.worktree.repository import LOAN_FILE, Loan, Repository
 
-_COPIED = ("shallow", "info/attributes", "info/exclude")
-
-# What follows the include overrides it.
-_CONFIG = """\
-[include]
-    path = {config}
-[core]
-    repositoryFormatVersion = 1
-    bare = false
-    hooksPath = /dev/null
-    fsmonitor = false
-    ignoreStat = false
-    sparseCheckout = false
-    splitIndex = false
-    untrackedCache = false
-[extensions]
-    objectFormat = {object_format}
-[index]
-    version = 2
-    sparse = false
-[gc]
-    auto = 0
-[maintenance]
-    auto = false
-[submodule]
-    recurse = false
-[lfs]
-    storage = lfs
-"""
+_COPIED = ("shallow", "info/attributes", "info/exclude", "info/grafts")
+_CRYPT_KEYS = "git-crypt/keys"  # its filter looks for them in the git directory at hand
 
 
 def create_git_dir(
-    git_dir: Path, root: Path, source: Repository, commit: str, packed_refs: bytes = b""
+    git_dir: Path, root: Path, pinned: Pinned, config: Config, paths: tuple[str, ...] | None = None
 ) -> Git:
-    """Write the directory, detached at `commit`, and return git for the files in `root`."""
-    for folder in ("", "objects", "objects/info", "refs", "info"):
-        (git_dir / folder).mkdir()
-    config = _CONFIG.format(
-        config=_quote(source.common_dir / "config"), object_format=source.object_format
-    )
+    """Write the directory, detached at the commit, and return git for the files in `root`."""
+    source, trust = pinned.repository, config.trust_file()
+    alternates = "".join(f"{quote(folder)}\n" for folder in source.object_folders())
     files = {
-        "HEAD": f"{commit}\n".encode(),
-        "config": os.fsencode(config),
-        "objects/info/alternates": os.fsencode(_quote(source.common_dir / "objects") + "\n"),
-        "packed-refs": packed_refs,
+        "HEAD": f"{pinned.commit}\n".encode(),
+        "config": private_file(config, source.object_format),
+        "trust": trust,
+        "objects/info/alternates": os.fsencode(alternates),
+        LOAN_FILE: bytes(Loan(source, paths)),
+        **pinned.ref_files,
         **{name: source.read(name) for name in _COPIED},
     }
+    for folder in ("", "objects", "objects/info", "refs", "info"):
+        os.mkdir(f"{git_dir}/{folder}")
     for name, content in files.items():
+        if name.startswith("refs/"):
+            (git_dir / name).parent.mkdir(parents=True, exist_ok=True)
         if content:
             (git_dir / name).write_bytes(content)
-    return Git(root, (f"--git-dir={git_dir}", "--work-tree=."), {"GIT_INDEX_VERSION": "2"})
+    _copy_crypt_keys(source, git_dir)
+    env = {
+        "GIT_INDEX_VERSION": "2",
+        # All that applies is in `config`, and a condition in these might match our folder.
+        "GIT_CONFIG_GLOBAL": str(git_dir / "trust") if trust else os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "LANGUAGE": "en",  # we look for one of its messages
+    }
+    return Git(root, (f"--git-dir={git_dir}", "--work-tree=."), env)
 
 
-def _quote(path: Path) -> str:
-    return '"{}"'.format(str(path).replace("\\", "\\\\").replace('"', '\\"'))
+def _copy_crypt_keys(source: Repository, git_dir: Path) -> None:
+    for home in (source.git_dir, source.common_dir):
+        if os.access(home / _CRYPT_KEYS, os.R_OK):
+            shutil.copytree(home / _CRYPT_KEYS, git_dir / _CRYPT_KEYS)
+            return

@@ -4,6 +4,7 @@ import difflib
 import fnmatch
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from kapso_cost.contract.errors import UnknownRefError
@@ -12,16 +13,24 @@ from kapso_cost.worktree.repository import Repository
 
 # Where git looks for a short name, in its order: see gitrevisions(7).
 _PLACES = ("{}", "refs/{}", "refs/tags/{}", "refs/heads/{}", "refs/remotes/{}")
+# Lines of `packed-refs`. That of a symbolic ref goes on, after a NUL.
+_LISTING = "%(objectname) %(refname)%(if)%(symref)%(then)%00%(refname) %(symref)%(end)"
 
 
 @dataclass(frozen=True)
 class Pinned:
     """A candidate's commit, and names for it and its parent that hold inside its worktree."""
 
+    repository: Repository
     commit: str
     git_ref: str
     parent_ref: str
-    packed_refs: bytes = field(repr=False)
+    ref_files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+
+    def replacements(self) -> list[bytes]:
+        """The refs that have git read one object in place of another."""
+        packed, sign = self.ref_files.get("packed-refs", b""), b" refs/replace/"
+        return [line for line in packed.splitlines() if sign in line] if sign in packed else []
 
 
 class Refs:
@@ -29,7 +38,11 @@ class Refs:
 
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
-        self._packed = repository.git("for-each-ref", "--format=%(objectname) %(refname)")
+        listing = repository.git("for-each-ref", f"--format={_LISTING}")
+        self._packed = re.sub(rb"\0.*", b"", listing)
+        self._files = {"packed-refs": self._packed}
+        for name, target in re.findall(rb"\0(\S+) (\S+)", listing):
+            self._files[os.fsdecode(name)] = b"ref: %s\n" % target
 
     def pin(self, ref: str, parent_ref: str | None = None) -> Pinned:
         """Resolve both refs. The parent defaults to the first parent, or the commit itself."""
@@ -45,12 +58,13 @@ class Refs:
         else:
             parent_ref = self._lasting_name(parent_ref, parent, head=commit)
         git_ref = self._lasting_name(ref, commit, head=commit)
-        return Pinned(commit, git_ref, parent_ref, self._packed)
+        return Pinned(self._repository, commit, git_ref, parent_ref, self._files)
 
     def at(self, commit: str, name: str = "", parent: str = "") -> Pinned:
         """A commit that needs no resolving, under `name` if that branch still points to it."""
         holds = self._lookup(f"refs/heads/{name}").get(f"refs/heads/{name}") == commit
-        return Pinned(commit, name if holds else commit, parent or commit, self._packed)
+        git_ref = name if holds else commit
+        return Pinned(self._repository, commit, git_ref, parent or commit, self._files)
 
     def has_branch(self, name: str) -> bool:
         return bool(self._lookup(f"refs/heads/{name}"))
@@ -84,6 +98,10 @@ class Refs:
             )
         if not ref or re.search(r"[\0\r\n]", ref):
             raise self._unknown(ref)
+        if ref.startswith(":/"):  # all that follows is its pattern, and so would be a `^`
+            if not (found := self._objects(ref)[0]):
+                raise self._unknown(ref)
+            return found
         name = re.split(r"[~^]|@\{", ref)[0]
         meanings = self._lookup(name)
         if len(meanings) > 1 and len(set(self._commits(*meanings.values()))) > 1:
@@ -92,13 +110,17 @@ class Refs:
         return next(iter(meanings.values())) if meanings and name == ref else ref
 
     def _commits(self, *revisions: str) -> list[str | None]:
-        questions = os.fsencode("".join(f"{revision}^{{commit}}\n" for revision in revisions))
+        return self._objects(*(f"{revision}^{{commit}}" for revision in revisions))
+
+    def _objects(self, *revisions: str) -> list[str | None]:
+        questions = os.fsencode("".join(f"{revision}\n" for revision in revisions))
         try:
             answers = self._repository.git.text(
                 "cat-file", "--batch-check=%(objectname)", stdin=questions
             )
         except GitFailure as failure:  # `@{upstream}` with none set is fatal, for one
-            raise UnknownRefError(f"cannot resolve {revisions[0]!r}: {failure}") from None
+            asked = revisions[0].removesuffix("^{commit}")
+            raise UnknownRefError(f"cannot resolve {asked!r}: {failure}") from None
         return [None if " " in answer else answer for answer in answers.split("\n")]
 
     def _lasting_name(self, ref: str, commit: str, head: str) -> str:

@@ -1,13 +1,19 @@
 """The user's repository, which we only read."""
 
+import dataclasses
+import functools
+import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kapso_cost.contract.errors import WorktreeError
 from kapso_cost.worktree.command import Git, GitFailure
+from kapso_cost.worktree.config import Config, quote
+
+LOAN_FILE = "kapso-cost-loan"
 
 # A partial clone fetches any object that it is asked about and lacks, which is a write.
 _NO_FETCH = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
@@ -26,7 +32,7 @@ class Repository:
         start = Path(os.path.realpath(folder))
         try:
             git_dir, common_dir, object_format, inside, *up = (
-                Git(start)
+                Git(start, env=_config_variables())
                 .text(
                     "rev-parse",
                     "--path-format=absolute",
@@ -44,7 +50,7 @@ class Repository:
                 f"`git init` there and commit. git said: {failure}"
             ) from None
         working_copy = start.joinpath(*up).resolve() if inside == "true" else None
-        return cls(Path(git_dir), Path(common_dir), working_copy, object_format)
+        return cls(_as_typed(Path(git_dir), folder), Path(common_dir), working_copy, object_format)
 
     @property
     def folder(self) -> Path:
@@ -52,11 +58,42 @@ class Repository:
 
     @property
     def git(self) -> Git:
-        return Git(self.git_dir, ("--git-dir=.",), _NO_FETCH)
+        env = {**_config_variables(), **_NO_FETCH}
+        if incoming := self.object_folders()[1:]:
+            env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = quote(*incoming)
+        return Git(self.git_dir, (f"--git-dir={self.git_dir}",), env)
+
+    @property
+    def git_for_refs(self) -> Git:
+        """git for a command that writes a ref, which would set off a hook."""
+        off = [f"{key}={value}" for key, value in self.config().hooks_off()]
+        options = (*self.git.options, *(word for setting in off for word in ("-c", setting)))
+        return dataclasses.replace(self.git, options=options)
 
     @property
     def is_partial(self) -> bool:
-        return any((self.common_dir / "objects/pack").glob("*.promisor"))
+        return any(any(r.common_dir.glob("objects/pack/*.promisor")) for r in self.with_lenders())
+
+    @functools.cached_property
+    def loan(self) -> "Loan | None":
+        """If this is one of our own private git directories, where it came from."""
+        return Loan.parse(content) if (content := self.read(LOAN_FILE)) else None
+
+    def with_lenders(self) -> Iterator["Repository"]:
+        """This repository, and those behind it, which hold its submodules and large files."""
+        yield self
+        if self.loan:
+            yield from self.loan.lender.with_lenders()
+
+    def config(self) -> Config:
+        return Config.parse(os.fsdecode(self.git("config", "--list", "-z")))
+
+    def object_folders(self) -> list[Path]:
+        """During a `pre-receive` hook, the pushed objects wait in a second folder."""
+        objects, incoming = self.common_dir / "objects", os.environ.get("GIT_QUARANTINE_PATH")
+        if incoming and Path(incoming).resolve().parent == objects.resolve():
+            return [objects, Path(incoming).resolve()]
+        return [objects]
 
     def read(self, name: str) -> bytes:
         """One of git's own optional files, such as `shallow`. Empty when absent."""
@@ -81,3 +118,34 @@ class Repository:
         )
         records = re.findall(r"commit (\w+)\n([^\0]*)\0", text.decode(errors="replace"))
         return {commit: message.strip() for commit, message in records}
+
+
+@dataclass(frozen=True)
+class Loan:
+    """What a private git directory notes of its origin, for an estimate nested in another."""
+
+    lender: Repository
+    paths: tuple[str, ...] | None
+
+    @classmethod
+    def parse(cls, content: bytes) -> "Loan":
+        git_dir, common_dir, working_copy, object_format, paths = json.loads(content)
+        working_copy = working_copy and Path(working_copy)
+        lender = Repository(Path(git_dir), Path(common_dir), working_copy, object_format)
+        return cls(lender, None if paths is None else tuple(paths))
+
+    def __bytes__(self) -> bytes:
+        fields = [getattr(self.lender, field.name) for field in dataclasses.fields(Repository)]
+        return json.dumps([*fields, self.paths], default=str).encode()
+
+
+def _config_variables() -> dict[str, str]:
+    """These set config for the user's repository. A private one has it in its file."""
+    names = ("GIT_CONFIG_COUNT", "GIT_CONFIG_PARAMETERS")
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def _as_typed(git_dir: Path, folder: str | os.PathLike[str]) -> Path:
+    """git also tries `includeIf "gitdir:..."` on the path with the links that the user came by."""
+    typed = Path(os.path.normpath(Path(os.environ.get("PWD", os.sep), folder, ".git")))
+    return typed if typed.is_absolute() and Path(os.path.realpath(typed)) == git_dir else git_dir

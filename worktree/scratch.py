@@ -20,8 +20,8 @@ _NAME = re.compile(r"kapso-cost-[0-9a-f]{24}")
 
 
 class Scratch:
-    def __init__(self) -> None:
-        parent = Path(tempfile.gettempdir()).resolve()
+    def __init__(self, parent: Path | None = None) -> None:
+        parent = parent or Path(tempfile.gettempdir()).resolve()
         _sweep(parent)
         lock = None
         while lock is None:  # another process may sweep it before it is locked

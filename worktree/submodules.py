@@ -9,8 +9,13 @@ from kapso_cost.worktree.repository import Repository
 
 def clones(git: Git, parent: Repository, commit: str, path: str) -> Iterator[Repository]:
     """Each local repository that may hold the submodule which `commit` has at `path`."""
-    working_copy = parent.working_copy / path if parent.working_copy else None
     name = _name(git, commit, path)
+    for each in parent.with_lenders():
+        yield from _clones_in(each, name, path)
+
+
+def _clones_in(parent: Repository, name: str, path: str) -> Iterator[Repository]:
+    working_copy = parent.working_copy / path if parent.working_copy else None
     for home in (parent.common_dir, *parent.common_dir.glob("worktrees/*")):
         git_dir = home / "modules" / name
         if (git_dir / "objects").is_dir():

@@ -18,6 +18,7 @@ from pathlib import Path
 from kapso_cost.contract.errors import MissingContentWarning, WorktreeError
 from kapso_cost.worktree.checkout import Checkout, Stale
 from kapso_cost.worktree.command import Git, GitFailure
+from kapso_cost.worktree.config import Config
 from kapso_cost.worktree.pathspecs import Paths, is_setting, normalize
 from kapso_cost.worktree.private import create_git_dir
 from kapso_cost.worktree.refs import Pinned
@@ -26,10 +27,16 @@ from kapso_cost.worktree.scratch import Scratch, remove, remove_large
 from kapso_cost.worktree.watch import EVERYTHING, Watch
 
 _MANY_FILES = 500
-_REMEDIES = {
-    "submodule": "its folder is empty; run `git submodule update --init --recursive`",
-    "LFS file": "it holds only the pointer; run `git lfs fetch --all`",
+_GAPS = {
+    "submodule": "is not on this machine, so its folder is empty; "
+    "run `git submodule update --init --recursive`",
+    "LFS file": "is not on this machine, so it holds only the pointer; run `git lfs fetch --all`",
+    "git-annex file": "has no content in a worktree; have the estimator read it from your checkout",
 }
+_NO_INOTIFY = (
+    "inotify is used up, so every call checks out all of its files again; "
+    "raise fs.inotify.max_user_watches and fs.inotify.max_user_instances with sysctl"
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,22 @@ class Worktree:
     path: Path
     git: Git
     touched: Callable[[], list[str]]  # what the borrower has written so far, where known
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """All that decides, beside the commit, what a checkout writes."""
+
+    paths: tuple[str, ...] | None
+    config: Config
+    attributes: tuple[bytes, bytes]
+    replacements: list[bytes]
+
+    @classmethod
+    def of(cls, pinned: Pinned, paths: Paths | None) -> "_Recipe":
+        source, config = pinned.repository, pinned.repository.config()
+        attributes = source.read("info/attributes"), config.attributes()
+        return cls(normalize(paths), config, attributes, pinned.replacements())
 
 
 class Trees:
@@ -47,25 +70,21 @@ class Trees:
         self._reuse = reuse
         self._idle: list[_Tree] = []
         self._lock = threading.Lock()
+        self._told_of_inotify = False
 
     @contextlib.contextmanager
     def lend(self, pinned: Pinned, paths: Paths | None = None) -> Iterator[Worktree]:
         """A detached worktree at the commit, whose path exists only inside the block."""
         try:
-            tree, worktree = self._prepare(pinned, normalize(paths))
+            tree, worktree = self._prepare(pinned, _Recipe.of(pinned, paths))
         except (GitFailure, OSError) as error:
             raise WorktreeError(f"cannot check out {pinned.git_ref!r}: {error}") from error
         try:
-            for path, kind in tree.checkout.missing.items():
-                warnings.warn(
-                    f"the {kind} {os.fsdecode(path)!r} of {pinned.git_ref!r} is not on this "
-                    f"machine, so {_REMEDIES[kind]}",
-                    MissingContentWarning,
-                    stacklevel=1,
-                )
-            if tree.paths and all(map(is_setting, tree.checkout.index.paths)):
-                problem = f"no file of {pinned.git_ref!r} matches the paths {list(tree.paths)}"
-                warnings.warn(problem, MissingContentWarning, stacklevel=1)
+            for gap in tree.gaps(pinned.git_ref):
+                warnings.warn(gap, MissingContentWarning, stacklevel=1)
+            if tree.watch.exhausted and not self._told_of_inotify:
+                self._told_of_inotify = True
+                warnings.warn(_NO_INOTIFY, RuntimeWarning, stacklevel=1)
             yield worktree
         finally:
             if tree.take_back(worktree):
@@ -78,47 +97,55 @@ class Trees:
         while tree := self._take_idle(None):
             tree.close()
 
-    def _prepare(self, pinned: Pinned, paths: tuple[str, ...] | None) -> tuple["_Tree", Worktree]:
-        if tree := self._take_idle(paths):
+    def _prepare(self, pinned: Pinned, recipe: _Recipe) -> tuple["_Tree", Worktree]:
+        if tree := self._take_idle(recipe):
             with contextlib.suppress(Stale, GitFailure, OSError):
-                return tree, tree.prepare(pinned, paths)
-        tree = _Tree(self._repository, paths, watched=self._reuse)
-        return tree, tree.prepare(pinned, paths)
+                return tree, tree.prepare(pinned, recipe)
+        # Inside another loan, our folder goes with that one's, even if we are killed.
+        scratch = Scratch(self._repository.git_dir if self._repository.loan else None)
+        tree = _Tree(scratch, recipe, self._repository.object_format, watched=self._reuse)
+        return tree, tree.prepare(pinned, recipe)
 
-    def _take_idle(self, paths: tuple[str, ...] | None) -> "_Tree | None":
+    def _take_idle(self, recipe: _Recipe | None) -> "_Tree | None":
         with self._lock:
-            self._idle.sort(key=lambda tree: tree.paths == paths)
+            self._idle.sort(key=lambda tree: tree.recipe == recipe)
             return self._idle.pop() if self._idle else None
 
 
 class _Tree:
     def __init__(
-        self, repository: Repository, paths: tuple[str, ...] | None, *, watched: bool
+        self, scratch: Scratch, recipe: _Recipe, object_format: str, *, watched: bool
     ) -> None:
-        self.paths = paths
-        self.checkout = Checkout(repository, paths)
-        self._repository = repository
-        self._settings = self._read_settings()
-        self._scratch = Scratch()
-        self._files = self._scratch.path / "files"
+        self.recipe = recipe
+        self.watch = Watch(enabled=watched)
+        self._checkout = Checkout(object_format, recipe.paths)
+        self._scratch = scratch
+        self._files = scratch.path / "files"
         self._files.mkdir()
         self._identity = self._files.lstat()
-        self._watch = Watch(enabled=watched)
         self._used = False
 
-    def prepare(self, pinned: Pinned, paths: tuple[str, ...] | None) -> Worktree:
+    def prepare(self, pinned: Pinned, recipe: _Recipe) -> Worktree:
         """Closes the tree when it fails."""
         try:
-            if not self._used:
-                self._used = True
-                return self._check_out(pinned, set())
-            touched, settings = self._watch.changed(), self._read_settings()
-            if EVERYTHING in touched or (paths, settings) != (self.paths, self._settings):
+            touched = self.watch.changed() if self._used else set()
+            if EVERYTHING in touched or recipe != self.recipe:
                 raise Stale
+            self._used = True
             return self._check_out(pinned, touched)
         except BaseException:
             self.close()
             raise
+
+    def gaps(self, ref: str) -> Iterator[str]:
+        """A sentence for each thing that the files lack."""
+        for path, kind in self._checkout.missing.items():
+            yield f"the {kind} {os.fsdecode(path)!r} of {ref!r} {_GAPS[kind]}"
+        if failure := self._checkout.filter_failure:
+            yield f"some files of {ref!r} are as git stores them, because of this {failure}"
+        paths = self.recipe.paths
+        if paths is not None and all(map(is_setting, self._checkout.index.paths)):
+            yield f"no file of {ref!r} matches the paths {list(paths)}"
 
     def take_back(self, worktree: Worktree) -> bool:
         """End the loan. False when the files are not worth keeping."""
@@ -126,8 +153,8 @@ class _Tree:
             intact = os.path.samestat(worktree.path.lstat(), self._identity)
             if not intact:
                 return False
-            if EVERYTHING in self._watch.changed():
-                if len(self.checkout.index.paths) > _MANY_FILES:
+            if EVERYTHING in self.watch.changed():
+                if len(self._checkout.index.paths) > _MANY_FILES:
                     remove_large(worktree.path)
                 return False
             worktree.path.rename(self._files)
@@ -137,7 +164,7 @@ class _Tree:
             return False
 
     def close(self) -> None:
-        self._watch.close()
+        self.watch.close()
         self._scratch.close()
 
     def _check_out(self, pinned: Pinned, touched: set[bytes]) -> Worktree:
@@ -145,20 +172,16 @@ class _Tree:
         root, git_dir = loan / "tree", loan / "git"
         loan.mkdir()
         self._files.rename(root)
-        git = create_git_dir(git_dir, root, self._repository, pinned.commit, pinned.packed_refs)
-        written = self.checkout.move_to(git, git_dir, pinned.commit, touched)
+        git = create_git_dir(git_dir, root, pinned, self.recipe.config, self.recipe.paths)
+        written = self._checkout.move_to(git, git_dir, pinned, touched)
         for file, content in (
-            (git_dir / "index", bytes(self.checkout.index)),
+            (git_dir / "index", bytes(self._checkout.index)),
             (root / ".git", os.fsencode(f"gitdir: {git_dir}\n")),
         ):
             remove(file)  # ext4 flushes a file that is overwritten in place
             file.write_bytes(content)
-        self._watch.start(os.fsencode(root), written)
+        self.watch.start(os.fsencode(root), written)
         return Worktree(root, git, self._touched)
 
     def _touched(self) -> list[str]:
-        return sorted(map(os.fsdecode, self._watch.changed() - {EVERYTHING}))
-
-    def _read_settings(self) -> tuple[bytes, bytes]:
-        """What decides, beside the commit, how files are converted on checkout."""
-        return self._repository.read("config"), self._repository.read("info/attributes")
+        return sorted(map(os.fsdecode, self.watch.changed() - {EVERYTHING}))

@@ -5,6 +5,7 @@ an estimator can alter, and it costs nothing for files that nobody touched.
 """
 
 import ctypes
+import errno
 import os
 import struct
 from collections.abc import Iterable
@@ -19,7 +20,7 @@ _EVENT = struct.Struct("iIII")
 EVERYTHING = b""
 """Among the changed paths, this is the root: nothing in the tree can be trusted."""
 
-_libc = ctypes.CDLL(None)
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Watch:
@@ -29,9 +30,13 @@ class Watch:
         self._paths: dict[int, bytes] = {}
         self._changed: set[bytes] = set()
         self._events = None
+        self.exhausted = False  # whether it is a limit that stopped it
         if enabled and hasattr(_libc, "inotify_init1"):
             descriptor = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-            self._events = None if descriptor < 0 else os.fdopen(descriptor, "rb", buffering=0)
+            if descriptor < 0:
+                self._give_up()
+            else:
+                self._events = os.fdopen(descriptor, "rb", buffering=0)
 
     def start(self, root: bytes, written: Iterable[bytes]) -> None:
         """Also watch these files and their folders, and forget the changes so far."""
@@ -47,7 +52,7 @@ class Watch:
                 self._paths[number] = path
                 path = path.rpartition(b"/")[0]
                 if number < 0:
-                    self.close()
+                    self._give_up()
         self.changed()
         self._changed = set()
 
@@ -73,3 +78,7 @@ class Watch:
             self._events.close()
         self._events = None
         self._paths.clear()
+
+    def _give_up(self) -> None:
+        self.exhausted = ctypes.get_errno() in (errno.EMFILE, errno.ENOSPC)
+        self.close()

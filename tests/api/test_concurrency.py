@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from kapso_cost import estimate_in_worktree
-from support import branch, output, plan, python, snapshot, write
+from support import branch, output, plan, python, snapshot, wait_until, write
 
 pytestmark = pytest.mark.heavy
 
@@ -25,7 +25,10 @@ def test_8_threads_by_25_calls_leak_nothing(eight, scratch):
 
     def resources():
         gc.collect()
-        return psutil.Process().num_fds(), set(psutil.Process().children(recursive=True))
+        servers = psutil.Process().children()
+        supervisors = [each for server in servers for each in server.children()]
+        wait_until(lambda: all(len(each.children()) == 1 for each in supervisors))  # the spare
+        return psutil.Process().num_fds(), {*servers, *supervisors}
 
     estimate_in_worktree(plan, repo=eight)
     before = resources()

@@ -98,7 +98,8 @@ def test_a_decorated_function_runs_in_one_child(call, tmp_path, monkeypatch):
     import decorated
 
     # Between the child and this process stand a supervisor and the fork server.
-    assert call(decorated.estimate).metadata == {"depth": 2, "rate": "7"}
+    # In a child of ours, the outer call's fork server and supervisor stand there too.
+    assert call(decorated.estimate).metadata in [{"depth": n, "rate": "7"} for n in (2, 4)]
     del sys.modules["decorated"]
 
 

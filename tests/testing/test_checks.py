@@ -80,9 +80,8 @@ def test_two_runs_must_agree_within_the_tolerance(check):
 
 def test_warnings_do_not_fail(check):
     status, report = check("untidy")
-    expected = ["wrote-in-worktree", "left-processes", "worktree-in-metadata", "kapso-rejects"]
+    expected = ["wrote-in-worktree", "left-processes", "worktree-in-metadata"]
     assert (status, codes(report["warnings"])) == (0, expected)
-    assert "Decimal" in report["warnings"][-1]["message"]
     assert codes(check("rescued")[1]["warnings"]) == ["used-fallback"]
 
 

@@ -9,6 +9,7 @@ from kapso_cost import CostEstimate
 def price(context):
     plan = json.loads((context.workspace_dir / "q/plan.json").read_text())
     assert not (context.workspace_dir / "old").exists()
+    (context.workspace_dir / "cache").touch()
     return CostEstimate(plan["rows"] / 100, "credits", "Rows")
 
 def drifting(context):
@@ -37,7 +38,7 @@ def test_the_fixture_estimates_and_asserts_the_contract(pytester, args):
     result.stdout.fnmatch_lines(
         ["*not-repeatable*", "*reproduce: PYTHONPATH=*tests kapso-cost try test_costs.drifting*"]
     )
-    result.stdout.fnmatch_lines(["*ContractWarning*kapso-rejects*"])
+    result.stdout.fnmatch_lines(["*ContractWarning*wrote-in-worktree*"])
 
 
 def test_loading_the_plugin_imports_almost_nothing():

@@ -1,3 +1,5 @@
+import re
+
 """Repositories as people have them."""
 
 import hashlib
@@ -160,7 +162,6 @@ def test_lfs_content_comes_from_this_machine_or_is_named(repo):
         (["**/*.sql", "absent"], {"src/a.sql", ":odd.sql"}),
         ([":odd.sql"], {":odd.sql"}),
         (["*.sql"], {":odd.sql"}),
-        ([], set()),
     ],
 )
 def test_paths_check_out_only_what_they_name(repo, paths, expected):
@@ -191,6 +192,7 @@ def test_a_glob_reads_as_it_does_in_python(repo, glob, expected):
     assert set(estimate_in_worktree(files, repo=repo, paths=[glob]).metadata) == expected
 
 
-def test_paths_that_match_nothing_get_a_warning(repo):
-    with pytest.warns(MissingContentWarning, match=r"matches the paths \['scr'\]"):
-        estimate_in_worktree(files, repo=repo, paths=["scr"])
+@pytest.mark.parametrize("paths", [["scr"], []])
+def test_paths_that_match_nothing_get_a_warning(repo, paths):
+    with pytest.warns(MissingContentWarning, match=re.escape(f"matches the paths {paths}")):
+        assert estimate_in_worktree(files, repo=repo, paths=paths).metadata == {}
