@@ -20,9 +20,12 @@ from kapso_cost.contract.errors import EstimatorError, KapsoCostError, UnknownRe
 from kapso_cost.engine.core import Engine
 from kapso_cost.worktree.refs import Refs
 from kapso_cost.worktree.repository import Repository
+from kapso_cost.worktree.uncommitted import has_changes
 
 _options = _params.stack(
     click.option("--branches", multiple=True, metavar="GLOB", help="Add the branches that match."),
+    click.option("--uncommitted", is_flag=True,
+                 help="Price the working copy, as `git add -A` would take it."),
     click.option("--jobs", type=click.IntRange(1), default=1, metavar="N",
                  help="Price N refs at a time."),
     click.option("--cap", type=_params.amount, metavar="AMOUNT",
@@ -52,6 +55,7 @@ def command(
     refs: tuple[str, ...],
     repo: str,
     branches: tuple[str, ...],
+    uncommitted: bool,
     jobs: int,
     cap: float | None,
     base: str | None,
@@ -67,23 +71,30 @@ def command(
     """Price refs with ESTIMATOR, a dotted name such as costs.estimate.
 
     The estimator is imported from the current folder, never from the ref, and
-    what it prints goes to stderr. Only committed files are priced.
+    what it prints goes to stderr. Flags can also stand in kapso-cost.toml.
     """
     if base is None:
         _refuse_typed("merge_base", "max_increase", "max_item_increase", "ignore_below")
     as_json, markdown = _params.either("--json or --markdown", as_json=as_json, markdown=markdown)
+    for name, others in {"refs": set(refs) - {"HEAD"}, "branches": branches}.items():
+        rivals = {"uncommitted": uncommitted, name: bool(others)}
+        uncommitted, _ = _params.either("--uncommitted or refs to price", **rivals)
+    if uncommitted:
+        refs, branches = (), ()
     gates = (
         Gates(cap)
         if base is None
         else Gates(cap, max_increase, max_item_increase, ignore_below or 0)
     )
-    options = _params.to_options(**given)
+    options = _params.to_options(uncommitted=uncommitted, **given)
     if debug:
         options, jobs = dataclasses.replace(options, timeout=None), 1
     several = len(refs) > 1 or bool(branches) or base is not None
     verdicts: list[Verdict] = []
     with Engine(repo, reuse=several, echo=to_stderr, debug=debug) as engine:
         wanted = [*refs, *_matching(engine.repository, branches)] or ["HEAD"]
+        if "HEAD" in wanted and not uncommitted and has_changes(engine.repository):
+            complain("note: your uncommitted changes are not priced; --uncommitted prices them")
         plan = Plan.of(engine.repository, wanted, base, at_fork=merge_base)
         count = len(plan.bases) + len(plan.refs)
         with (

@@ -23,7 +23,7 @@ def table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
 
 
 def summary(verdict: Verdict, width: int = WIDTH) -> Row:
-    row = {"ref": verdict.name, "commit": (verdict.trial.commit or "")[:10]}
+    row = {"ref": verdict.name, "commit": (verdict.commit or "")[:10]}
     if verdict.is_base or verdict.base:
         row["change"] = "base" if verdict.is_base else change(verdict, verdict.total)
     if not (estimate := verdict.estimate):

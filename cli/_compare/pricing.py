@@ -68,7 +68,8 @@ def price(
         # Only like units can be compared, so the first estimate sets the unit for all.
         batch = waiting if options.unit else waiting[:1]
         waiting = waiting[len(batch) :]
-        with contextlib.closing(engine.estimate_many(estimator, batch, options, jobs)) as trials:
+        committed = dataclasses.replace(options, uncommitted=False)
+        with contextlib.closing(engine.estimate_many(estimator, batch, committed, jobs)) as trials:
             for trial in trials:
                 bases[trial.ref] = base = Verdict(trial, is_base=True)
                 if base.estimate:
@@ -78,6 +79,8 @@ def price(
     with contextlib.closing(engine.estimate_many(estimator, ready, options, jobs)) as trials:
         for ref in plan.refs:
             if isinstance(against := plan.base_of.get(ref), WorktreeError):
-                yield Verdict(Trial(ref, None, against))
+                yield Verdict(Trial(ref, None, against), uncommitted=options.uncommitted)
             else:
-                yield Verdict(next(trials), bases.get(against), gates)
+                yield Verdict(
+                    next(trials), bases.get(against), gates, uncommitted=options.uncommitted
+                )

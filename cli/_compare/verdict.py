@@ -26,6 +26,11 @@ class Verdict:
         return "working copy" if self.uncommitted else self.trial.ref
 
     @property
+    def commit(self) -> str | None:
+        """None for the working copy, whose commit is gone with its estimate."""
+        return None if self.uncommitted else self.trial.commit
+
+    @property
     def estimate(self) -> CostEstimate | None:
         return self.trial.result if isinstance(self.trial.result, CostEstimate) else None
 
@@ -77,16 +82,18 @@ class Verdict:
 
     def as_json(self) -> dict[str, object]:
         result = self.trial.result
-        row: dict[str, object] = {"ref": self.trial.ref, "commit": self.trial.commit}
+        row: dict[str, object] = {"ref": self.trial.ref, "commit": self.commit}
         if isinstance(result, KapsoCostError):
             message = result.message if isinstance(result, EstimatorError) else str(result)
             row["error"] = {"type": type(result).__name__, "message": message}
         else:
             row |= {**dict(result), "seconds": round(self.trial.seconds, 3)}
+        if self.uncommitted:
+            row["uncommitted"] = True
         if self.is_base:
             row["base"] = True
         if self.base:
-            row["base_commit"] = self.base.trial.commit
+            row["base_commit"] = self.base.commit
             row["change"] = float(self.total.rise) if self.total else None
             row["items"] = None if self.items is None else _as_records(self.items)
         if self.breaches:

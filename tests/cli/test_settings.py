@@ -59,6 +59,15 @@ def test_the_command_line_wins(project):
     assert (result.code, result.out.split("**")[1]) == (0, "Within the cost limits.")
 
 
+@pytest.mark.parametrize(
+    ("setting", "flag", "amount"),
+    [("uncommitted = true", "--ref=dear", 6), ("branches = 'd*'", "--uncommitted", 3)],
+)
+def test_the_command_line_chooses_between_refs_and_the_working_copy(project, setting, flag, amount):
+    files = {"kapso-cost.toml": f"[try]\n{setting}", "plan.json": {"amount": 3}}
+    assert json.loads(project(files, "try", "support.plan", "--json", flag).out)["amount"] == amount
+
+
 def test_another_estimator_is_imported_from_the_current_folder(project):
     files = {"kapso-cost.toml": GATED, "src/costs.py": "from support import plan as other"}
     assert project(files, "try", "costs.other").code == 0

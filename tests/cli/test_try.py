@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from support import COMMAND, branch, commit, git, on_terminal, wait_for_text, write
+from support import COMMAND, branch, commit, git, on_terminal, snapshot, wait_for_text, write
 
 COSTS = """
     import pathlib, time
@@ -85,6 +85,9 @@ def test_json_is_alone_on_stdout_and_a_failure_hides_no_other_ref(try_, repo):
         (["--path=/etc"], 2),
         (["--max-increase=1"], 2),
         (["--merge-base"], 2),
+        (["--uncommitted", "--ref=dear"], 2),
+        (["--uncommitted", "--branches=*"], 2),
+        (["--uncommitted", "--ref=HEAD"], 0),
         (["--ref=dear", "--base=main", "--max-increase=3.9", "--max-increase=200%"], 1),
         (["--ref=dear", "--base=main", "--max-increase=1%", "--ignore-below=4"], 0),
         (["--branches=none*"], 2),
@@ -139,6 +142,22 @@ def test_a_branch_is_not_blamed_for_savings_made_on_main_since(try_, repo):
         ("absent", None, None),
         ("new", git(repo, "rev-parse", "main"), 0),
     ]
+
+
+def test_an_edit_is_priced_on_request_and_otherwise_mentioned(try_, repo):
+    assert try_("plan").err == ""
+    write(repo, {"plan.json": {"amount": 3}})
+    before = snapshot(repo)
+    unpriced = try_("plan", "--json")
+    assert (lines(unpriced)[0]["amount"], "--uncommitted" in unpriced.err) == (2, True)
+    assert try_("plan", "--ref=dear").err == ""
+    priced = try_("plan", "--uncommitted", "--base=HEAD", "--json")
+    fields = ("amount", "change", "commit", "uncommitted")
+    assert [tuple(map(row.get, fields)) for row in lines(priced)] == [
+        (2, None, git(repo, "rev-parse", "HEAD"), None),
+        (3, 1, None, True),
+    ]
+    assert (priced.err, snapshot(repo)) == ("", before)
 
 
 def test_branches_are_tabled_in_order(try_):
