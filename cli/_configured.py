@@ -1,7 +1,7 @@
 """A command that takes its defaults from the repository's settings file."""
 
 import os
-from typing import cast
+from typing import Any, cast
 
 import click
 from click.core import ParameterSource
@@ -10,6 +10,12 @@ from kapso_cost.cli._settings import FILE, PATHS, Settings, key_of, root
 
 
 class Configured(click.Command):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for param in self.params:  # or the command line could not undo a switch in the file
+            if isinstance(param, click.Option) and param.is_bool_flag:
+                param.secondary_opts = [f"--no-{key_of(param)}"]
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.obj = settings = Settings.find(root())
         if settings:

@@ -115,8 +115,10 @@ def command(
 
 
 def _refuse_typed(*needing_a_base: str) -> None:
+    given = click.get_current_context().params
     for name in filter(_params.was_typed, needing_a_base):
-        raise click.UsageError(f"--{name.replace('_', '-')} needs --base to compare with")
+        if given[name] is not False:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --base to compare with")
 
 
 def _matching(repository: Repository, patterns: tuple[str, ...]) -> list[str]:

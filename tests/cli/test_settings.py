@@ -68,6 +68,11 @@ def test_the_command_line_chooses_between_refs_and_the_working_copy(project, set
     assert json.loads(project(files, "try", "support.plan", "--json", flag).out)["amount"] == amount
 
 
+def test_the_command_line_turns_a_switch_off(project):
+    result = project({"kapso-cost.toml": GATED}, "try", "--no-json", "--no-merge-base")
+    assert (result.code, result.out.split()[:2]) == (0, ["ref", "dear"])
+
+
 def test_another_estimator_is_imported_from_the_current_folder(project):
     files = {"kapso-cost.toml": GATED, "src/costs.py": "from support import plan as other"}
     assert project(files, "try", "costs.other").code == 0
