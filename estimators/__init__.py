@@ -1,8 +1,8 @@
 """Ready-made estimators. Each is configured in one line, and none runs the candidate."""
 
-from kapso_cost.estimators._duckdb import DuckDB
+from kapso_cost.estimators._engines.duckdb import DuckDB
+from kapso_cost.estimators._engines.postgresql import PostgreSQL
 from kapso_cost.estimators._plan_file import PlanFile
-from kapso_cost.estimators._postgresql import PostgreSQL
 
 __all__ = ["DuckDB", "PlanFile", "PostgreSQL", "plan_file"]
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip, one_line
-from kapso_cost.estimators import _sql
+from kapso_cost.estimators._sql import estimator as _sql
 
 if TYPE_CHECKING:
     from psycopg import Connection

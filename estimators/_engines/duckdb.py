@@ -8,8 +8,8 @@ from pathlib import Path
 
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip, one_line
-from kapso_cost.estimators import _sql
-from kapso_cost.estimators._duckdb_plan import rows_handled
+from kapso_cost.estimators._engines.duckdb_plan import rows_handled
+from kapso_cost.estimators._sql import estimator as _sql
 
 # A read-only database alone would still allow COPY ... TO, and downloading extensions.
 _LOCKED: dict[str, str | bool | int | float | list[str]] = {

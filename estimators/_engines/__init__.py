@@ -1,0 +1,1 @@
+"""Each engine knows how to connect, and how to price one statement."""
