@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from kapso_cost.campaign._request import Request
-from kapso_cost.campaign._state import Node
-from kapso_cost.campaign._store import writing
+from kapso_cost.campaign.request import Request
+from kapso_cost.campaign.state import Node
+from kapso_cost.campaign.store import writing
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.runner.client import ForkServer, Stop
 from kapso_cost.runner.job import Command, Ending, Job
@@ -90,6 +90,6 @@ def tail(path: Path, size: int) -> str:
         return file.read(size).decode(errors="replace").strip()
 
 
-def last_words(logs: Logs) -> str:
+def last_error(logs: Logs) -> str:
     lines = tail(logs.stderr, 500).splitlines()
     return f" Its last error line: {lines[-1]}" if lines else ""

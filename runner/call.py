@@ -17,7 +17,7 @@ from kapso_cost.contract.text import size
 from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE, explain
 from kapso_cost.runner import frames, kapso_imports
 from kapso_cost.runner.child import Call
-from kapso_cost.runner.client import ForkServer, Sink, Stop
+from kapso_cost.runner.client import ForkServer, Sink, Stop, never
 from kapso_cost.runner.job import Ending, Job
 from kapso_cost.runner.loading import name_of, pack
 
@@ -45,7 +45,7 @@ class Conditions:
     sys_path: Sequence[str]
     timeout: float | None
     memory_limit: int | None
-    stop: Stop = lambda: False
+    stop: Stop = never
     echo: Sink | None = None  # is handed the child's output as it comes
     debug: bool = False  # give the child our stdin and stderr, and a post-mortem
 
@@ -135,11 +135,13 @@ def _run(server: ForkServer, program: Call, conditions: Conditions) -> Reply:
 
 def _interpret(ending: Ending, answer: bytes, conditions: Conditions) -> dict[str, Any]:
     if ending.exceeded == "time":
-        kind, problem = "time", f"no answer within {conditions.timeout:g} s"
+        what = "it answered, but its exit handlers did not end" if answer else "no answer"
+        kind, problem = "time", f"{what} within {conditions.timeout:g} s"
     elif ending.exceeded == "memory":
         kind, problem = "memory", f"it passed the limit of {size(conditions.memory_limit or 0)}"
     elif ending.returncode != 0 or not answer:
-        kind, problem = "crash", f"{ending.describe_exit()}, before it answered"
+        when = "as it exited" if answer else "before it answered"
+        kind, problem = "crash", f"{ending.describe_exit()}, {when}"
     elif len(answer) > _MAX_REPLY_BYTES:
         kind, problem = "invalid", f"the result {TOO_LARGE}"
     else:

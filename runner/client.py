@@ -35,6 +35,10 @@ serve(int(sys.argv.pop(1)))
 _lifelines: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 
 
+def never() -> bool:
+    return False
+
+
 class Stopped(KapsoCostError):
     """The job was ended early, because its owner no longer wants it."""
 
@@ -76,7 +80,7 @@ class ForkServer:
                 return Ending(**json.loads(answer or "{}"))
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.popen.wait(2)
-        raise KapsoCostError(f"the fork server does not start: {process.last_words()}")
+        raise KapsoCostError(f"the fork server does not start: {process.read_log()}")
 
     def close(self) -> None:
         with self._lock:
@@ -114,6 +118,7 @@ def absolute_sys_path() -> list[str]:
 class _Process:
     def __init__(self) -> None:
         self._socket, theirs = _socketpair()
+        _lifelines.discard(theirs)  # gevent's `Popen` forks, which would close it
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `_end`)
         with theirs:
             self.popen = subprocess.Popen(
@@ -127,12 +132,12 @@ class _Process:
             )
         self.close = weakref.finalize(self, _end, self.popen, os.getpid(), self._socket, self._log)
 
-    def last_words(self) -> str:
+    def read_log(self) -> str:
         return os.pread(self._log.fileno(), 2**14, 0).decode(errors="replace")
 
     def preload(self, request: Preload) -> None:
-        answer = self.request(PRELOAD, request, (), {}, lambda: False)
-        died = [", ".join(request.modules), "the fork server died", self.last_words()]
+        answer = self.request(PRELOAD, request, (), {}, never)
+        died = [", ".join(request.modules), "the fork server died", self.read_log()]
         if failure := json.loads(answer) if answer else died:
             name, problem, frames = failure
             raise EstimatorImportError(f"cannot preload {name}: {problem}", traceback=frames)
@@ -159,7 +164,7 @@ class _Process:
                     self.close()  # an import cannot be told to stop
                 with contextlib.suppress(OSError):
                     control.shutdown(socket.SHUT_WR)
-                _listen(control, dict.fromkeys(sinks, len), lambda: False)
+                _listen(control, dict.fromkeys(sinks, len), never)
                 raise
         return answer.removeprefix(ACCEPTED) if answer else None
 

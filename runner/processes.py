@@ -1,4 +1,4 @@
-"""Adopting, measuring and ending the processes below this one."""
+"""Starting, adopting and ending the processes below this one."""
 
 import contextlib
 import ctypes
@@ -8,12 +8,18 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Container, Mapping
+from typing import Any
 
 import psutil
 
 _GRACE_SECONDS = 0.5
 _GIVE_UP_SECONDS = 10.0  # on another user's process, or one stuck in the kernel
 _PR_SET_CHILD_SUBREAPER = 36
+_SHUTDOWN_SIGNALS: dict[int, Any] = {
+    signal.SIGHUP: signal.SIG_DFL,
+    signal.SIGINT: signal.default_int_handler,
+    signal.SIGTERM: signal.SIG_DFL,
+}
 
 _libc = ctypes.CDLL(None)
 
@@ -46,13 +52,31 @@ def adopt_orphans() -> None:
         _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def outlast_shutdown() -> None:
+    """systemd and Slurm signal every process at once. Ours stay, to end the jobs that ignore it."""
+    for number in _SHUTDOWN_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which children inherit
+            signal.signal(number, _carry_on)
+
+
+def heed_shutdown() -> None:
+    """Undo `outlast_shutdown`."""
+    for number, default in _SHUTDOWN_SIGNALS.items():
+        if signal.getsignal(number) is _carry_on:
+            signal.signal(number, default)
+
+
+def _carry_on(*_: object) -> None:
+    pass
+
+
 class ChildExits:
     """Readable once a child has exited."""
 
     def __init__(self) -> None:
         self._read, self._write = os.pipe()
         os.set_blocking(self._write, False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGCHLD, _carry_on)
         signal.set_wakeup_fd(self._write, warn_on_full_buffer=False)
 
     def fileno(self) -> int:
@@ -66,15 +90,6 @@ class ChildExits:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         os.close(self._read)
         os.close(self._write)
-
-
-def resident_bytes() -> int:
-    """The memory of all descendants together."""
-    total = 0
-    for process in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            total += process.memory_info().rss
-    return total
 
 
 def end_descendants(spare: Container[int] = ()) -> list[str]:
@@ -98,10 +113,11 @@ def end_descendants(spare: Container[int] = ()) -> list[str]:
 
 
 def _descendants(spare: Container[int]) -> list[psutil.Process]:
-    try:  # the usual answer, and far quicker than reading the process table
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return []
+    if not spare:  # or this could reap one of them
+        try:
+            os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:  # the usual answer, and far quicker than the process table
+            return []
     found = []
     for child in psutil.Process().children():
         if child.pid not in spare:

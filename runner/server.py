@@ -13,19 +13,20 @@ import sys
 from dataclasses import dataclass
 from typing import NoReturn
 
-from kapso_cost.runner import child, frames, processes
-from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Preload, receive
+from kapso_cost.runner import child, frames, processes, script
+from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Preload, adopt, receive
 from kapso_cost.runner.supervisor import supervise
 
 
 def serve(descriptor: int) -> NoReturn:
     """Hand each job to a supervisor, until the host closes the socket or dies."""
-    os.set_inheritable(descriptor, False)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # it is that of whichever thread started us
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the host may ignore it
+    processes.outlast_shutdown()
     child.warm_up()
     sys.dont_write_bytecode = True  # the estimator may well live in the user's repository
     processes.adopt_orphans()
-    _Server(socket.socket(fileno=descriptor)).run()
+    _Server(adopt(descriptor)).run()
 
 
 @dataclass(eq=False)
@@ -54,7 +55,7 @@ class _Server:
             sources: list[_Supervisor | socket.socket] = [*self._supervisors, self._host]
             source = select.select(sources, [], [])[0][0]
             if isinstance(source, _Supervisor):
-                self._hear(source)
+                self._read_report(source)
                 continue
             kind, descriptors = receive(self._host)
             if kind == RUN:
@@ -62,15 +63,15 @@ class _Server:
                 continue
             self._retire_resident()  # it would lack what is about to be imported
             if kind != PRELOAD:
-                os._exit(0)  # busy supervisors notice by themselves
-            _preload(socket.socket(fileno=descriptors[0]))
+                script.end()  # busy supervisors notice by themselves
+            _preload(adopt(descriptors[0]))
 
     def _assign(self, descriptors: list[int]) -> None:
         supervisor = self._resident
         if supervisor is None or supervisor.control:
             supervisor = self._fork(descriptors)
             self._resident = self._resident or supervisor
-        with contextlib.suppress(OSError):  # if it has just died, `_hear` finds out
+        with contextlib.suppress(OSError):  # if it has just died, `_read_report` finds out
             socket.send_fds(supervisor.line, [RUN], descriptors)
             if supervisor is not self._resident:
                 supervisor.line.shutdown(socket.SHUT_WR)
@@ -95,16 +96,16 @@ class _Server:
             self._supervisors.append(_Supervisor(processes.fork(main), ours))
         return self._supervisors[-1]
 
-    def _hear(self, supervisor: _Supervisor) -> None:
+    def _read_report(self, supervisor: _Supervisor) -> None:
         if not receive(supervisor.line)[0]:
-            self._bury(supervisor)
+            self._reap(supervisor)
         elif supervisor is not self._resident:
             return  # the host waits until this one has exited too
         if supervisor.control:
-            _hang_up(supervisor.control)
+            _close_control(supervisor.control)
             supervisor.control = None
 
-    def _bury(self, supervisor: _Supervisor) -> None:
+    def _reap(self, supervisor: _Supervisor) -> None:
         self._supervisors.remove(supervisor)
         supervisor.line.close()
         if supervisor is self._resident:
@@ -117,7 +118,7 @@ class _Server:
         if resident:
             resident.line.shutdown(socket.SHUT_WR)
             if not resident.control:
-                self._bury(resident)
+                self._reap(resident)
 
 
 def _preload(control: socket.socket) -> None:
@@ -136,10 +137,10 @@ def _preload(control: socket.socket) -> None:
                 failure = [name, frames.summary(error), frames.own_frames(error)]
                 break
         control.sendall(json.dumps(failure).encode())
-    _hang_up(control)
+    _close_control(control)
 
 
-def _hang_up(control: socket.socket) -> None:
+def _close_control(control: socket.socket) -> None:
     # Unlike `close`, this reaches the host even if a fork of it holds a copy.
     with control, contextlib.suppress(OSError):
         control.shutdown(socket.SHUT_RDWR)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from kapso_cost.campaign._state import now
+from kapso_cost.campaign.state import now
 from kapso_cost.contract.errors import CampaignError
 
 FOLDER = ".kapso"
@@ -18,7 +18,7 @@ STATUS = "status.json"
 
 
 @contextlib.contextmanager
-def own(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
     """Be the campaign's only writer. The kernel drops the lock if this process dies."""
     with contextlib.ExitStack() as stack:
         with writing(folder):
