@@ -2,6 +2,7 @@
 
 import abc
 import errno
+import importlib.util
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,19 @@ class ReadyMade(abc.ABC):
 
     @abc.abstractmethod
     def _estimate(self, root: Path) -> CostEstimate: ...
+
+
+def require_extra(extra: str, *modules: str, python: str = "") -> None:
+    for name in modules:
+        try:
+            found = importlib.util.find_spec(name)
+        except ModuleNotFoundError:  # its parent package
+            found = None
+        if not found:
+            needs = f", which needs Python {python} or later" if python else ""
+            raise ImportError(
+                f"{name} is missing; install kapso-cost with its {extra} extra{needs}"
+            )
 
 
 def read(root: Path, name: str) -> bytes:

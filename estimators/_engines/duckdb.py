@@ -1,56 +1,173 @@
 """DuckDB's planner, asked through EXPLAIN on a connection that can change nothing."""
 
+import contextlib
+import functools
 import json
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, Any
 
-from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.text import clip, one_line
-from kapso_cost.estimators._engines.duckdb_plan import rows_handled
-from kapso_cost.estimators._sql import estimator as _sql
+from kapso_cost.estimators._base import require_extra
+from kapso_cost.estimators._engines.duckdb_joins import Joins, aliases_in
+from kapso_cost.estimators._engines.duckdb_plan import PlanReader, Step, rows_handled
+from kapso_cost.estimators._sql.dialects import DUCKDB
+from kapso_cost.estimators._sql.estimator import Measure, SqlEstimator
+from kapso_cost.estimators._sql.session import MissingTable, Price, Query, Shape, SizingSession
+from kapso_cost.estimators._sql.tokens import Sql, quoted, render, split
+from kapso_cost.estimators._sql.writes import as_write, work_of
 
-# A read-only database alone would still allow COPY ... TO, and downloading extensions.
-_LOCKED: dict[str, str | bool | int | float | list[str]] = {
-    "enable_external_access": False,
-    "autoinstall_known_extensions": False,
-    "python_enable_replacements": False,
-    "lock_configuration": True,
-}
-_TABLE_SIZES = """
-    SELECT concat_ws('.', database_name, schema_name, table_name), estimated_size
-    FROM duckdb_tables()
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+# One process's connections to a file share their settings.
+_SETTINGS = threading.Lock()
+_TABLES = "SELECT database_name, schema_name, table_name, estimated_size FROM duckdb_tables()"
+_VIEWS = """
+    SELECT lower(view_name), string_agg(sql, ' ') FROM duckdb_views() WHERE NOT internal GROUP BY 1
 """
 
 
 @dataclass(frozen=True)
-class DuckDB(_sql.SqlEstimator):
+class DuckDB(SqlEstimator):
     """The rows that the operators of the queries in `files` are expected to handle, times `rate`.
 
-    `database` is the caller's file, not one in the candidate, and is opened read-only.
+    `database` is the caller's file, not one in the candidate, and is opened read-only. Queries may
+    read other files only under `allowed_directories`.
     """
 
     database: str | os.PathLike[str]
+    _: KW_ONLY
+    allowed_directories: Sequence[str | os.PathLike[str]] = ()
 
-    def _estimate(self, root: Path) -> CostEstimate:
-        _sql.require_extra("duckdb", "duckdb")
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.allowed_directories, str | os.PathLike):
+            raise TypeError(f"allowed_directories must be a list, not {self.allowed_directories!r}")
+
+    _measure = Measure("rows", "DuckDB's estimated rows")
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator["_Session"]:
+        require_extra("duckdb", "duckdb", "sqlglot")
         import duckdb
 
-        texts = _sql.read_files(root, self.files)
-        with duckdb.connect(os.fspath(self.database), read_only=True, config=_LOCKED) as connection:
-            sizes = dict(connection.execute(_TABLE_SIZES).fetchall())
+        folders = [os.path.abspath(folder) for folder in self.allowed_directories]
+        config: Any = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+        with _SETTINGS, duckdb.connect(os.fspath(self.database), True, config) as connection:
+            # A read-only database alone would still let a query read any file.
+            if folders:
+                connection.execute("SET allowed_directories = ?", [folders])
+            connection.execute("SET enable_external_access = false")
+            yield _Session(connection)
 
-            def plan(text: str) -> Iterator[float]:
-                for statement in connection.extract_statements(text):
-                    if statement.type != duckdb.StatementType.SELECT:
-                        shown = clip(one_line(statement.query), 80)
-                        raise ValueError(f"only a SELECT has a price, not: {shown}")
-                    [query] = connection.extract_statements(
-                        f"EXPLAIN (FORMAT JSON) {statement.query}"
-                    )
-                    [[_, operators]] = connection.execute(query).fetchall()
-                    yield rows_handled(json.loads(operators), sizes)
 
-            rows = _sql.add_up(texts, plan, (ValueError, duckdb.Error))
-        return self._priced(rows, "rows", "DuckDB's estimated rows")
+class _Session(SizingSession):
+    dialect = DUCKDB
+    row_id = "rowid"
+
+    def __init__(self, connection: "DuckDBPyConnection") -> None:
+        self._connection = connection
+        tables = connection.execute(_TABLES).fetchall()
+        self._paths = {".".join(path).lower(): path for *path, _ in tables}
+        self._sizes = {".".join(path).lower(): size for *path, size in tables}
+        self._views = dict(connection.execute(_VIEWS).fetchall())
+        self._distinct = functools.cache(self._count_distinct)
+        self._view = functools.cache(self._read_view)
+
+    def price(self, query: Query) -> Price:
+        if write := as_write(query.sql):  # which a read-only database will not even plan
+            query = replace(query, sql=work_of(write))
+        plan = self._plan(query)
+        return Price(float(round(rows_handled(plan) + self._filtered_from_files(query, plan))))
+
+    def shape(self, query: Query) -> Shape:
+        columns = {name: kind for name, kind, *_ in self._ask("DESCRIBE", query)}
+        return Shape(columns, self._plan(query).rows)
+
+    def home(self, setup: tuple[Sql, ...]) -> tuple[str, str]:
+        with self._cursor(setup) as cursor:
+            [home] = cursor.execute("SELECT current_database(), current_schema()").fetchall()
+        return home
+
+    def _plan(self, query: Query) -> Step:
+        plan = self._explain(query)
+        if query.growth and any(step.name == "EMPTY_RESULT" for step in plan.walk()):
+            # The stored table has no such rows, but the one that will be built may.
+            with self._without("statistics_propagation"):
+                return self._explain(query)
+        return plan
+
+    def _filtered_from_files(self, query: Query, plan: Step) -> float:
+        """A file's scan states the rows that pass its filters, and not those that it reads."""
+        if not any("Filters" in scan.details for scan in _file_scans(plan)):
+            return 0
+        with self._without("filter_pushdown"):
+            read = sum(scan.rows for scan in _file_scans(self._explain(query)))
+        return max(0, read - sum(scan.rows for scan in _file_scans(plan)))
+
+    def _explain(self, query: Query) -> Step:
+        [[_, text]] = self._ask("EXPLAIN (FORMAT JSON)", query)
+        growth = {".".join(name): factor for name, factor in query.growth.items()}
+        joins = Joins(
+            aliases_in(query.sql, self._view) if "HASH_JOIN" in text else {}, self._distinct
+        )
+        [root] = json.loads(text)
+        return PlanReader(self._sizes, growth, joins.matches).read(root)
+
+    def _ask(self, command: str, query: Query) -> list[Any]:
+        import duckdb
+
+        text, values = query.numbered()
+        with self._cursor(query.setup) as cursor:
+            kinds = [statement.type for statement in cursor.extract_statements(text)]
+            if kinds != [duckdb.StatementType.SELECT]:
+                raise ValueError(
+                    "DuckDB cannot plan this without running it; if it is a PIVOT, "
+                    "list its values with IN"
+                )
+            return cursor.execute(f"{command} {text}", values).fetchall()
+
+    @contextlib.contextmanager
+    def _cursor(self, setup: tuple[Sql, ...]) -> Iterator["DuckDBPyConnection"]:
+        import duckdb
+
+        try:
+            with self._connection.cursor() as cursor:
+                for setting in setup:
+                    cursor.execute(render(setting))
+                yield cursor
+        except duckdb.Error as error:
+            problem = " ".join(str(error).partition("\n\nLINE ")[0].split())
+            if isinstance(error, duckdb.PermissionException):
+                problem += "; name its folder in allowed_directories"
+            is_missing = re.search(r"(Table|Schema) with name .* does not exist", problem)
+            raise (MissingTable if is_missing else ValueError)(problem) from None
+
+    @contextlib.contextmanager
+    def _without(self, optimizer: str) -> Iterator[None]:
+        self._connection.execute("SET disabled_optimizers = ?", [optimizer])
+        try:
+            yield
+        finally:
+            self._connection.execute("RESET disabled_optimizers")
+
+    def _count_distinct(self, table: str, column: str) -> float | None:
+        """From the statistics that the table keeps."""
+        if table not in self._paths:
+            return None
+        path = ".".join(render(quoted(part)) for part in self._paths[table])
+        with contextlib.suppress(ValueError), self._cursor(()) as cursor:
+            found = cursor.execute(f"SELECT stats({render(quoted(column))}) FROM {path} LIMIT 1")
+            count = re.search(r"(?i)approx.unique'?: (\d+)", str(found.fetchall()))
+            return float(count[1]) if count else None
+        return None
+
+    def _read_view(self, name: str) -> Sql:
+        return tuple(token for _, sql in split(self._views.get(name, ""), DUCKDB) for token in sql)
+
+
+def _file_scans(plan: Step) -> list[Step]:
+    return [step for step in plan.walk() if "Function" in step.details and not step.inputs]

@@ -6,57 +6,127 @@ in a read-only transaction that is rolled back.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.text import clip, one_line
-from kapso_cost.estimators._sql import estimator as _sql
+from kapso_cost.estimators._base import require_extra
+from kapso_cost.estimators._engines import postgresql_opaque as opaque
+from kapso_cost.estimators._engines.postgresql_plan import Scaled, scaled
+from kapso_cost.estimators._sql.dialects import POSTGRESQL
+from kapso_cost.estimators._sql.estimator import Measure, SqlEstimator, total
+from kapso_cost.estimators._sql.session import MissingTable, Price, Query, Shape, SizingSession
+from kapso_cost.estimators._sql.tokens import Sql, render
 
 if TYPE_CHECKING:
-    from psycopg import Connection
+    from psycopg import Connection, Cursor
 
-# If we are killed, the server should not go on planning for ever.
+# Planning can run a function. It must end before the estimate's default timeout does.
 _LIMIT_PLANNING = """
-    SELECT set_config('statement_timeout', '60s', true)
+    SELECT set_config('statement_timeout', '30s', true)
     WHERE current_setting('statement_timeout') = '0'
 """
+_TYPE_NAMES = "SELECT format_type(kind::oid, NULL) FROM unnest($1::bigint[]) AS kind"
 
 
 @dataclass(frozen=True)
-class PostgreSQL(_sql.SqlEstimator):
+class PostgreSQL(SqlEstimator):
     """The planner's total cost of the SQL in `files`, times `rate`.
 
-    It connects as libpq does: by `conninfo`, the PG* variables and ~/.pgpass.
+    It connects as libpq does: by `conninfo`, the PG* variables and ~/.pgpass. A plan that hides
+    the work of a user's function or trigger is an error, or with `allow_opaque` gets a note.
     """
 
     conninfo: str = field(default="", repr=False)
+    _: KW_ONLY
+    allow_opaque: bool = False
 
-    def _estimate(self, root: Path) -> CostEstimate:
-        _sql.require_extra("postgresql", "pglast", "psycopg")
-        texts = _sql.read_files(root, self.files)
+    _measure = Measure("planner_cost", "PostgreSQL's planner cost")
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator["_Session"]:
+        require_extra("postgresql", "psycopg", "sqlglot")
         with contextlib.closing(_connect(self.conninfo)) as connection:  # never commits
             connection.read_only = True
-            connection.execute(_LIMIT_PLANNING)
-
-            def plan(text: str) -> Iterator[float]:
-                return (_explain(connection, statement) for statement in _split(text))
-
-            costs = _sql.add_up(texts, plan, (ValueError,))
-        return self._priced(costs, "planner_cost", "PostgreSQL's planner cost")
+            yield _Session(connection, self.allow_opaque)
 
 
-def _split(text: str) -> Sequence[str]:
-    import pglast
+class _Session(SizingSession):
+    dialect = POSTGRESQL
+    row_id = "ctid"
 
-    try:
-        return [str(statement) for statement in pglast.split(text)]
-    except pglast.parser.ParseError as error:
-        problem, position = error.args
-        line = text[:position].count("\n") + 1
-        raise ValueError(f"{problem}, on line {line}") from None
+    def __init__(self, connection: "Connection[Any]", allow_opaque: bool) -> None:
+        self._connection = connection
+        self._allow_opaque = allow_opaque
+
+    def price(self, query: Query) -> Price:
+        with self._cursor(query.setup) as cursor:
+            plans, hidden = self._explain(cursor, query)
+        notes = tuple(f"The price leaves out the work of {name}." for name in hidden)
+        return Price(total(round(plan.cost, 2) for plan in plans), notes)
+
+    def shape(self, query: Query) -> Shape:
+        with self._cursor(query.setup) as cursor:
+            [plan], _ = self._explain(cursor, query)
+            server = self._connection.pgconn
+            server.prepare(b"", query.numbered()[0].encode())
+            result = server.describe_prepared(b"")
+            names = [(result.fname(n) or b"").decode() for n in range(result.nfields)]
+            types = cursor.execute(_TYPE_NAMES, [[result.ftype(n) for n in range(len(names))]])
+            return Shape({name: kind for name, [kind] in zip(names, types, strict=True)}, plan.rows)
+
+    def home(self, setup: tuple[Sql, ...]) -> tuple[str, str]:
+        with self._cursor(setup) as cursor:
+            [[database, schema]] = cursor.execute("SELECT current_database(), current_schema()")
+        return database, schema or ""
+
+    def refresh_query(self, view: Sql, setup: tuple[Sql, ...]) -> str:
+        with self._cursor(setup) as cursor:
+            name = "".join(token.text for token in view)
+            [[text]] = cursor.execute("SELECT pg_get_viewdef($1::text::regclass)", [name])
+        if not text:
+            raise ValueError(f"{name} is not a materialized view")
+        return str(text)
+
+    def _explain(self, cursor: "Cursor[Any]", query: Query) -> tuple[list[Scaled], list[str]]:
+        hidden = self._allowed(opaque.in_text(cursor, query.sql))
+        text, values = query.numbered()
+        # Binary results are what makes psycopg use the extended protocol.
+        [[plans]] = cursor.execute(f"EXPLAIN (FORMAT JSON, VERBOSE) {text}", values, binary=True)
+        if not plans or not all(isinstance(plan, dict) for plan in plans):
+            raise ValueError("PostgreSQL has no plan for this")
+        for plan in plans:
+            hidden += self._allowed(opaque.in_plan(cursor, plan["Plan"]))
+        growth = {name[-2:]: factor for name, factor in query.growth.items()}
+        return [scaled(plan["Plan"], growth) for plan in plans], hidden
+
+    def _allowed(self, hidden: list[str]) -> list[str]:
+        if hidden and not self._allow_opaque:
+            raise ValueError(
+                f"the plan hides the work of {' and '.join(sorted(set(hidden)))} "
+                "(allow_opaque=True accepts that)"
+            )
+        return hidden
+
+    @contextlib.contextmanager
+    def _cursor(self, setup: tuple[Sql, ...]) -> Iterator["Cursor[Any]"]:
+        import psycopg
+
+        try:
+            with psycopg.RawCursor(self._connection) as cursor:
+                cursor.execute(_LIMIT_PLANNING)
+                for setting in setup:
+                    cursor.execute(render(setting), binary=True)
+                yield cursor
+        except psycopg.Error as error:
+            if self._connection.closed:
+                raise ConnectionError(f"lost the connection to PostgreSQL: {error}") from None
+            is_missing = isinstance(error, psycopg.errors.UndefinedTable)
+            problem = error.diag.message_primary or str(error)
+            raise (MissingTable if is_missing else ValueError)(problem) from None
+        finally:
+            if not self._connection.closed:
+                self._connection.rollback()
 
 
 def _connect(conninfo: str) -> "Connection[Any]":
@@ -77,22 +147,3 @@ def _connect(conninfo: str) -> "Connection[Any]":
         return psycopg.connect(conninfo, client_encoding="UTF8", prepare_threshold=None)
     except psycopg.Error as error:
         raise ConnectionError(f"cannot reach PostgreSQL: {error}") from None
-
-
-def _explain(connection: "Connection[Any]", statement: str) -> float:
-    import psycopg
-
-    shown = clip(one_line(statement), 80)
-    try:
-        # Binary results are what makes psycopg use the extended protocol.
-        query = f"EXPLAIN (FORMAT JSON) {statement}".encode()
-        [[plans]] = connection.execute(query, binary=True).fetchall()
-    except psycopg.Error as error:
-        # It parsed alone, so if it does not after EXPLAIN, it is of a kind with no plan.
-        is_syntax = isinstance(error, psycopg.errors.SyntaxError)
-        if is_syntax and error.diag.source_function == "scanner_yyerror":
-            raise ValueError(f"PostgreSQL has no plan for: {shown}") from None
-        raise ValueError(f"{error.diag.message_primary or error}, in: {shown}") from None
-    if not plans or not all(isinstance(plan, dict) for plan in plans):
-        raise ValueError(f"PostgreSQL has no plan for: {shown}")
-    return _sql.total(plan["Plan"]["Total Cost"] for plan in plans)

@@ -1,79 +1,115 @@
-"""Pricing a candidate's SQL files, whichever engine plans them."""
+"""From scripts to an estimate, whichever engine plans them."""
 
-import errno
-import importlib.util
-import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import abc
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.text import one_line
 from kapso_cost.contract.values import exact, non_negative
-from kapso_cost.estimators._base import ReadyMade, read
+from kapso_cost.estimators._base import ReadyMade
+from kapso_cost.estimators._sql.files import read_files
+from kapso_cost.estimators._sql.script import Script
+from kapso_cost.estimators._sql.session import Price, Query, Session
+from kapso_cost.estimators._sql.tokens import shown
+
+TIB = 2**40
+
+
+@dataclass(frozen=True)
+class Measure:
+    """An engine's figure: its key in the metadata, and how much of it the rate is for."""
+
+    key: str
+    basis: str
+    per: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class SqlEstimator(ReadyMade):
     files: str = "**/*.sql"
+    params: Mapping[str, object] | Sequence[object] | None = field(default=None, repr=False)
     rate: float = 1.0
     unit: str = "credits"
 
     def __post_init__(self) -> None:
         if not isinstance(self.files, str):
             raise TypeError(f"files must be one file, folder or glob, as text, not {self.files!r}")
+        if not isinstance(self.params, Mapping | list | tuple | None):
+            raise TypeError(f"params must be a dict or a list, not a {type(self.params).__name__}")
         try:
             non_negative(self.rate)
         except ValueError as error:
             raise ValueError(f"rate {error}") from None
 
-    def _priced(self, by_file: dict[str, float], key: str, basis: str) -> CostEstimate:
-        rate = float(self.rate)
-        return CostEstimate(
-            total(by_file.values(), rate), self.unit, basis, {key: by_file, "rate": rate}
-        )
+    @property
+    @abc.abstractmethod
+    def _measure(self) -> Measure: ...
+
+    @abc.abstractmethod
+    def _open(self) -> contextlib.AbstractContextManager[Session]: ...
+
+    def _estimate(self, root: Path) -> CostEstimate:
+        texts = read_files(root, self.files)
+        with self._open() as session:
+            scripts = {name: self._script(session) for name in texts}
+            for name, script in scripts.items():
+                with blaming(name):
+                    script.follow(texts[name])
+            if not any(script.statements for script in scripts.values()):
+                raise ValueError(f"there is no statement in {', '.join(texts)}")
+            return self._priced(session, scripts)
+
+    def _script(self, session: Session) -> Script:
+        given = self.params or {}
+        pairs = given.items() if isinstance(given, Mapping) else enumerate(given, 1)
+        return Script(session, {str(key): value for key, value in pairs})
+
+    def _priced(self, session: Session, scripts: Mapping[str, Script]) -> CostEstimate:
+        prices = dict(zip(scripts, session.map(_price, scripts.items()), strict=True))
+        figures = {name: price.figure for name, price in prices.items()}
+        rate, per = float(self.rate), self._measure.per
+        metadata = {
+            self._measure.key: figures,
+            "rate": rate,
+            "breakdown": {name: total([figure], rate, per) for name, figure in figures.items()},
+            "notes": [f"{name}: {note}" for name, price in prices.items() for note in price.notes],
+        }
+        amount = total(figures.values(), rate, per)
+        return CostEstimate(amount, self.unit, self._measure.basis, metadata)
 
 
-def require_extra(extra: str, *modules: str) -> None:
-    for name in modules:
-        if not importlib.util.find_spec(name):
-            raise ImportError(f"{name} is missing; install kapso-cost with its {extra} extra")
+def _price(item: tuple[str, Script]) -> Price:
+    name, script = item
+    with blaming(name):
+        prices = [_price_query(script.session, query) for query in script.queries]
+    notes = [*script.notes, *(note for price in prices for note in price.notes)]
+    return Price(total(price.figure for price in prices), tuple(dict.fromkeys(notes)))
 
 
-def read_files(root: Path, pattern: str) -> dict[str, str]:
-    """The text of each file that matches. None at all is an error, and never a cost of zero."""
-    glob = f"{pattern}/**/*.sql" if (root / pattern).is_dir() else pattern
-    found = root.glob(re.sub(r"\*\.sql$", "*.[sS][qQ][lL]", glob))
-    paths = sorted(path for path in found if not path.is_dir())
-    if not paths:
-        raise FileNotFoundError(errno.ENOENT, "No SQL file matches", str(root / pattern))
-    texts = {}
-    for name in (str(path.relative_to(root)) for path in paths):
-        try:
-            texts[name] = read(root, name).decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise ValueError(f"{name} is not UTF-8: {error}") from None
-        if "\0" in texts[name]:  # an engine would stop reading there
-            raise ValueError(f"{name} has a NUL character; save it as UTF-8")
-    return texts
+def _price_query(session: Session, query: Query) -> Price:
+    try:
+        return session.price(query)
+    except ValueError as error:
+        if not query.fallback:
+            raise ValueError(f"{one_line(str(error))}, in: {shown(query.sql)}") from None
+    price = _price_query(session, replace(query, sql=query.fallback(), fallback=None))
+    note = (
+        "A stored table lacks what it reads, so it is priced through the changed models' queries."
+    )
+    return Price(price.figure, (*price.notes, note))
 
 
-def add_up(
-    texts: dict[str, str],
-    plan: Callable[[str], Iterable[float]],
-    rejections: tuple[type[Exception], ...],
-) -> dict[str, float]:
-    """Each file's total of the figures that `plan` gives, one for each statement."""
-    figures: dict[str, list[float]] = {}
-    for name, text in texts.items():
-        try:
-            figures[name] = list(plan(text))
-        except rejections as error:
-            raise ValueError(f"{name} cannot be priced: {error}") from None
-    if not any(figures.values()):
-        raise ValueError(f"there is no statement in {', '.join(texts)}")
-    return {name: total(each) for name, each in figures.items()}
+@contextlib.contextmanager
+def blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{name} cannot be priced: {error}") from None
 
 
-def total(figures: Iterable[float], rate: float = 1) -> float:
+def total(figures: Iterable[float], rate: float = 1, per: int = 1) -> float:
     """In decimal, so that 3 rows at 0.1 do not pass a cap of 0.3."""
-    return float(sum(map(exact, figures)) * exact(rate))
+    return float(sum(map(exact, figures)) * exact(rate) / per)

@@ -1,0 +1,1 @@
+"""dbt as a source of statements, which any SQL engine can price."""

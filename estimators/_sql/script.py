@@ -1,0 +1,202 @@
+"""Following a script, statement by statement, to the queries that it would run.
+
+text -> statements -> free, refused, or remembered (settings, variables, definitions)
+                   -> a Query, with what was remembered written into it
+"""
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from kapso_cost.estimators._sql.creates import Create, as_create, with_columns, work_of_index
+from kapso_cost.estimators._sql.definitions import Definition, inline
+from kapso_cost.estimators._sql.dialects import BIGQUERY
+from kapso_cost.estimators._sql.kinds import Kind, kind_of
+from kapso_cost.estimators._sql.names import Name, end_of_name, name_of, reads
+from kapso_cost.estimators._sql.session import Query, Session
+from kapso_cost.estimators._sql.tokens import Sql, compose, find, items, outline, shown, split
+from kapso_cost.estimators._sql.writes import Write, as_write, is_query, work_of
+
+
+@dataclass
+class Script:
+    session: Session
+    params: Mapping[str, object]
+    definitions: dict[Name, Definition] = field(default_factory=dict)
+    growth: dict[Name, float] = field(default_factory=dict)
+    queries: list[Query] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    statements: int = 0
+    _setup: tuple[Sql, ...] = ()
+    _variables: dict[str, Sql] = field(default_factory=dict)
+    _written: set[Name] = field(default_factory=set)
+
+    def fork(self) -> "Script":
+        """A new script, which starts with the definitions of this one, and shares its `growth`."""
+        return Script(self.session, self.params, dict(self.definitions), self.growth)
+
+    def follow(self, text: str) -> None:
+        for line, statement in split(text, self.session.dialect):
+            self.statements += 1
+            with _on_line(line, statement):
+                self._follow(self.bound(statement))
+
+    def query(self, sql: Sql) -> Query:
+        """`sql` as the engine must be asked for it at this point of the script."""
+        for read in reads(sql) if self._written else ():
+            if self.full_name(read.name) in self._written:
+                name = ".".join(read.name)
+                self.notes.append(
+                    f"{name} is read at its present size, though the script adds to it."
+                )
+        sql = inline(sql, self._definition, self.notes) if self.definitions else sql
+        return Query(sql, self.params, self._setup, dict(self.growth))
+
+    def run(self, sql: Sql) -> Query:
+        self.queries.append(self.query(sql))
+        return self.queries[-1]
+
+    def full_name(self, name: Name) -> Name:
+        """A temporary table's full name is its last part."""
+        if name[0] in self.session.dialect.temporary_schemas or name in self.definitions:
+            return name if name in self.definitions else name[-1:]
+        if len(name) >= 3:
+            return name
+        home = self.session.home(self._setup)
+        return (*(part.lower() for part in home[: 3 - len(name)]), *name)
+
+    def _definition(self, name: Name) -> Definition | None:
+        return self.definitions.get(self.full_name(name)) if name else None
+
+    def _follow(self, sql: Sql) -> None:
+        match kind_of(sql, self.session.dialect):
+            case Kind.FREE:
+                pass
+            case Kind.SETUP:
+                self._set_up(sql)
+            case Kind.VARIABLE:
+                equals = find(sql, "=", "TO")
+                self._variables[sql[equals - 1].word] = compose("( {} )", sql[equals + 1 :])
+                self._evaluate(sql[equals + 1 :])
+            case Kind.SETTING:
+                self._evaluate(sql[find(sql, "=", "TO") + 1 :])
+            case Kind.DROP:
+                for name in _named(sql, "DROP( MATERIALIZED)? (TABLE|VIEW)( IF EXISTS)?"):
+                    self.definitions.pop(self.full_name(name_of(name)), None)
+            case Kind.RENAME:
+                self._rename(sql)
+            case Kind.REFRESH:
+                self._refresh(sql)
+            case Kind.ROLLBACK if self.definitions or self._setup:
+                raise ValueError("it may undo an earlier definition or setting")
+            case Kind.OTHER_NAMES:
+                raise ValueError("it changes what names mean; set that on the connection instead")
+            case Kind.BLOCK:
+                raise ValueError("no plan shows the work of a block or procedure")
+            case Kind.OTHER:
+                self._work(sql)
+
+    def _work(self, sql: Sql) -> None:
+        if write := as_write(sql):
+            self._write(sql, write)
+        elif create := as_create(sql):
+            self._create(create)
+        elif index := work_of_index(sql):
+            self.run(index)
+        elif is_query(sql) or re.match(r"DECLARE .*\bCURSOR\b", outline(sql)):
+            self.run(sql)
+        else:
+            raise ValueError("this kind of statement has no price, and is not known to be free")
+
+    def bound(self, sql: Sql) -> Sql:
+        """With variables written out, and a value known for every other placeholder."""
+        tokens = []
+        for token in sql:
+            variable = self._variables.get(token.key.upper())
+            if token.key and not variable and token.key not in self.params:
+                which = f"? number {token.key}" if token.text == "?" else token.text
+                raise ValueError(f"the placeholder {which} has no value; give it one in `params`")
+            tokens += variable or [token]
+        return tuple(tokens)
+
+    def _evaluate(self, expression: Sql) -> None:
+        if any(token.word in ("SELECT", "FROM") for token in expression):
+            self.run(expression if is_query(expression) else compose("SELECT {}", expression))
+
+    def _set_up(self, sql: Sql) -> None:
+        if self.session.dialect == BIGQUERY:
+            self._evaluate(sql[find(sql, "DEFAULT") + 1 :])
+        elif any(len(read.name) < 3 for d in self.definitions.values() for read in reads(d.query)):
+            raise ValueError("it changes what the names in an earlier definition mean; move it up")
+        self._setup += (self.query(sql).sql,)
+
+    def _create(self, create: Create) -> None:
+        query = (self.run if create.runs else self.query)(create.query).sql
+        name, dialect = name_of(create.name), self.session.dialect
+        is_apart = create.is_temporary and bool(dialect.temporary_schemas)
+        key = name[-1:] if is_apart else self.full_name(name)
+        if create.if_missing and (
+            key in self.definitions
+            or (not is_apart and self.session.exists(create.name, self._setup))
+        ):
+            return
+        query = query if create.is_empty else with_columns(query, create.columns, dialect)
+        note = f"{'.'.join(name)} is priced through its definition, each time that it is read."
+        self.definitions[key] = Definition(query, note, "", create.columns, create.is_empty)
+
+    def _write(self, sql: Sql, write: Write) -> None:
+        name = name_of(write.target)
+        if not (before := self._definition(name)):
+            self.run(sql)
+            if name and write.verb in ("INSERT", "MERGE"):
+                self._written.add(self.full_name(name))
+            return
+        rows = self.run(work_of(write)).sql
+        if write.verb == "INSERT":
+            after = self._with_rows(before, rows, tuple(write.columns))
+        elif write.verb == "DELETE":
+            after = before
+        else:
+            after = replace(before, objection=f"an earlier {write.verb} changes it")
+        self.definitions[self.full_name(name)] = after
+
+    def _with_rows(self, table: Definition, rows: Sql, columns: tuple[Sql, ...]) -> Definition:
+        dialect = self.session.dialect
+        if table.is_empty and (columns or table.columns):
+            query = with_columns(rows, columns or table.columns, dialect)
+        else:
+            query = compose("( {} ) UNION ALL ( {} )", table.query, rows)
+        return replace(table, query=query, is_empty=False)
+
+    def _rename(self, sql: Sql) -> None:
+        [old] = _named(sql, "ALTER (TABLE|VIEW)( IF EXISTS)?")
+        new, key = name_of(sql[find(sql, "RENAME TO") + 2 :]), self.full_name(name_of(old))
+        note = f"{'.'.join(new)} is priced as {shown(old)}, which the script renames."
+        query = self.query(compose("SELECT * FROM {}", old)).sql
+        self.definitions.pop(key, None)
+        self.definitions[key[: -len(new)] + new] = Definition(query, note)
+
+    def _refresh(self, sql: Sql) -> None:
+        [view] = _named(sql, "REFRESH MATERIALIZED VIEW( CONCURRENTLY)?")
+        if self._definition(name_of(view)):
+            self.run(compose("SELECT * FROM {}", view))
+        else:
+            self.follow(self.session.refresh_query(view, self._setup))
+
+
+def _named(sql: Sql, head: str) -> list[Sql]:
+    """The names that are listed after `head`."""
+    match = re.match(rf"{head}(?= )", outline(sql))
+    listed = items(sql[len(match[0].split()) :]) if match else []
+    return [item[: max(end_of_name(item, 0), 1)] for item in listed]
+
+
+@contextlib.contextmanager
+def _on_line(line: int, statement: Sql) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(
+            f'at "{statement[0].text}", on line {line}, {error}: {shown(statement)}'
+        ) from None

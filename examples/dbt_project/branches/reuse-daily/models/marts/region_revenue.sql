@@ -1,0 +1,3 @@
+select region, sum(revenue) as revenue
+from {{ ref('daily_revenue') }}
+group by region

@@ -1,0 +1,72 @@
+"""Three branches of a dbt project, priced on a warehouse that only `main` has built.
+
+python examples/dbt_project/demo.py FOLDER
+"""
+
+import argparse
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+
+HERE = Path(__file__).parent
+
+SOURCES = """
+CREATE SCHEMA raw;
+CREATE TABLE raw.customers AS SELECT i AS id, i % 8 AS region FROM range(20000) AS t(i);
+CREATE TABLE raw.orders AS
+    SELECT i AS id, (hash(i) % 20000)::BIGINT AS customer_id,
+           DATE '2025-01-01' + (i * 365 // 1000000)::INTEGER AS ordered_on, 5 + i % 200 AS amount
+    FROM range(1000000) AS t(i);
+"""
+
+
+def make_repository(folder, branches):
+    def git(*args):
+        identity = ["-c", "user.name=Demo", "-c", "user.email=demo@example.invalid"]
+        env = {**os.environ, "GIT_CONFIG_GLOBAL": os.devnull}
+        subprocess.run(["git", *identity, *args], cwd=folder, env=env, check=True)
+
+    def commit(files, message):
+        shutil.copytree(files, folder, dirs_exist_ok=True)
+        git("add", "--all")
+        git("commit", "--quiet", "--message", message)
+
+    folder.mkdir(parents=True)
+    (folder / ".gitignore").write_text("*.duckdb\n__pycache__/\nlogs/\ntarget/\n")
+    git("init", "--quiet", "--initial-branch=main")
+    commit(HERE / "project", "Add the project")
+    for name in branches:
+        git("switch", "--quiet", "--create", name, "main")
+        commit(HERE / "branches" / name, name)
+    git("switch", "--quiet", "main")
+
+
+def run(folder, program, *args):
+    print("\n$", program, shlex.join(args), flush=True)
+    command = [Path(sys.executable).with_name(program), *args]
+    subprocess.run(command, cwd=folder, env={**os.environ, "DO_NOT_TRACK": "1"}, check=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path, help="a folder to create")
+    folder = parser.parse_args().folder.resolve()
+    if folder.exists():
+        parser.error(f"{folder} exists; name a new folder")
+    branches = sorted(path.name for path in (HERE / "branches").iterdir())
+    make_repository(folder, branches)
+    with duckdb.connect(folder / "shop.duckdb") as connection:
+        connection.execute(SOURCES)
+
+    run(folder, "dbt", "run", "--quiet")
+    refs = [f"--ref={name}" for name in branches]
+    run(folder, "kapso-cost", "try", "costs.estimate", "--base=main", *refs)
+
+
+if __name__ == "__main__":
+    main()

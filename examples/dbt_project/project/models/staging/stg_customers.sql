@@ -1,0 +1,2 @@
+select id as customer_id, region
+from {{ source('raw', 'customers') }}
