@@ -11,7 +11,7 @@ from kapso_cost.contract.errors import KapsoCostError
 from kapso_cost.runner.client import shared_server
 
 _ESTIMATING = ("try", "check", "run")
-_COMMANDS = (*_ESTIMATING, "watch", "history", "report", "mcp")
+_COMMANDS = ("init", *_ESTIMATING, "watch", "history", "report", "mcp")
 
 
 class _Commands(click.Group):

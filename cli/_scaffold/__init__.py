@@ -1,0 +1,1 @@
+"""What `init` writes: it looks at the project, picks a kind, and fills in the templates."""
