@@ -2,7 +2,7 @@
 
 from kapso_cost.estimators._command import Command
 from kapso_cost.estimators._dbt.estimator import Dbt
-from kapso_cost.estimators._dbt.profile import DbtProfile
+from kapso_cost.estimators._dbt.login import DbtProfile
 from kapso_cost.estimators._engines.bigquery import BigQuery
 from kapso_cost.estimators._engines.duckdb import DuckDB
 from kapso_cost.estimators._engines.postgresql import PostgreSQL

@@ -99,7 +99,7 @@ class DbtProfile:
         )
 
     def snowflake_connection(self) -> "SnowflakeConnection":
-        from dbt.adapters.snowflake import SnowflakeCredentials
+        from dbt.adapters.snowflake.connections import SnowflakeCredentials
         from snowflake import connector
 
         given = self._credentials("snowflake", SnowflakeCredentials)
