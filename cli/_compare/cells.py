@@ -29,12 +29,13 @@ def summary(verdict: Verdict, width: int = WIDTH) -> Row:
     if not (estimate := verdict.estimate):
         return row | {"amount": "failed", "basis": type(verdict.trial.result).__name__}
     flags = dict.fromkeys(breach.flag for breach in verdict.breaches)
+    # Beside a breakdown, other detail would crowd out the items, but a caveat must be seen.
+    is_detail = verdict.breakdown is not None and "notes" not in other_metadata(estimate)
     return row | {
         "amount": cost(verdict, estimate.amount),
-        "refused": f"over {', '.join(flags)}" if flags else "",
+        "refused": f"over {' and '.join(flags)}" if flags else "",
         "basis": clip(estimate.basis, width),
-        # Beside a breakdown, the rest is detail that would crowd out the items.
-        "metadata": metadata(estimate, width) if verdict.breakdown is None else "",
+        "metadata": "" if is_detail else metadata(estimate, width),
     }
 
 

@@ -39,7 +39,14 @@ def notes_of(estimate: CostEstimate) -> list[str] | None:
 
 
 def other_metadata(estimate: CostEstimate) -> dict[str, object]:
-    understood = {"breakdown": breakdown_of(estimate), "notes": notes_of(estimate)}
+    """All but the notes, the breakdown, and the engine's own figures for the same items."""
+    understood: dict[str, object] = {
+        "breakdown": breakdown_of(estimate),
+        "notes": notes_of(estimate),
+    }
+    if items := breakdown_of(estimate):
+        tables = {key: each for key, each in estimate.metadata.items() if isinstance(each, dict)}
+        understood |= {key: each for key, each in tables.items() if each.keys() == items.keys()}
     return {key: value for key, value in estimate.metadata.items() if understood.get(key) is None}
 
 

@@ -103,7 +103,7 @@ def test_a_small_change_is_not_shown_as_none(shown):
 
 def test_one_ref_shows_its_dearest_items_and_its_notes(shown):
     items = {f"q{number}": number for number in range(1, 13)}
-    lines = shown([Verdict(priced("HEAD", items, notes=["Roughly."], rate=0.1 + 0.2))])
+    lines = shown([Verdict(priced("HEAD", items, notes=["Roughly."], rate=0.1 + 0.2, rows=items))])
     assert lines[4] == 'metadata {"rate": 0.3}'
     assert lines[8] == "q12 12 usd 15.4%"
     assert lines[17:] == [
@@ -118,6 +118,12 @@ def test_a_note_names_its_refs_unless_all_have_it(shown):
     notes = {"main": ["Both."], "topic": ["Both.", "One."]}
     verdicts = [Verdict(priced(ref, {}, notes=own)) for ref, own in notes.items()]
     assert shown(verdicts)[-2:] == ["note: Both.", "note on topic: One."]
+
+
+def test_notes_of_another_shape_are_shown_beside_a_breakdown(shown):
+    assert (
+        '{"notes": "Roughly."}' in shown([Verdict(priced("main", BASE, notes="Roughly."))] * 2)[1]
+    )
 
 
 def test_long_metadata_is_named_and_never_cut(shown):
