@@ -1,0 +1,148 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from kapso_cost.admission import CostPolicy
+from kapso_cost.cli._scaffold.kinds import KINDS
+from support import commit, git, snapshot, write
+
+FILES = {"costs.py", "kapso-cost.toml", "cost.yaml", "test_costs.py"}
+PLAN = {"platform_plan.json": {"estimated_credits": 2}}
+
+
+def dbt(folder=".", **output):
+    profiles = {"shop": {"target": "dev", "outputs": {"dev": output}}}
+    return {
+        f"{folder}/dbt_project.yml": "name: shop\nprofile: shop",
+        f"{folder}/profiles.yml": yaml.dump(profiles),
+    }
+
+
+@pytest.fixture
+def here(cli, repo, tmp_path, monkeypatch):
+    """Runs the command in the repository."""
+    monkeypatch.chdir(repo)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("DBT_PROFILES_DIR", raising=False)
+    return cli
+
+
+def estimator_in(repo):
+    names = {"__file__": str(repo / "costs.py")}
+    exec((repo / "costs.py").read_text(), names)
+    return names["estimate"]
+
+
+@pytest.mark.heavy
+def test_a_dbt_project_is_priced_with_no_code_written(here, repo, monkeypatch):
+    pytest.importorskip("dbt.adapters.duckdb")
+    folder = repo / "the 'shop'"
+    model = {f"{folder}/models/m.sql": "{{ config(materialized='table') }} select n from t"}
+    commit(repo, dbt(folder, type="duckdb", path="{{ env_var('DB', 'shop.duckdb') }}") | model)
+    git(repo, "branch", "--move", "master")
+    with pytest.importorskip("duckdb").connect(folder / "shop.duckdb") as connection:
+        connection.execute("CREATE TABLE t AS FROM range(5000) AS r(n)")
+    monkeypatch.chdir(folder / "models")
+    assert here("init").out.endswith("\n\nNext: kapso-cost try\n")
+    before = snapshot(repo)
+    priced = json.loads(here("try", "--json").out)
+    assert (priced["metadata"]["breakdown"], priced["unit"]) == ({"m": 5000}, "rows")
+    assert snapshot(repo) == before
+
+
+@pytest.mark.heavy
+def test_the_files_gate_a_branch_pass_their_test_and_run_a_campaign(here, repo):
+    commit(repo, PLAN)
+    assert here("init").code == 0
+    assert set(git(repo, "ls-files", "--others").split()) == FILES
+    tested = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
+    assert "1 passed" in tested.stdout
+    assert "Platform cost: 2" in here("run", ".", "--ref=main", "--evaluator=true").out
+    write(repo, {"platform_plan.json": {"estimated_credits": 2.3}})
+    assert here("try", "--uncommitted", "--base=HEAD").code == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "adapter", "unit"),
+    [
+        ("bigquery", "bigquery", "usd"),
+        ("snowflake", "snowflake", "GiB"),
+        ("duckdb", "duckdb", "rows"),
+        ("postgresql", "postgres", "cost units"),
+    ],
+)
+@pytest.mark.parametrize("through_dbt", [False, True])
+def test_each_engine_has_an_honest_unit_and_no_secret(here, repo, kind, adapter, unit, through_dbt):
+    if through_dbt and kind == "postgresql":
+        pytest.importorskip("psycopg")
+    write(repo, dbt(type=adapter, path="shop.duckdb", password="hunter2"))
+    assert here("init", "--github", *([] if through_dbt else [kind])).code == 0
+    engine = estimator_in(repo).engine if through_dbt else estimator_in(repo)
+    assert (type(engine).__name__.lower(), engine.unit) == (kind, unit)
+    assert CostPolicy.from_yaml((repo / "cost.yaml").read_text()).unit == unit
+    assert git(repo, "grep", "--untracked", "-l", "hunter2") == "profiles.yml"
+
+
+def test_a_command_has_no_price_until_it_is_filled_in(here):
+    here("init", "command")
+    result = here("try")
+    assert (result.code, "put your command in costs.py" in result.err) == (3, True)
+
+
+def test_a_duckdb_file_is_found(here, repo):
+    write(repo, {'my "shop".duckdb': ""})
+    assert "Name your database" not in here("init", "duckdb").out
+    assert estimator_in(repo).database == repo / 'my "shop".duckdb'
+
+
+def test_the_warehouse_is_taken_to_be_built_from_the_remotes_default_branch(here, repo):
+    write(repo, dbt(type="duckdb", path="shop.duckdb"))
+    git(repo, "symbolic-ref", "refs/remotes/origin/HEAD", "refs/remotes/origin/release/1")
+    here("init")
+    assert estimator_in(repo).built_from == "release/1"
+
+
+def test_nothing_is_overwritten_or_hidden(here, repo):
+    write(repo, PLAN | {"costs.py": "mine", "pyproject.toml": "[tool.kapso-cost]"})
+    (repo / "cost.yaml").symlink_to("nowhere")
+    before = snapshot(repo)
+    said = here("init").out
+    after = snapshot(repo)
+    assert (after.pop("test_costs.py") is not None, after) == (True, before)
+    assert [line.split()[0] for line in said.splitlines()[:4]] == ["kept"] * 3 + ["wrote"]
+
+
+def test_what_is_missing_is_named(here, repo, monkeypatch):
+    write(repo, dbt(type="postgres"))
+    monkeypatch.setattr("importlib.metadata.distributions", lambda name: ["it"] * ("dbt" in name))
+    assert "pip install '.[postgresql]'\n" in here("init").out
+    monkeypatch.setattr("importlib.metadata.distributions", lambda name: [])
+    assert "pip install '.[dbt,postgresql]' dbt-postgres\n" in here("init").out
+
+
+@pytest.mark.parametrize(
+    ("files", "args", "message"),
+    [
+        ({}, [], ", ".join(KINDS)),
+        ({}, ["dbt"], "no dbt_project.yml here"),
+        ({"dbt_project.yml": "profile: shop"}, [], "there is no profiles.yml in"),
+        (dbt(type="redshift"), [], "of the type redshift"),
+        (dbt() | {"profiles.yml": "other: {}"}, [], "there is no 'shop' in"),
+        (PLAN | {"kapso-cost.toml": "["}, [], "is not valid TOML"),
+    ],
+    ids=range(6),
+)
+def test_a_project_that_cannot_be_set_up_is_left_alone(here, repo, files, args, message):
+    write(repo, files)
+    before = snapshot(repo)
+    result = here("init", *args)
+    assert (result.code, message in result.err, snapshot(repo)) == (2, True, before)
+
+
+def test_a_file_that_cannot_be_written_is_named(here, repo):
+    write(repo, PLAN | {".github": ""})
+    result = here("init", "--github")
+    assert (result.code, "cannot write" in result.err, "cost.yml" in result.err) == (2, True, True)

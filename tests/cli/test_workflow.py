@@ -1,0 +1,166 @@
+"""The shell steps of the workflow that `init --github` writes, run as GitHub would run them."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from kapso_cost.cli._scaffold.kinds import KINDS
+from support import COMMAND, branch, commit, git, init, write
+
+pytestmark = pytest.mark.heavy
+WORKFLOW = ".github/workflows/cost.yml"
+DBT = {
+    ".gitignore": "profiles.yml",
+    "dbt_project.yml": "profile: shop",
+    "profiles.yml": """shop: {outputs: {default: {type: postgres, pass: "{{ env_var('PW') }}"}}}""",
+}
+# In place of Dbt, it needs what Dbt needs.
+COSTS = """
+    import json, os, pathlib, subprocess
+    from kapso_cost import CostEstimate
+
+    def estimate(context):
+        subprocess.run(["git", "rev-parse", "origin/main"], cwd=context.workspace_dir, check=True)
+        assert pathlib.Path(os.environ["DBT_PROFILES_DIR"], "profiles.yml").read_text() == "a: b\\n"
+        assert os.environ["PW"] == "hunter2"
+        items = json.loads((context.workspace_dir / "items.json").read_text())
+        return CostEstimate(sum(items.values()), "usd", "Items", {"breakdown": items})
+"""
+GH = """\
+    #!/bin/bash -e
+    # The comments of pull request 7 are in the file $COMMENTS.
+    change() { jq --rawfile body "$1" "$2" "$COMMENTS" > changed && mv changed "$COMMENTS"; }
+    [[ $GH_TOKEN == writes || $* != *--method* ]]
+    case "$*" in
+      "api --paginate repos/o/r/issues/7/comments --jq "*) jq -r "$5" "$COMMENTS" ;;
+      "api --silent --method POST repos/o/r/issues/7/comments --field body=@"*)
+        change "${7#*@}" '. + [{id: length, user: {login: "github-actions[bot]"}, body: $body}]' ;;
+      "api --silent --method PATCH repos/o/r/issues/comments/"*" --field body=@"*)
+        change "${7#*@}" ".[${5##*/}].body = \\$body" ;;
+      *) exit 1 ;;
+    esac
+"""
+OTHERS = [
+    {"id": 0, "user": {"login": "someone"}, "body": "> <!-- kapso-cost -->\n"},
+    {"id": 1, "user": {"login": "github-actions[bot]"}, "body": "Another workflow's"},
+]
+
+
+class GitHub:
+    def __init__(self, origin, folder):
+        self.origin, self.folder = origin, folder
+        recorder = '#!/bin/sh\necho "${0##*/} $*" >> "$RUNNER_TEMP/calls"'
+        write(folder, {"bin/gh": GH, "bin/pip": recorder, "bin/dbt": recorder, "comments": OTHERS})
+        for program in (folder / "bin").iterdir():
+            program.chmod(0o755)
+
+    @property
+    def comments(self):
+        return json.loads((self.folder / "comments").read_text())
+
+    def read(self, name):
+        return (self.folder / "temp" / name).read_text()
+
+    def run(self, topic, token="writes"):
+        """Whether the job passes, on a pull request from `topic` to main."""
+        git(self.origin, "switch", "--detach", "main")
+        git(self.origin, "merge", "--no-ff", "--no-edit", topic)
+        merge = git(self.origin, "rev-parse", "HEAD")
+        steps = yaml.safe_load((self.origin / WORKFLOW).read_text())["jobs"]["cost"]["steps"]
+        clone, temp = self.folder / "clone", self.folder / "temp"
+        for each in (clone, temp):
+            shutil.rmtree(each, ignore_errors=True)
+            each.mkdir()
+        git(clone, "init")
+        git(clone, "remote", "add", "origin", self.origin.as_uri())
+        git(clone, "fetch", f"--depth={steps[0]['with']['fetch-depth']}", "origin", "HEAD")
+        git(clone, "checkout", merge)
+        git(self.origin, "switch", "main")
+        values = {
+            "github.token": token,
+            "github.event.pull_request.number": "7",
+            "runner.temp": str(temp),
+            "secrets.DBT_PROFILES_YML": "a: b",
+            "secrets.PW": "hunter2",
+            "vars.KAPSO_COST_URL": "git+file:///kapso-cost",
+        }
+        env = os.environ | {
+            "PATH": f"{self.folder / 'bin'}:{Path(COMMAND).parent}:{os.environ['PATH']}",
+            "COMMENTS": str(self.folder / "comments"),
+            "GITHUB_REPOSITORY": "o/r",
+            "GITHUB_SHA": merge,
+            "GITHUB_STEP_SUMMARY": str(temp / "summary"),
+            "RUNNER_TEMP": str(temp),
+        }
+        passed = True
+        for step in steps:
+            if "run" in step and (passed or step.get("if") == "${{ !cancelled() }}"):
+                own = {
+                    name: re.sub(r"\$\{\{ (\S+) }}", lambda match: values[match[1]], text)
+                    for name, text in step.get("env", {}).items()
+                }
+                shell = ["bash", "-eo", "pipefail", "-c", step["run"]]
+                passed &= subprocess.run(shell, cwd=clone, env=env | own).returncode == 0
+        return passed
+
+
+@pytest.fixture
+def github(cli, tmp_path, monkeypatch):
+    """The branch `set-up` has what init wrote."""
+    if not shutil.which("jq"):
+        pytest.skip("jq is not installed")
+    origin = init(tmp_path / "origin", DBT | {"items.json": {"big": 99, "small": 1}})
+    monkeypatch.chdir(origin)
+    monkeypatch.delenv("DBT_PROFILES_DIR", raising=False)
+    write(origin, {"costs.py": COSTS})
+    assert "secrets there too: PW, DBT_PROFILES_YML." in cli("init", "--github").out
+    branch(origin, "set-up", {})
+    return GitHub(origin, tmp_path / "github")
+
+
+def test_one_comment_follows_a_pull_request_that_cannot_lift_its_own_limits(github):
+    git(github.origin, "merge", "set-up")
+    lax = {"costs.py": "raise SystemExit", "kapso-cost.toml": ""}
+    branch(github.origin, "dearer", lax | {"items.json": {"big": 99, "small": 7}})
+    assert not github.run("dearer")
+    [*others, ours] = github.comments
+    assert ours["body"].startswith("**Over the cost limit.** `small`, at +6 usd (+600.0%), is over")
+    assert github.read("calls").splitlines() == [
+        "pip install kapso-cost[dbt,postgresql] @ git+file:///kapso-cost dbt-postgres",
+        "dbt deps",
+    ]
+
+    branch(github.origin, "mended", {"items.json": {"big": 98}})
+    assert github.run("mended")
+    [*others, ours] = github.comments
+    assert (others, ours["body"].split("**")[1]) == (OTHERS, "Within the cost limits.")
+
+
+def test_with_a_read_only_token_the_summary_has_the_comment(github):
+    assert github.run("set-up", token="reads")
+    assert "checked once it is merged" in github.read("summary")
+    assert github.comments == OTHERS
+
+
+def test_a_failure_before_any_price_is_said_in_the_comment(github):
+    git(github.origin, "merge", "set-up")
+    commit(github.origin, {"kapso-cost.toml": "["})
+    branch(github.origin, "topic", {})
+    assert not github.run("topic")
+    assert github.comments[-1]["body"].startswith("**The cost could not be checked.**")
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
+def test_each_kinds_workflow_passes_actionlint(cli, tmp_path, monkeypatch):
+    for kind in KINDS:
+        monkeypatch.chdir(init(tmp_path / kind, DBT))
+        git(".", "branch", "--move", "${{'x\"")
+        assert cli("init", kind, "--github").code == 0
+    files = [tmp_path / kind / WORKFLOW for kind in KINDS]
+    assert subprocess.run(["actionlint", *files]).returncode == 0
