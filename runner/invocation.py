@@ -131,6 +131,7 @@ def warm_up() -> None:
     call = Call(function, pickle.dumps(context), as_estimate, (), debug=False)
     for _ in range(20):
         json.dumps(call.outcome())
+    _observed.clear()
 
 
 def _finish(result: object) -> object:

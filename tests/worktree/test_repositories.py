@@ -1,9 +1,8 @@
-import re
-
 """Repositories as people have them."""
 
 import hashlib
 import http.server
+import re
 import shutil
 import threading
 
