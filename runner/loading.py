@@ -7,6 +7,7 @@ import pkgutil
 import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -56,6 +57,9 @@ def name_of(function: Estimator) -> str:
 
 
 def _resolve(name: str) -> Any:
+    file, _, attribute = name.partition(":")
+    if file.endswith(".py") and any(Path(entry, file).is_file() for entry in sys.path):
+        name = ".".join(Path(file).with_suffix("").parts) + f":{attribute}"
     if not _DOTTED_NAME.fullmatch(name) or name.endswith(".py"):
         raise ImportError("write it as module.function or module:function, as in costs.estimate")
     try:
