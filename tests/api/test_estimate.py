@@ -42,7 +42,9 @@ def test_a_ref_is_priced_and_nothing_is_left(repo, scratch):
     assert not list(scratch.iterdir())
 
 
-@pytest.mark.parametrize("name", ["pkg.costs.estimate", "pkg.costs:estimate", "./pkg/costs.py:estimate"])
+@pytest.mark.parametrize(
+    "name", ["pkg.costs.estimate", "pkg.costs:estimate", "./pkg/costs.py:estimate"]
+)
 def test_a_name_is_imported_afresh_and_in_the_child_only(repo, modules, name):
     for amount in (1, 2):
         write(modules, {"pkg/costs.py": COSTS.format(amount=amount)})

@@ -1,18 +1,21 @@
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 
 from kapso_cost import (
     EstimatorCrashedError,
+    EstimatorMemoryError,
     EstimatorRaisedError,
     EstimatorTimeoutError,
+    InvalidEstimateError,
     estimate_in_worktree,
     isolated,
 )
-from support import files, git, plan, seen, write
+from support import alive, files, git, plan, seen, write
 
 
 @pytest.fixture
@@ -107,3 +110,59 @@ def test_a_decorated_function_runs_in_one_child(call, tmp_path, monkeypatch):
 def test_a_wrong_function_is_refused_before_the_outage(arguments):
     with pytest.raises(TypeError, match="must be a dotted name or a callable"):
         isolated(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "limits", "error"),
+    [
+        (lambda _: time.sleep(600), {"timeout": 0.1}, EstimatorTimeoutError),
+        (lambda _: os.abort(), {}, EstimatorCrashedError),
+        (lambda _: (b"x" * 2**28, time.sleep(600)), {"memory_limit": 2**26}, EstimatorMemoryError),
+        (lambda _: 3, {}, InvalidEstimateError),
+    ],
+    ids=["time", "crash", "memory", "invalid"],
+)
+def test_a_failure_keeps_its_class_and_reaches_the_fallback(call, estimator, limits, error):
+    with pytest.raises(error):
+        call(isolated(estimator, **limits))
+    rescued = call(isolated(estimator, fallback=plan, **{**limits, "timeout": 1}))
+    assert (rescued.amount, rescued.metadata["fallback"]["error"]) == (6, error.__name__)
+
+
+def test_env_and_paths_hold_for_one_call_in_any_thread(call):
+    def look(context):
+        return seen(rate=os.environ.get("RATE"), files=sorted(files(context).metadata))
+
+    def both(context):
+        with ThreadPoolExecutor() as threads:
+            narrow = isolated(look, env={"RATE": "7"}, paths=["plan.json"])
+            first = threads.submit(narrow, context).result().metadata
+        return seen(first=first, second=isolated(look)(context).metadata)
+
+    assert call(both).metadata == {
+        "first": {"rate": "7", "files": ["plan.json"]},
+        "second": {"rate": None, "files": ["plan.json", "src/job.py"]},
+    }
+
+
+@pytest.mark.parametrize("inner_hangs", [True, False])
+def test_an_outer_timeout_holds_and_leaves_nothing(repo, tmp_path, scratch, inner_hangs):
+    def inner(context):
+        (tmp_path / "pid").write_text(str(os.getpid()))
+        return time.sleep(600) if inner_hangs else seen()
+
+    def outer(context):
+        isolated(inner, timeout=500)(context)
+        time.sleep(600)
+
+    with pytest.raises(EstimatorTimeoutError, match="within 2 s") as caught:
+        estimate_in_worktree(outer, repo=repo, timeout=2)
+    assert f"in {'inner' if inner_hangs else 'outer'}" in caught.value.traceback
+    assert not alive((tmp_path / "pid").read_text())
+    assert not list(scratch.iterdir())
+
+
+def test_outer_paths_and_uncommitted_changes_carry_into_an_inner_call(repo):
+    write(repo, {"plan.json": "edited"})
+    found = estimate_in_worktree(isolated(files), repo=repo, paths=["plan.json"], uncommitted=True)
+    assert found.metadata == {"plan.json": "edited"}

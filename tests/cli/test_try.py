@@ -157,8 +157,10 @@ def test_ctrl_c_exits_130(repo, tmp_path, scratch):
     assert not list(scratch.iterdir())
 
 
-def test_pdb_stops_inside_the_estimator(repo):
-    write(repo, {"costs.py": "def e(context):\n    rate = 21\n    breakpoint()\n    1 / 0"})
+@pytest.mark.parametrize("decorator", ["", "import kapso_cost\n@kapso_cost.isolated\n"])
+def test_pdb_stops_inside_the_estimator(repo, decorator):
+    source = "def e(context):\n    rate = 21\n    breakpoint()\n    1 / 0"
+    write(repo, {"costs.py": decorator + source})
     shown = on_terminal(
         [COMMAND, "try", "costs.e", "--pdb"], repo, "p rate * 2\nc\np rate * 3\nc\n"
     )

@@ -30,6 +30,7 @@ COSTS = """
         subprocess.Popen(["sleep", "600"])
         return CostEstimate(Decimal(1), "credits", "why", {"at": [str(context.workspace_dir)]})
     rescued = isolated(raises, fallback=good)
+    survives = isolated(exits, fallback=good)
 """
 
 
@@ -71,6 +72,11 @@ def test_each_failure_has_a_code_and_a_command_that_reproduces_it(check, cli, ar
     again = cli(*shlex.split(failure["reproduce"])[1:])
     assert again.code == 3
     assert failure["message"].splitlines()[0] in again.err
+
+
+def test_a_crash_fails_even_where_a_fallback_answers(check):
+    status, report = check("survives")
+    assert (status, codes(report["failures"])) == (1, ["crashed"])
 
 
 def test_two_runs_must_agree_within_the_tolerance(check):

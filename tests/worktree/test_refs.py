@@ -1,7 +1,9 @@
+import sys
+
 import pytest
 
-from kapso_cost import UnknownRefError, WorktreeError, estimate_in_worktree
-from support import commit, git, plan, seen
+from kapso_cost import EstimatorPool, UnknownRefError, WorktreeError, estimate_in_worktree
+from support import ROOT, commit, git, plan, seen, write
 
 
 @pytest.mark.parametrize(
@@ -64,3 +66,52 @@ def test_no_repository_and_an_empty_one_get_the_remedy(tmp_path):
     git(tmp_path, "init")
     with pytest.raises(UnknownRefError, match="no commits yet"):
         estimate_in_worktree(plan, repo=tmp_path)
+
+
+def test_a_symbolic_ref_stays_one(repo, tmp_path):
+    def default_branch(context):
+        return seen(name=git(context.workspace_dir, "symbolic-ref", "refs/remotes/origin/HEAD"))
+
+    git(tmp_path, "clone", repo, "copy")
+    found = estimate_in_worktree(default_branch, repo=tmp_path / "copy", ref="origin/HEAD")
+    assert found.metadata == {"name": "refs/remotes/origin/main"}
+
+
+def test_grafts_apply(repo):
+    def length(context):
+        return seen(commits=git(context.workspace_dir, "rev-list", "--count", "HEAD"))
+
+    write(repo, {".git/info/grafts": git(repo, "rev-parse", "dear") + "\n"})
+    assert estimate_in_worktree(length, repo=repo, ref="dear").metadata == {"commits": "1"}
+
+
+def test_a_pool_notices_a_replaced_object(repo):
+    with EstimatorPool(repo) as pool:
+        assert pool.estimate(plan).amount == 2
+        git(repo, "replace", "main:plan.json", "dear:plan.json")
+        assert pool.estimate(plan).amount == 6
+
+
+def test_a_commit_is_found_by_its_message(repo):
+    git(repo, "switch", "dear")
+    git(repo, "commit", "--allow-empty", "-m", "Drop the filter")
+    git(repo, "switch", "main")
+    assert estimate_in_worktree(plan, repo=repo, ref=":/the filter").amount == 6
+    with pytest.raises(UnknownRefError):
+        estimate_in_worktree(plan, repo=repo, ref=":/never said")
+
+
+def test_a_pre_receive_hook_prices_what_is_being_pushed(repo, tmp_path):
+    git(tmp_path, "clone", "--bare", repo, "server")
+    hook = f"""\
+        #!{sys.executable}
+        import sys; sys.path.append({str(ROOT / "tests")!r})
+        import kapso_cost, support
+        estimate = kapso_cost.estimate_in_worktree(support.plan, ref=input().split()[1])
+        open({str(tmp_path / "amount")!r}, "w").write(str(estimate.amount))
+    """
+    write(tmp_path, {"server/hooks/pre-receive": hook})
+    (tmp_path / "server/hooks/pre-receive").chmod(0o755)
+    commit(repo, {"plan.json": {"amount": 11}})
+    git(repo, "push", tmp_path / "server", "main")
+    assert (tmp_path / "amount").read_text() == "11.0"

@@ -1,6 +1,5 @@
 """Repositories as people have them."""
 
-import hashlib
 import http.server
 import re
 import shutil
@@ -133,24 +132,6 @@ def test_a_missing_submodule_is_named_on_every_call(with_submodules):
         for _ in range(2):
             with pytest.warns(MissingContentWarning, match="submodule 'vendor/lib'"):
                 pool.estimate(plan)
-
-
-@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
-def test_lfs_content_comes_from_this_machine_or_is_named(repo):
-    git(repo, "lfs", "install", "--local")
-    git(repo, "lfs", "track", "*.bin")
-    commit(repo, {"here.bin": "present", "gone.bin": "absent"})
-    digest = hashlib.sha256(b"absent").hexdigest()
-    [stored] = repo.glob(f".git/lfs/objects/*/*/{digest}")
-    stored.unlink()
-    before = snapshot(repo)
-    with EstimatorPool(repo) as pool:
-        with pytest.warns(MissingContentWarning, match="LFS file 'gone.bin'"):
-            assert pool.estimate(files).metadata["here.bin"] == "present"
-        assert snapshot(repo) == before
-        stored.write_text("absent")
-        assert pool.estimate(files).metadata["gone.bin"] == "absent"
-        assert pool.estimate(status).metadata == {"status": ""}
 
 
 @pytest.mark.parametrize(

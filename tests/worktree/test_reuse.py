@@ -1,6 +1,8 @@
 """A reused tree equals a fresh checkout, whatever its last borrower did."""
 
 import contextlib
+import ctypes
+import errno
 import mmap
 import os
 import random
@@ -11,7 +13,8 @@ from pathlib import Path
 import pytest
 
 from kapso_cost import EstimatorCrashedError, EstimatorPool
-from support import commit, git, init, seen, snapshot, write
+from kapso_cost.worktree import watch
+from support import commit, git, init, plan, seen, snapshot, write
 
 NAMES = ["a", "a.b", "a0", "d/a", "d/e/f", "d/e/g", "d.x", "x", "x/y", "sp ace", "é\n", "-r"]
 
@@ -183,3 +186,14 @@ def test_more_changes_than_the_kernel_reports_discard_the_tree(repo):
     with EstimatorPool(repo) as pool:
         pool.estimate(flood)
         assert pool.estimate("support.plan").amount == 2
+
+
+def test_when_inotify_is_used_up_the_pool_says_so_once_and_goes_on(repo, monkeypatch):
+    def no_more(*_):
+        ctypes.set_errno(errno.ENOSPC)
+        return -1
+
+    monkeypatch.setattr(watch._libc, "inotify_add_watch", no_more)
+    with EstimatorPool(repo) as pool, pytest.warns(RuntimeWarning, match="inotify") as caught:
+        assert [pool.estimate(plan, ref=ref).amount for ref in ("main", "dear")] == [2, 6]
+    assert len(caught) == 1
