@@ -1,6 +1,9 @@
 """The entry point, and the one place where an error becomes a message and an exit code."""
 
+import errno
 import importlib
+import os
+import resource
 import sys
 import warnings
 
@@ -12,6 +15,8 @@ from kapso_cost.runner.client import shared_server
 
 _ESTIMATING = ("try", "check", "run")
 _COMMANDS = (*_ESTIMATING, "watch", "history", "report", "mcp")
+_FEWEST_FILES = 16  # with fewer, libraries fail in ways that hide the cause
+_NO_STDOUT = "stdout is closed, so the answer cannot be written"
 
 
 class _Commands(click.Group):
@@ -33,6 +38,14 @@ class _Commands(click.Group):
             shared_server().start()
         return super().resolve_command(ctx, args)
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click would exit 1, which here means a refusal
+            with open(os.devnull, "w") as nowhere:  # for what is still in the buffer
+                os.dup2(nowhere.fileno(), sys.stdout.fileno())
+            raise KapsoCostError(_NO_STDOUT) from None
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="kapso-cost")
@@ -47,9 +60,8 @@ def cli() -> None:
 
 def main() -> int:
     warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
+        _check_surroundings()
         return int(cli.main(prog_name="kapso-cost", standalone_mode=False) or Exit.FINE)
     except click.ClickException as error:
         error.show()
@@ -57,6 +69,24 @@ def main() -> int:
     except KapsoCostError as error:
         complain(f"error: {error}")
         return Exit.of(error)
+    except OSError as error:
+        remedy = "; raise the limit with `ulimit -n`" * (error.errno == errno.EMFILE)
+        complain(f"error: {error}{remedy}")
+        return Exit.USAGE
     except (click.Abort, KeyboardInterrupt):
         complain("interrupted")
         return Exit.INTERRUPTED
+
+
+def _check_surroundings() -> None:
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
+    if sys.stdout is None:
+        raise KapsoCostError(_NO_STDOUT)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if 0 <= (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < _FEWEST_FILES:
+        raise KapsoCostError(f"only {limit} files may be open; raise the limit with `ulimit -n`")
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise KapsoCostError("the current folder no longer exists; change to another") from None

@@ -27,9 +27,9 @@ _PATIENCE_SECONDS = 2
 # The host's path comes last, and only so that we are found wherever the host found us.
 _BOOT = """\
 import sys
-sys.path[:] = [entry for entry in sys.path if entry] + sys.argv[2:]
+sys.path[:] = [entry for entry in sys.path if entry] + sys.argv[1:]
 from kapso_cost.runner.server import serve
-serve(int(sys.argv.pop(1)))
+serve()
 """
 
 # A fork of the host must not hold these open: their closing is how our death is noticed.
@@ -175,12 +175,11 @@ def _launch(line: socket.socket, log: IO[bytes]) -> "subprocess.Popen[bytes] | N
         return None
     _lifelines.discard(line)  # gevent's `Popen` forks, which would close it
     return subprocess.Popen(
-        [sys.executable, "-u", "-c", _BOOT, str(line.fileno()), *absolute_sys_path()],
-        stdin=subprocess.DEVNULL,
+        [sys.executable, "-u", "-c", _BOOT, *absolute_sys_path()],
+        stdin=line.fileno(),
         stdout=log,
         stderr=log,
         cwd=os.sep,
-        pass_fds=[line.fileno()],
         start_new_session=True,  # Ctrl-C is for the host, which then ends its jobs
     )
 

@@ -18,8 +18,11 @@ from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Preload, adopt, receiv
 from kapso_cost.runner.supervisor import supervise
 
 
-def serve(descriptor: int) -> NoReturn:
-    """Hand each job to a supervisor, until the host closes the socket or dies."""
+def serve() -> NoReturn:
+    """Hand each job to a supervisor, until the host closes the socket on our stdin, or dies."""
+    descriptor = os.dup(0)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # it is that of whichever thread started us
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the host may ignore it
     processes.outlast_shutdown()

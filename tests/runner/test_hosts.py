@@ -1,6 +1,7 @@
 """Hosts and Pythons that are not like the tests' own."""
 
 import importlib.util
+import re
 import signal
 import sys
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ import psutil
 import pytest
 
 from kapso_cost.runner import memory
-from support import alive, output, python, wait_for_text, wait_until, write
+from support import alive, branch, git, output, python, wait_for_text, wait_until, write
 
 USES_EVERYTHING = """
     import subprocess, sys, kapso_cost, support
@@ -58,3 +59,31 @@ def test_a_signal_to_every_process_at_once_leaves_none(repo, tmp_path, number):
         for process in family:
             process.send_signal(number)
     wait_until(lambda: not any(alive(process.pid) for process in family))
+
+
+def test_a_host_that_ignores_sigchld_still_hears_of_gits_failures(repo):
+    code = """
+    import signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    import kapso_cost, support, sys
+    try:
+        kapso_cost.estimate_in_worktree(support.plan, repo=sys.argv[1], ref="broken")
+    except kapso_cost.WorktreeError as error:
+        print(error)
+    """
+    branch(repo, "broken", {"lost.txt": "lost"})
+    blob = git(repo, "rev-parse", "broken:lost.txt")
+    (repo / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    *error, amounts = output(python(code + USES_EVERYTHING, repo)).splitlines()
+    assert re.search("cannot check out 'broken'.*lost.txt", error[0])
+    assert amounts == "[2.0, 6.0, 2.0]"
+
+
+@pytest.mark.parametrize("closed", ["0", "1", "0, 1, 2"])
+def test_a_host_without_standard_streams(repo, tmp_path, closed):
+    start = f"""
+    import os, sys
+    sys.stdout = open({str(tmp_path / "printed")!r}, "w")
+    for descriptor in [{closed}]:
+        os.close(descriptor)"""
+    output(python(start + USES_EVERYTHING, repo))
+    assert (tmp_path / "printed").read_text() == "[2.0, 6.0, 2.0]\n"
