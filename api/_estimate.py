@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from kapso_cost._kapso import OFFLINE
@@ -23,6 +25,8 @@ from kapso_cost.worktree.pathspecs import Paths
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_MOST_ASYNC_CALLS = 32
 
 
 def estimate_in_worktree(
@@ -71,6 +75,7 @@ class EstimatorPool:
         if isinstance(preload, str):
             raise TypeError(f"preload must be a list; write preload=[{preload!r}]")
         self._engine = Engine(repo, own_server=True)
+        self._threads = ThreadPoolExecutor(_MOST_ASYNC_CALLS)  # the loop's own are for short work
         try:
             self._engine.server.preload(preload, {**OFFLINE, **clean_environment()})
         except BaseException:
@@ -82,6 +87,27 @@ class EstimatorPool:
     ) -> CostEstimate:
         """As `estimate_in_worktree`, with the same options, on this pool's repository."""
         return self._engine.estimate(estimator, ref, from_keywords(options)).unwrap()
+
+    async def estimate_async(
+        self, estimator: Estimator, *, ref: str = "HEAD", **options: "Unpack[Keywords]"
+    ) -> CostEstimate:
+        """As `estimate`, without blocking asyncio's loop. 32 run at a time, and the rest wait.
+
+        Cancelling it ends the child before the cancellation is raised.
+        """
+        import asyncio
+
+        self._engine.require_open()
+        cancelled = threading.Event()
+        call = self._threads.submit(
+            self._engine.estimate, estimator, ref, from_keywords(options), cancelled.is_set
+        )
+        try:
+            return (await asyncio.wrap_future(call)).unwrap()
+        except asyncio.CancelledError:
+            cancelled.set()
+            await asyncio.gather(asyncio.wrap_future(call), return_exceptions=True)
+            raise
 
     def estimate_many(
         self,
@@ -101,6 +127,7 @@ class EstimatorPool:
     def close(self) -> None:
         """End any calls under way, and leave no folder or process behind."""
         self._engine.close()
+        self._threads.shutdown()
 
     def __enter__(self) -> "EstimatorPool":
         return self

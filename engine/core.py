@@ -137,6 +137,12 @@ class Engine:
         reply = self._without_tree(role, function, None, options, never)
         return reply.error(function, "", role.name) if reply.failure else None
 
+    def require_open(self) -> None:
+        if os.getpid() != self._owner:
+            raise RuntimeError("a pool cannot cross a fork; open one in each process")
+        if self._closed:
+            raise RuntimeError("this pool is closed")
+
     def close(self) -> None:
         """End the calls under way, and leave no folder or process of our own behind."""
         with self._idle:
@@ -175,11 +181,9 @@ class Engine:
 
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:
-        if os.getpid() != self._owner:
-            raise RuntimeError("a pool cannot cross a fork; open one in each process")
+        self.require_open()  # after a fork, the lock may be held for ever
         with self._idle:
-            if self._closed:
-                raise RuntimeError("this pool is closed")
+            self.require_open()
             self._calls += 1
         try:
             yield

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from kapso_cost import (
     KapsoCostError,
     UnknownRefError,
 )
-from support import alive, branch, plan, seen, wait_for_text, write
+from support import alive, branch, plan, seen, wait_for_text, wait_until, write
 
 
 def test_many_gives_an_estimate_or_an_error_for_each_ref_in_order(repo, scratch):
@@ -69,3 +70,43 @@ def test_closing_ends_calls_under_way_and_leaves_nothing(repo, tmp_path, scratch
     assert set(os.listdir("/proc/self/fd")) <= descriptors
     with pytest.raises(RuntimeError, match="closed"):
         pool.estimate(plan)
+
+
+def test_async_calls_run_side_by_side_while_the_loop_goes_on(repo, tmp_path):
+    def waits_for_the_loop(context):
+        (tmp_path / context.git_ref).touch()
+        wait_until((tmp_path / "go").exists)
+        return plan(context)
+
+    async def main(pool):
+        refs = ["main", "dear"]
+        calls = asyncio.gather(*(pool.estimate_async(waits_for_the_loop, ref=r) for r in refs))
+        while not all((tmp_path / ref).exists() for ref in refs):
+            await asyncio.sleep(0.01)
+        (tmp_path / "go").touch()
+        with pytest.raises(UnknownRefError):
+            await pool.estimate_async(plan, ref="absent")
+        return [estimate.amount for estimate in await calls]
+
+    with EstimatorPool(repo) as pool:
+        assert asyncio.run(main(pool)) == [2, 6]
+    with pytest.raises(RuntimeError, match="this pool is closed"):
+        asyncio.run(pool.estimate_async(plan))
+
+
+def test_cancelling_ends_the_child_and_leaves_the_pool_usable(repo, tmp_path):
+    def hangs(context):
+        (tmp_path / "pid").write_text(str(os.getpid()))
+        time.sleep(600)
+
+    async def main(pool):
+        call = asyncio.create_task(pool.estimate_async(hangs, timeout=None))
+        pid = await asyncio.to_thread(wait_for_text, tmp_path / "pid")
+        call.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await call
+        assert not alive(pid)
+        return await pool.estimate_async(plan, ref="dear")
+
+    with EstimatorPool(repo) as pool:
+        assert asyncio.run(main(pool)).amount == 6
