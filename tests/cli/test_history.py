@@ -101,9 +101,8 @@ def test_the_sdks_client_gets_kapsos_three_tools_and_sees_new_nodes(tmp_path):
             return (await session.call_tool(tool, arguments)).content[0].text
 
         await session.initialize()
-        tools = {
-            t.name: list(t.inputSchema["properties"]) for t in (await session.list_tools()).tools
-        }
+        listed = (await session.list_tools()).model_dump(by_alias=True)["tools"]
+        tools = {tool["name"]: list(tool["inputSchema"]["properties"]) for tool in listed}
         assert tools == {
             "get_top_experiments": ["k"],
             "get_recent_experiments": ["k"],
