@@ -74,9 +74,6 @@ def start_compiler(scratch: Path, options: Sequence[str]) -> Iterator[Compiler]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
     ) as process:
-        try:
-            compiler = Compiler(process)
-            compiler.send([*options, *paths])  # not as arguments, which anyone can read in `ps`
-            yield compiler
-        finally:
-            process.kill()
+        compiler = Compiler(process)
+        compiler.send([*options, *paths])  # not as arguments, which anyone can read in `ps`
+        yield compiler

@@ -133,6 +133,7 @@ def main() -> None:
         except Failure as failure:
             answer = {"failure": failure.args}
         answers.write(json.dumps(answer) + "\n")
+    gc.freeze()  # or the exit would spend a second on collecting it
 
 
 if __name__ == "__main__":

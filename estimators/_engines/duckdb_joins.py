@@ -79,7 +79,8 @@ def _is_grouped(side: Step) -> bool:
 def aliases_in(sql: Sql, view: Callable[[str], Sql]) -> dict[str, str]:
     """The expression behind each column alias, in `sql` and in the stored views under it."""
     found: dict[str, str] = {}
-    pending, seen = [sql], set()
+    seen: set[str] = set()
+    pending = [sql]
     while pending:
         for alias, expression in _aliases(current := pending.pop()):
             if alias != _column(expression):

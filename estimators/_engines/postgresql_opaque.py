@@ -34,7 +34,7 @@ _IS_IN_A_VIEW = """
         SELECT refobjid FROM pg_locks
         JOIN pg_class ON pg_class.oid = relation AND relkind = 'v'
         JOIN pg_rewrite ON ev_class = relation
-        JOIN pg_depend ON objid = pg_rewrite.oid AND classid = 'pg_rewrite'::regclass
+        JOIN pg_depend used ON used.objid = pg_rewrite.oid AND used.classid = 'pg_rewrite'::regclass
         WHERE pid = pg_backend_pid() AND refclassid = 'pg_proc'::regclass)
 """
 _TRIGGERS = """

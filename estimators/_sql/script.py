@@ -15,7 +15,16 @@ from kapso_cost.estimators._sql.dialects import BIGQUERY
 from kapso_cost.estimators._sql.kinds import Kind, kind_of
 from kapso_cost.estimators._sql.names import Name, end_of_name, name_of, reads
 from kapso_cost.estimators._sql.session import Query, Session
-from kapso_cost.estimators._sql.tokens import Sql, compose, find, items, outline, shown, split
+from kapso_cost.estimators._sql.tokens import (
+    Sql,
+    Token,
+    compose,
+    find,
+    items,
+    outline,
+    shown,
+    split,
+)
 from kapso_cost.estimators._sql.writes import Write, as_write, is_query, work_of
 
 
@@ -111,7 +120,7 @@ class Script:
 
     def bound(self, sql: Sql) -> Sql:
         """With variables written out, and a value known for every other placeholder."""
-        tokens = []
+        tokens: list[Token] = []
         for token in sql:
             variable = self._variables.get(token.key.upper())
             if token.key and not variable and token.key not in self.params:

@@ -10,7 +10,8 @@ from kapso_cost.estimators._sql.dialects import Dialect
 from kapso_cost.estimators._sql.names import Name
 from kapso_cost.estimators._sql.tokens import Sql, compose, render
 
-_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 STAND_IN = "stand_in"  # the alias of made-up rows that stand for a table that is yet to be built
 
