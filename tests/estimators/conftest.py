@@ -8,10 +8,16 @@ from types import SimpleNamespace
 
 import pytest
 
+from kapso_cost.estimators import DuckDB, PostgreSQL
 from support import write
 
 PASSWORD = "hunter2"
 TABLE = "CREATE TABLE t AS SELECT n, n % 10 AS kind FROM generate_series(1, 100000) AS s(n)"
+OTHERS = """
+    CREATE TABLE sink (n BIGINT PRIMARY KEY, kind BIGINT);
+    CREATE SCHEMA small;
+    CREATE TABLE small.t AS SELECT * FROM t WHERE n <= 100
+"""
 
 
 @pytest.fixture(scope="session")
@@ -36,7 +42,7 @@ def postgresql():
         try:
             conninfo = f"host={folder} port=5432 user=tester dbname=postgres password={PASSWORD}"
             with psycopg.connect(conninfo) as connection:
-                connection.execute(f"{TABLE}; ANALYZE t; CREATE SEQUENCE calls")
+                connection.execute(f"{TABLE}; {OTHERS}; ANALYZE; CREATE SEQUENCE calls")
             yield conninfo
         finally:
             control("stop", "--mode=immediate")
@@ -46,8 +52,14 @@ def postgresql():
 def duckdb_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("duckdb") / "my shop.duckdb"
     with pytest.importorskip("duckdb").connect(path) as connection:
-        connection.execute(f"{TABLE}; CREATE TABLE kinds AS FROM range(50) AS s(id)")
+        connection.execute(f"{TABLE}; {OTHERS}; CREATE TABLE kinds AS FROM range(50) AS s(id)")
     return path
+
+
+@pytest.fixture(params=["postgresql", "duckdb_file"])
+def estimator(request):
+    kind = PostgreSQL if request.param == "postgresql" else DuckDB
+    return kind(request.getfixturevalue(request.param))
 
 
 @pytest.fixture

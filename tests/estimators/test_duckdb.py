@@ -65,3 +65,69 @@ def test_the_example_refuses_the_cross_join_without_running_it(tmp_path):
     assert all(1 / 5 < n.measured_cost.amount / n.estimated_cost.amount < 5 for n in nodes.values())
     assert "Pareto front" in shown
     assert (tmp_path / "demo/report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("sql", "rows"),
+    [
+        ("FROM t a JOIN t b ON a.n % 10 = b.n % 10", 1e9),
+        ("FROM t a JOIN t b ON mod(a.n, 100) = mod(b.n, 100)", 1e8),
+        ("FROM t a LEFT JOIN t b ON a.n % 10 = b.n % 10", 1e9),
+        ("FROM t a JOIN t b USING (kind)", 1e9),
+        ("FROM t a LEFT JOIN t b USING (kind)", 1e9),
+        ("WITH k AS (SELECT n, n % 10 AS key FROM t) FROM k a JOIN k b USING (key)", 1e9),
+        ("CREATE VIEW k AS SELECT n % 10 key FROM t; FROM k a JOIN k b USING (key)", 1e9),
+        ("FROM t a JOIN t b USING (n)", 1e5),
+        ("FROM t a JOIN t b ON a.n = b.n + 1", 1e5),
+        ("FROM t a JOIN t b ON a.n = b.n AND a.n % 10 = b.n % 10", 1e5),
+        ("FROM t JOIN kinds ON n % 10 = id", 1e5),
+        ("FROM t JOIN (SELECT kind, sum(n) FROM t GROUP BY 1) USING (kind)", 1e5),
+    ],
+)
+def test_a_join_is_priced_by_the_rows_that_match(duckdb_file, price, sql, rows):
+    assert rows * 0.8 <= price(DuckDB(duckdb_file), sql).amount <= rows * 4 + 5e5
+
+
+def test_a_join_on_a_key_of_unknown_coarseness_is_refused(duckdb_file, price):
+    with pytest.raises(ValueError, match="query.sql .* how many rows match on"):
+        price(DuckDB(duckdb_file), "FROM t a JOIN t b ON a.n // 1000 = b.n // 1000")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "PIVOT (SELECT error('ran ' || n) AS n FROM t) ON n",
+        "CREATE TABLE wide AS FROM (PIVOT (SELECT error('ran ' || n) AS n FROM t) ON n)",
+    ],
+)
+def test_a_pivot_that_would_run_its_source_is_refused(duckdb_file, price, sql):
+    with pytest.raises(ValueError, match="list its values with IN"):
+        price(DuckDB(duckdb_file), sql)
+
+
+def test_a_pivot_that_lists_its_values_is_priced(duckdb_file, price):
+    assert price(DuckDB(duckdb_file), "PIVOT t ON kind IN (1, 2) USING sum(n)").amount >= 100_000
+
+
+@pytest.fixture(params=["parquet", "csv"])
+def lake(request, tmp_path):
+    """A database whose view `events` is over a file of 50,000 rows in the folder `lake`."""
+    (tmp_path / "lake").mkdir()
+    file = tmp_path / f"lake/events.{request.param}"
+    with pytest.importorskip("duckdb").connect(tmp_path / "lake.duckdb") as connection:
+        connection.execute(f"COPY (SELECT i, i % 7 AS j FROM range(50000) s(i)) TO '{file}'")
+        connection.execute(f"CREATE VIEW events AS FROM '{file}'")
+    return DuckDB(tmp_path / "lake.duckdb", allowed_directories=[tmp_path / "lake"])
+
+
+@pytest.mark.parametrize("sql", ["FROM events", "FROM events WHERE j = 3"])
+def test_a_view_over_files_plans_in_an_allowed_folder(lake, price, sql):
+    assert 30_000 <= price(lake, sql).amount <= 200_000
+    with pytest.raises(ValueError, match="name its folder in allowed_directories"):
+        price(DuckDB(lake.database), sql)
+
+
+def test_an_allowed_folder_is_not_written_to(lake, price, tmp_path):
+    with pytest.raises(ValueError, match="COPY"):
+        price(lake, f"COPY events TO '{tmp_path}/lake/copy.csv'")
+    assert len(list((tmp_path / "lake").iterdir())) == 1

@@ -2,6 +2,7 @@ import pytest
 
 from kapso_cost import EstimatorRaisedError
 from kapso_cost.estimators import PostgreSQL
+from kapso_cost.estimators._sql import script, tokens
 
 psycopg = pytest.importorskip("psycopg")
 
@@ -29,9 +30,9 @@ def test_writes_are_priced_and_not_run(postgresql, price):
 
 
 def test_the_server_refuses_what_a_wrong_split_would_let_through(postgresql, price, monkeypatch):
-    monkeypatch.setattr("pglast.split", lambda text: [text])
+    monkeypatch.setattr(script, "split", lambda text, dialect: [(1, tokens.compose(text))])
     with pytest.raises(ValueError, match="multiple commands"):
-        price(PostgreSQL(postgresql), "SELECT 1; COMMIT; DELETE FROM t")
+        price(PostgreSQL(postgresql), "SELECT 1 ; COMMIT ; SELECT nextval('calls')")
     assert_untouched(postgresql)
 
 
@@ -65,10 +66,83 @@ def test_no_password_reaches_an_error(postgresql, cost_candidate, conninfo):
 @pytest.mark.parametrize(
     ("sql", "message"),
     [
-        ("BEGIN; TABLE t", "has no plan for: BEGIN"),
+        ("TABLE t; VACUUM t", "is not known to be free: VACUUM t"),
         ("-- é\nTABLE t;\nSELEC 1", '"SELEC", on line 3'),
     ],
 )
 def test_a_rejection_says_what_and_where(postgresql, price, sql, message):
     with pytest.raises(ValueError, match=message):
         price(PostgreSQL(postgresql), sql)
+
+
+@pytest.fixture(scope="module")
+def with_code(postgresql):
+    """Each function of the schema `code` fails if it is run."""
+    body = "LANGUAGE plpgsql AS $$ BEGIN RAISE 'ran'; END $$"
+    with psycopg.connect(postgresql) as connection:
+        connection.execute(f"""
+            CREATE SCHEMA code;
+            SET search_path = code, public;
+            CREATE FUNCTION heavy() RETURNS SETOF int {body};
+            CREATE FUNCTION each_row(int) RETURNS int {body};
+            CREATE FUNCTION steady(int) RETURNS int STABLE {body};
+            CREATE FUNCTION fixed(int) RETURNS int IMMUTABLE {body};
+            CREATE FUNCTION audit() RETURNS trigger {body};
+            CREATE FUNCTION twice(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT 2 * $1';
+            CREATE FUNCTION total() RETURNS bigint LANGUAGE sql AS 'SELECT sum(n) FROM t';
+            CREATE VIEW hiding AS SELECT each_row(n) FROM t;
+            CREATE TABLE audited (n int);
+            CREATE TRIGGER logged AFTER INSERT ON audited FOR EACH ROW EXECUTE FUNCTION audit();
+            CREATE MATERIALIZED VIEW sorted AS SELECT * FROM t ORDER BY kind;
+        """)
+    return f"{postgresql} options=-csearch_path=code,public"
+
+
+@pytest.mark.parametrize(
+    ("sql", "hidden"),
+    [
+        ("SELECT * FROM heavy()", "function heavy"),
+        ("SELECT code.each_row(n) FROM t", "function each_row"),
+        ("SELECT * FROM t WHERE n = steady(1)", "function steady"),
+        ('SELECT "fixed" (1)', "function fixed"),
+        ("SELECT total()", "function total"),
+        ("TABLE hiding", "function each_row"),
+        ("INSERT INTO audited SELECT n FROM t", "trigger logged"),
+    ],
+)
+def test_a_plan_that_hides_a_users_code_is_an_error_that_names_it(with_code, price, sql, hidden):
+    with pytest.raises(ValueError, match=f"query.sql .* hides the work of the {hidden} "):
+        price(PostgreSQL(with_code), sql)
+
+
+def test_allow_opaque_accepts_it_with_a_note(with_code, price):
+    notes = price(PostgreSQL(with_code, allow_opaque=True), "TABLE hiding").metadata["notes"]
+    assert notes == ["query.sql: The price leaves out the work of the function each_row."]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    ["SELECT twice(n), lower('heavy()') FROM t", "DELETE FROM audited", "SELECT n AS heavy FROM t"],
+)
+def test_what_hides_nothing_is_priced(with_code, price, sql):
+    assert price(PostgreSQL(with_code), sql).metadata["notes"] == []
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "REFRESH MATERIALIZED VIEW sorted",
+        "REFRESH MATERIALIZED VIEW CONCURRENTLY code.sorted WITH DATA",
+        "CREATE MATERIALIZED VIEW IF NOT EXISTS sorted AS SELECT * FROM t ORDER BY kind",
+        "SELECT * INTO TEMP copied FROM t ORDER BY kind",
+    ],
+)
+def test_a_stored_result_costs_its_query(with_code, price, sql):
+    estimator = PostgreSQL(with_code)
+    assert price(estimator, sql).amount == price(estimator, "TABLE t ORDER BY kind").amount
+
+
+def test_a_write_inside_a_query_is_priced_and_not_run(postgresql, price):
+    sql = "WITH gone AS (DELETE FROM t RETURNING n) SELECT count(*) FROM gone"
+    assert price(PostgreSQL(postgresql), sql).amount > 1000
+    assert_untouched(postgresql)

@@ -10,12 +10,6 @@ from kapso_cost.estimators import DuckDB, PostgreSQL
 SCAN = "SELECT sum(n) FROM t WHERE n % 2 = 0"
 
 
-@pytest.fixture(params=["postgresql", "duckdb_file"])
-def estimator(request):
-    kind = PostgreSQL if request.param == "postgresql" else DuckDB
-    return kind(request.getfixturevalue(request.param))
-
-
 def test_it_keeps_the_contract(estimator, cost_candidate, recwarn):
     candidate = cost_candidate({"query.sql": SCAN})
     candidate.assert_contract(estimator, unit="credits")
@@ -29,12 +23,16 @@ def test_the_amount_is_each_files_figure_times_the_rate(estimator, price):
     estimate = price(dataclasses.replace(estimator, rate=0.5, unit="usd"), files)
     assert (estimate.amount, estimate.unit) == (pytest.approx(1.5 * one), "usd")
     assert {"a/b.sql": 2 * one, "notes.sql": 0, "query.sql": one} in estimate.metadata.values()
+    assert estimate.metadata["breakdown"] == {"a/b.sql": one, "notes.sql": 0, "query.sql": one / 2}
 
 
 @pytest.mark.parametrize(
     "sql",
     [
         f"\ufeff-- Größe; it's fine\r\n{SCAN};\r\n".encode(),
+        f"-- Größe\r\n{SCAN};\r\n".encode("utf-16"),
+        f"\ufeff{SCAN}".encode("utf-16-be"),
+        f"-- an old Mac's\r{SCAN}".encode(),
         f"/* a; b */ {SCAN} -- c; d",
         f";{SCAN};;\n-- the end",
         SCAN.replace("sum(n)", 'sum(n) AS "a;b"'),
@@ -52,8 +50,6 @@ def test_a_cross_join_is_dear(estimator, price):
 @pytest.mark.parametrize(
     "sql",
     [
-        "SELECT 1; DROP TABLE t",
-        "COMMIT; DROP TABLE t",
         "ANALYZE DELETE FROM t",
         "ANALYZE SELECT nextval('calls')",
         "(ANALYZE) DELETE FROM t",
@@ -87,12 +83,27 @@ def test_the_case_of_the_extension_does_not_matter(estimator, price):
     assert price(estimator, SCAN).amount * 2 == price(estimator, {"b.SQL": SCAN}).amount
 
 
+@pytest.mark.parametrize("files", ["*_daily.sql", "*_daily.SQL", "**/?_daily.Sql"])
+def test_any_glob_matches_the_ending_in_either_case(estimator, price, files):
+    candidate = {"a_daily.sql": SCAN, "B_daily.SQL": SCAN, "weekly.sql": SCAN}
+    estimate = price(dataclasses.replace(estimator, files=files), candidate)
+    assert list(estimate.metadata["breakdown"]) == ["B_daily.SQL", "a_daily.sql"]
+
+
 def test_no_sql_at_all_is_an_error(estimator, price):
     with pytest.raises(FileNotFoundError, match=r"No SQL file matches.*\*\*/\*.sql"):
         price(estimator, {"README": ""})
 
 
 @pytest.mark.parametrize("kind", [DuckDB, PostgreSQL])
-def test_a_bad_rate_is_refused_at_once(kind):
-    with pytest.raises(ValueError, match="rate must not be negative"):
-        kind("", rate=-1)
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"rate": -1}, "rate must not be negative"),
+        ({"files": ["a.sql"]}, "files must be one file, folder or glob"),
+        ({"params": "day"}, "params must be a dict or a list"),
+    ],
+)
+def test_a_bad_setting_is_refused_at_once(kind, setting, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        kind("", **setting)
