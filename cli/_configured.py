@@ -34,7 +34,7 @@ class Configured(click.Command):
         if not ctx.default_map:
             return super().invoke(ctx)
         settings: Settings = ctx.obj
-        if _uses_the_projects_estimator(ctx):
+        if _uses_the_projects_estimator(ctx) and os.getcwd() != str(settings.path.parent):
             # Its module, and the files that it names, are found from the top of the working copy.
             ctx.params |= {n: os.path.abspath(ctx.params[n]) for n in PATHS if n in ctx.params}
             os.chdir(settings.path.parent)

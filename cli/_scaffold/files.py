@@ -52,9 +52,7 @@ from pathlib import Path
 
 from kapso_cost.testing import assert_contract
 
-from costs import estimate
-
 
 def test_the_estimator_keeps_the_contract():
-    assert_contract(estimate, repo=Path(__file__).parent)
+    assert_contract("costs.estimate", repo=Path(__file__).parent)
 '''
