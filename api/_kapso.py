@@ -5,6 +5,7 @@ it, the import takes seconds, so the child gives up, the fork server imports
 Kapso once, and the call starts again.
 """
 
+import functools
 import importlib.util
 import os
 import sys
@@ -67,6 +68,7 @@ def warnings(result: Any, *, was_async: bool) -> dict[str, str]:
     return {"kapso-rejects": f"Kapso alone would reject it: {why}; @isolated cures that"}
 
 
+@functools.cache  # the fork server asks, so no child has to search its path
 def _is_installed() -> bool:
     """Without importing it. PyPI's `kapso` is an unrelated package."""
     spec = importlib.util.find_spec("kapso")

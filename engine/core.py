@@ -19,6 +19,7 @@ from kapso_cost.runner.call import Conditions, call
 from kapso_cost.runner.client import ForkServer, Sink, Stop, absolute_sys_path, never, shared_server
 from kapso_cost.runner.reply import Reply
 from kapso_cost.worktree import uncommitted
+from kapso_cost.worktree.batch import Batches
 from kapso_cost.worktree.command import clean_environment
 from kapso_cost.worktree.refs import Pinned, Refs
 from kapso_cost.worktree.repository import Repository
@@ -48,7 +49,8 @@ class Engine:
             if own_server:
                 resources.callback(self.server.close)
             self.server.start()  # it boots while git answers
-            self.repository = Repository.open(repo)
+            batches = resources.enter_context(contextlib.closing(Batches())) if reuse else None
+            self.repository = dataclasses.replace(Repository.open(repo), batches=batches)
             self.trees = Trees(self.repository, reuse=reuse)
             resources.callback(self.trees.close)
             self._resources = resources.pop_all()

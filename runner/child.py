@@ -2,7 +2,9 @@
 
 import os
 import pickle
+import select
 import socket
+from collections.abc import Callable
 
 from kapso_cost.runner import processes, script
 from kapso_cost.runner.job import Job, receive
@@ -11,11 +13,13 @@ supervisor: socket.socket | None = None
 """In a child, its line to its supervisor. A socket sent down it gets a fork server."""
 
 
-def await_job(line: socket.socket, stacks: int) -> None:
+def await_job(line: socket.socket, stacks: int, meanwhile: Callable[[], object]) -> None:
     global supervisor
     supervisor = line
     os.setsid()  # so that a signal to its own group reaches nothing of ours
     script.begin()
+    if not select.select([line], [], [], 0)[0]:
+        meanwhile()
     if descriptors := receive(line)[1]:
         with line.makefile("rb") as stream:
             job: Job = pickle.load(stream)

@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import functools
 import inspect
 import json
 import os
@@ -21,7 +22,7 @@ from kapso_cost.contract.estimate import CostEstimate, as_estimate
 from kapso_cost.contract.host import host
 from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE, explain
 from kapso_cost.runner import frames, script
-from kapso_cost.runner.job import SHOW_STACKS
+from kapso_cost.runner.job import SHOW_STACKS, Job
 from kapso_cost.runner.loading import load
 from kapso_cost.runner.reply import Observation, failure_behind
 
@@ -124,14 +125,23 @@ def observe(observations: Iterable[Observation]) -> None:
     _observed.extend(observations)
 
 
-def warm_up() -> None:
-    """Go through a call in the fork server, so that each child finds Python's caches full."""
+def rehearse() -> None:
+    """Go through a call while nobody waits for one.
+
+    In the fork server, this fills Python's caches. In a child, it copies the
+    pages that a call will write to, which is most of what a short one costs.
+    """
+    job = pickle.loads(_rehearsal())
+    json.dumps(job.program.outcome())
+    _observed.clear()
+
+
+@functools.cache
+def _rehearsal() -> bytes:
     context = IterationEvaluationContext(1, "", Path(), "", "", PlainNode(0, "", ""))
     function = cloudpickle.dumps(lambda _: CostEstimate(0, "unit", "basis", {"key": [0.0]}))
     call = Call(function, pickle.dumps(context), as_estimate, (), debug=False)
-    for _ in range(20):
-        json.dumps(call.outcome())
-    _observed.clear()
+    return pickle.dumps(Job(call, os.sep, dict(os.environ), None, None))
 
 
 def _finish(result: object) -> object:

@@ -26,7 +26,8 @@ def serve() -> NoReturn:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # it is that of whichever thread started us
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the host may ignore it
     processes.outlast_shutdown()
-    invocation.warm_up()
+    for _ in range(20):
+        invocation.rehearse()
     sys.dont_write_bytecode = True  # the estimator may well live in the user's repository
     _serve(adopt(descriptor))
 

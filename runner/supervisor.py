@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 import psutil
 
 from kapso_cost.runner import child, memory, processes, script
+from kapso_cost.runner.invocation import rehearse
 from kapso_cost.runner.job import ACCEPTED, RUN, SHOW_STACKS, Ending, Job, adopt, receive
 
 Serve = Callable[[socket.socket], object]
@@ -46,7 +47,7 @@ class _Shift:
         os.set_blocking(self._stacks_writer, False)
         self._private = [server, self._line]  # no fork may hold these open
         with theirs:
-            self._pid = self._fork(lambda: child.await_job(theirs, self._stacks_writer))
+            self._pid = self._fork(lambda: child.await_job(theirs, self._stacks_writer, rehearse))
 
     def run(self, descriptors: Sequence[int], inherited: int) -> bool:
         """False when the child has died while it waited. The host then asks again."""

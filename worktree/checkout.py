@@ -1,13 +1,10 @@
-"""Bringing a folder's files to a commit, by writing only what differs.
-
-A first checkout is the same thing, starting from the empty tree.
-"""
+"""Bringing a folder's files to a commit, by writing only what differs."""
 
 import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from kapso_cost.contract.errors import WorktreeError
@@ -16,11 +13,11 @@ from kapso_cost.worktree.command import Git, GitFailure
 from kapso_cost.worktree.index import Index
 from kapso_cost.worktree.pathspecs import pathspecs, submodules_above
 from kapso_cost.worktree.private import create_git_dir
-from kapso_cost.worktree.refs import Pinned
+from kapso_cost.worktree.refs import Pinned, State
 from kapso_cost.worktree.scratch import remove
 
 _ABSENT = b"000000"
-_SUBMODULE = b"160000"
+_DIFF = ("diff-tree", "-r", "--no-renames", "--ignore-submodules=none")
 
 
 class Stale(Exception):
@@ -28,11 +25,17 @@ class Stale(Exception):
 
 
 class Checkout:
-    """What we last put in a folder."""
+    """What we last put in a folder. `meanwhile` is work to do while git writes."""
 
-    def __init__(self, object_format: str, paths: tuple[str, ...] | None = None) -> None:
+    def __init__(
+        self,
+        object_format: str,
+        paths: tuple[str, ...] | None = None,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._meanwhile = meanwhile
         self._paths = paths
-        self._commit = hashlib.new(object_format, b"tree 0\0").hexdigest()
+        self._commit = self._empty = hashlib.new(object_format, b"tree 0\0").hexdigest()
         self._links: list[str] = []
         self.index = Index(object_format)
         self.missing: dict[bytes, str] = {}  # path: "submodule", "LFS file" or "git-annex file"
@@ -45,7 +48,10 @@ class Checkout:
         if self.filter_failure:
             raise Stale
         self._repository, commit = pinned.repository, pinned.commit
-        changes = self._changes(git, commit)
+        if self._commit == self._empty and self._paths is None:
+            self._commit = commit
+            return self._write(git, git_dir, "read-tree", "--reset", "-u", commit)
+        changes = self._changes(git, commit, pinned.state)
         if self.index.paths and any(path.endswith(b".gitattributes") for path in changes):
             raise Stale  # files that did not change may now be converted differently
         # Content that was missing may have been fetched since.
@@ -59,14 +65,20 @@ class Checkout:
             self.index.discard(path)
             del wanted[path]
         self._commit, self.missing = commit, {}
-        return self._write(git, git_dir, wanted) if wanted else []
+        if not wanted:
+            return []
+        self._stage(git, git_dir, wanted)
+        written = self._write(git, git_dir, "checkout-index", "-afu")
+        if refused := wanted.keys() - written:
+            raise WorktreeError(f"git refuses to check out the path {os.fsdecode(min(refused))!r}")
+        return written
 
-    def _changes(self, git: Git, commit: str) -> dict[bytes, bytes]:
+    def _changes(self, git: Git, commit: str, state: State) -> dict[bytes, bytes]:
         """The new mode and object id of each path that differs."""
         if commit == self._commit:
             return {}
         if self._paths is None:
-            return self._diff(git, commit, [])
+            return self._quick_diff(commit, state) or self._diff(git, commit, [])
         specs = pathspecs(self._paths)
         changes = self._diff(git, commit, specs)
         if b".gitmodules" in changes or b".gitmodules" in self.index:
@@ -78,46 +90,52 @@ class Checkout:
         return changes
 
     def _diff(self, git: Git, commit: str, specs: list[str]) -> dict[bytes, bytes]:
-        diff = ("diff-tree", "-r", "--no-renames", "--ignore-submodules=none")
         between = (self._commit, commit, "--", *specs)
         if self._repository.is_partial:
-            git(*diff, "--shortstat", *between)  # fetches in one request; checkout takes one each
-        words = git(*diff, "-z", *between).split(b"\0")
-        return {
-            path: b" ".join(record.split()[1:4:2])  # of ":mode mode id id status"
-            for record, path in zip(words[::2], words[1::2], strict=False)
-        }
+            git(*_DIFF, "--shortstat", *between)  # fetches in one request; checkout takes one each
+        return _parse_diff(git(*_DIFF, "-z", *between))
+
+    def _quick_diff(self, commit: str, state: State) -> dict[bytes, bytes]:
+        """Empty when there is no quick answer. It is the user's git that gives one, so no fetch."""
+        if self._repository.is_partial:
+            return {}
+        args, line = (*_DIFF, "-z", "--no-commit-id", "--stdin"), f"{commit} {self._commit}\n"
+        return _parse_diff(self._repository.ask(args, line.encode(), state) or b"")
 
     def _entry_at(self, path: bytes) -> bytes:
         """The submodule that `path` lies in, or else `path`."""
         return next((folder for folder in _folders(path) if folder in self.index), path)
 
-    def _write(self, git: Git, git_dir: Path, wanted: dict[bytes, bytes]) -> list[bytes]:
-        listing = b"".join(b"%s\t%s\0" % (blob, path) for path, blob in wanted.items())
-        git("update-index", "-z", "--index-info", stdin=listing)
-        with git.start(
-            "-c", "checkout.workers=0", *lfs.FILTER_OFF, "checkout-index", "-afu"
-        ) as run:
+    def _stage(self, git: Git, git_dir: Path, wanted: dict[bytes, bytes]) -> None:
+        """Make git's index one of these alone. git vets each path that it has not seen before."""
+        if known := self.index.with_content(wanted):
+            (git_dir / "index").write_bytes(bytes(known))
+        else:
+            listing = b"".join(b"%s\t%s\0" % (blob, path) for path, blob in wanted.items())
+            git("update-index", "-z", "--index-info", stdin=listing)
+
+    def _write(self, git: Git, git_dir: Path, *command: str) -> list[bytes]:
+        """Run a command that checks out all of git's index, and add what it cannot."""
+        with git.start("-c", "checkout.workers=0", *lfs.FILTER_OFF, *command) as run:
+            self._meanwhile()
             run.finish()
         self.filter_failure = "".join(re.findall(".*external filter.*", run.complaints)[-1:])
         fresh = Index(self._repository.object_format, (git_dir / "index").read_bytes())
-        if refused := wanted.keys() - fresh.paths:
-            raise WorktreeError(f"git refuses to check out the path {os.fsdecode(min(refused))!r}")
         self.missing = placeholders.fill_in(git, self._repository, fresh)
         self.index.update(fresh)
-        written = list(wanted)
-        for path, blob in wanted.items():
-            if blob.startswith(_SUBMODULE):
-                written += self._write_submodule(git, git_dir, path, blob.split()[1].decode())
+        written = list(fresh.paths)
+        for path in fresh.submodules():
+            written += self._write_submodule(git, git_dir, path)
         return written
 
-    def _write_submodule(self, git: Git, git_dir: Path, path: bytes, commit: str) -> list[bytes]:
+    def _write_submodule(self, git: Git, git_dir: Path, path: bytes) -> list[bytes]:
+        commit = self.index.blob(path).split()[1].decode()
         name, inner_dir = os.fsdecode(path), git_dir / "submodule"
         for clone in submodules.clones(git, self._repository, self._commit, name):
             with contextlib.ExitStack() as cleanup:
                 cleanup.callback(remove, inner_dir)
-                pinned = Pinned(clone, commit, commit, commit)
-                inner_git = create_git_dir(inner_dir, git.cwd / name, pinned, clone.config())
+                pinned = Pinned(clone, commit, commit, commit, State(clone.config()))
+                inner_git = create_git_dir(inner_dir, git.cwd / name, pinned)
                 try:
                     inner_git("cat-file", "-e", commit)
                 except GitFailure:
@@ -129,6 +147,14 @@ class Checkout:
             return [path + b"/" + p for p in written]
         self.missing[path] = "submodule"
         return []
+
+
+def _parse_diff(raw: bytes) -> dict[bytes, bytes]:
+    words = raw.split(b"\0")
+    return {
+        path: b" ".join(record.split()[1:4:2])  # of ":mode mode id id status"
+        for record, path in zip(words[::2], words[1::2], strict=False)
+    }
 
 
 def _folders(path: bytes) -> Iterator[bytes]:

@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import os
+import selectors
 import signal
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import cast
+from typing import IO, cast
 
 from kapso_cost.contract.errors import WorktreeError
 
@@ -79,15 +80,38 @@ class Process:
             raise GitFailure(self.complaints or "git failed without a word")
         return stdout
 
-    def __enter__(self) -> "Process":
-        return self
+    def ask(self, lines: bytes) -> bytes | None:
+        """One answer of a command that reads line after line. None if it complains or exits."""
+        pipes = (self._popen.stdin, self._popen.stdout, self._popen.stderr)
+        stdin, stdout, stderr = (cast(IO[bytes], pipe).fileno() for pipe in pipes)
+        last = b"end %s" % os.urandom(8).hex().encode()  # git repeats a line that names no object
+        answer = bytearray()
+        with contextlib.suppress(BrokenPipeError), selectors.PollSelector() as selector:
+            for pipe in (stdout, stderr):
+                selector.register(pipe, selectors.EVENT_READ)
+            if selector.select(0):  # a write to a dead one would kill a host that heeds SIGPIPE
+                return None
+            os.write(stdin, b"%s%s\n" % (lines, last))
+            while [key.fd for key, _ in selector.select()] == [stdout]:
+                if not (data := os.read(stdout, 2**16)):
+                    break
+                answer += data
+                if answer.endswith(b"\n") and last in answer[-64:]:
+                    return bytes(answer.rpartition(last)[0])
+        return None
 
-    def __exit__(self, *_: object) -> None:
+    def end(self) -> None:
         with self._popen:
             if self._popen.returncode is None:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(self._popen.pid, signal.SIGKILL)
                 self._popen.wait()
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
 
 
 def clean_environment() -> dict[str, str]:

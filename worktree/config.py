@@ -13,6 +13,8 @@ from pathlib import Path
 
 Setting = tuple[str, str | None]  # a key without a value is true
 
+LIST = ("config", "--list", "-z")
+
 # These describe where and how the user's own directory is stored.
 _NOT_OURS = re.compile(r"include(if)?\..*|extensions\.(?!partialclone).*|core\.worktree|hook\..*")
 # Each value of these adds to a list, and an empty one clears it.
@@ -40,9 +42,9 @@ class Config:
     settings: tuple[Setting, ...]
 
     @classmethod
-    def parse(cls, listing: str) -> "Config":
-        """From the output of `git config --list -z`."""
-        records = (record.partition("\n") for record in listing.split("\0")[:-1])
+    def parse(cls, listing: bytes) -> "Config":
+        """From the output of the command `LIST`."""
+        records = (record.partition("\n") for record in os.fsdecode(listing).split("\0")[:-1])
         return cls(tuple((key, value if newline else None) for key, newline, value in records))
 
     def get(self, key: str) -> str | None:

@@ -9,6 +9,7 @@ import bisect
 import hashlib
 import os
 import struct
+from collections.abc import Mapping
 
 _HEADER = struct.Struct(">4sII")
 _STAT = struct.Struct(">10I")
@@ -61,6 +62,24 @@ class Index:
             for path, entry in zip(self.paths, self._entries, strict=True)
             if int.from_bytes(entry[_SIZE], "big") in sizes and entry[_MODE] != _SUBMODULE
         ]
+
+    def submodules(self) -> list[bytes]:
+        entries = zip(self.paths, self._entries, strict=True)
+        return [path for path, entry in entries if entry[_MODE] == _SUBMODULE]
+
+    def with_content(self, blobs: Mapping[bytes, bytes]) -> "Index | None":
+        """An index of these alone, yet to be written out. None if a path or its mode is new."""
+        part = Index(self._format)
+        for path, blob in sorted(blobs.items()):
+            mode, object_id = blob.split()
+            if path not in self or not self.blob(path).startswith(mode):
+                return None
+            [entry] = self._entries[self._span(path)]
+            status = bytes(_MODE.start) + entry[_MODE] + bytes(_STAT.size - _MODE.stop)
+            name = entry[self._id.stop :]
+            part.paths.append(path)
+            part._entries.append(status + bytes.fromhex(object_id.decode()) + name)
+        return part
 
     def discard(self, path: bytes) -> None:
         span = self._span(path)

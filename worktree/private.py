@@ -10,7 +10,7 @@ import shutil
 from pathlib import Path
 
 from kapso_cost.worktree.command import Git
-from kapso_cost.worktree.config import Config, private_file, quote
+from kapso_cost.worktree.config import private_file, quote
 from kapso_cost.worktree.refs import Pinned
 from kapso_cost.worktree.repository import LOAN_FILE, Loan, Repository
 
@@ -19,10 +19,11 @@ _CRYPT_KEYS = "git-crypt/keys"  # its filter looks for them in the git directory
 
 
 def create_git_dir(
-    git_dir: Path, root: Path, pinned: Pinned, config: Config, paths: tuple[str, ...] | None = None
+    git_dir: Path, root: Path, pinned: Pinned, paths: tuple[str, ...] | None = None
 ) -> Git:
     """Write the directory, detached at the commit, and return git for the files in `root`."""
-    source, trust = pinned.repository, config.trust_file()
+    source, config = pinned.repository, pinned.state.config
+    trust = config.trust_file()
     alternates = "".join(f"{quote(folder)}\n" for folder in source.object_folders())
     files = {
         "HEAD": f"{pinned.commit}\n".encode(),
@@ -30,7 +31,7 @@ def create_git_dir(
         "trust": trust,
         "objects/info/alternates": os.fsencode(alternates),
         LOAN_FILE: bytes(Loan(source, paths)),
-        **pinned.ref_files,
+        **pinned.state.ref_files,
         **{name: source.read(name) for name in _COPIED},
     }
     for folder in ("", "objects", "objects/info", "refs", "info"):

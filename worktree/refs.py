@@ -4,17 +4,30 @@ import difflib
 import fnmatch
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kapso_cost.contract.errors import UnknownRefError
 from kapso_cost.worktree.command import GitFailure
+from kapso_cost.worktree.config import LIST, Config
 from kapso_cost.worktree.repository import Repository
 
 # Where git looks for a short name, in its order: see gitrevisions(7).
 _PLACES = ("{}", "refs/{}", "refs/tags/{}", "refs/heads/{}", "refs/remotes/{}")
 # Lines of `packed-refs`. That of a symbolic ref goes on, after a NUL.
 _LISTING = "%(objectname) %(refname)%(if)%(symref)%(then)%00%(refname) %(symref)%(end)"
+_LOOK_UP = ("cat-file", "--batch-check=%(objectname)")
+# A git that is kept running would answer other names from what it has read before.
+_ALWAYS_FRESH = re.compile(r"([0-9a-f]{40}|[0-9a-f]{64}|HEAD)\^+\{commit\}")
+
+
+@dataclass(frozen=True)
+class State:
+    """What a private git directory copies. Under equal states, git reads a commit alike."""
+
+    config: Config
+    replacements: Sequence[bytes] = ()  # the refs that have git read one object for another
+    ref_files: Mapping[str, bytes] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -25,24 +38,24 @@ class Pinned:
     commit: str
     git_ref: str
     parent_ref: str
-    ref_files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
-
-    def replacements(self) -> list[bytes]:
-        """The refs that have git read one object in place of another."""
-        packed, sign = self.ref_files.get("packed-refs", b""), b" refs/replace/"
-        return [line for line in packed.splitlines() if sign in line] if sign in packed else []
+    state: State = field(repr=False)
 
 
 class Refs:
-    """The repository's refs at one moment."""
+    """The repository's refs and settings at one moment."""
 
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
-        listing = repository.git("for-each-ref", f"--format={_LISTING}")
+        git = repository.git
+        with git.start("for-each-ref", f"--format={_LISTING}") as refs, git.start(*LIST) as config:
+            listing, settings = refs.finish(), Config.parse(config.finish())
         self._packed = re.sub(rb"\0.*", b"", listing)
-        self._files = {"packed-refs": self._packed}
+        files = {"packed-refs": self._packed}
         for name, target in re.findall(rb"\0(\S+) (\S+)", listing):
-            self._files[os.fsdecode(name)] = b"ref: %s\n" % target
+            files[os.fsdecode(name)] = b"ref: %s\n" % target
+        replaces = b" refs/replace/" in self._packed  # far quicker than the search
+        replacements = re.findall(rb"(?m)^\w+ refs/replace/.*", self._packed) if replaces else []
+        self._state = State(settings, replacements, files)
 
     def pin(self, ref: str, parent_ref: str | None = None) -> Pinned:
         """Resolve both refs. The parent defaults to the first parent, or the commit itself."""
@@ -58,13 +71,13 @@ class Refs:
         else:
             parent_ref = self._lasting_name(parent_ref, parent, head=commit)
         git_ref = self._lasting_name(ref, commit, head=commit)
-        return Pinned(self._repository, commit, git_ref, parent_ref, self._files)
+        return Pinned(self._repository, commit, git_ref, parent_ref, self._state)
 
     def at(self, commit: str, name: str = "", parent: str = "") -> Pinned:
         """A commit that needs no resolving, under `name` if that branch still points to it."""
         holds = self._lookup(f"refs/heads/{name}").get(f"refs/heads/{name}") == commit
         git_ref = name if holds else commit
-        return Pinned(self._repository, commit, git_ref, parent or commit, self._files)
+        return Pinned(self._repository, commit, git_ref, parent or commit, self._state)
 
     def has_branch(self, name: str) -> bool:
         return bool(self._lookup(f"refs/heads/{name}"))
@@ -114,14 +127,15 @@ class Refs:
 
     def _objects(self, *revisions: str) -> list[str | None]:
         questions = os.fsencode("".join(f"{revision}\n" for revision in revisions))
+        answers = None
+        if all(map(_ALWAYS_FRESH.fullmatch, revisions)):
+            answers = self._repository.ask(_LOOK_UP, questions, self._state)
         try:
-            answers = self._repository.git.text(
-                "cat-file", "--batch-check=%(objectname)", stdin=questions
-            )
+            answers = answers or self._repository.git(*_LOOK_UP, stdin=questions)
         except GitFailure as failure:  # `@{upstream}` with none set is fatal, for one
             asked = revisions[0].removesuffix("^{commit}")
             raise UnknownRefError(f"cannot resolve {asked!r}: {failure}") from None
-        return [None if " " in answer else answer for answer in answers.split("\n")]
+        return [None if b" " in answer else answer.decode() for answer in answers.splitlines()]
 
     def _lasting_name(self, ref: str, commit: str, head: str) -> str:
         """`HEAD~1` or `@{-1}` would mean another commit in the worktree, so they become ids."""

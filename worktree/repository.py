@@ -6,12 +6,13 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kapso_cost.contract.errors import WorktreeError
+from kapso_cost.worktree.batch import Batches
 from kapso_cost.worktree.command import Git, GitFailure
-from kapso_cost.worktree.config import Config, quote
+from kapso_cost.worktree.config import LIST, Config, quote
 
 LOAN_FILE = "kapso-cost-loan"
 
@@ -25,6 +26,7 @@ class Repository:
     common_dir: Path  # differs from `git_dir` in a linked worktree
     working_copy: Path | None
     object_format: str
+    batches: Batches | None = field(default=None, compare=False)  # for many calls on one repository
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "Repository":
@@ -86,7 +88,7 @@ class Repository:
             yield from self.loan.lender.with_lenders()
 
     def config(self) -> Config:
-        return Config.parse(os.fsdecode(self.git("config", "--list", "-z")))
+        return Config.parse(self.git(*LIST))
 
     def object_folders(self) -> list[Path]:
         """During a `pre-receive` hook, the pushed objects wait in a second folder."""
@@ -101,6 +103,18 @@ class Repository:
             return (self.common_dir / name).read_bytes()
         except FileNotFoundError:
             return b""
+
+    def ask(self, args: tuple[str, ...], lines: bytes, state: object) -> bytes | None:
+        """The answer of a git that is kept running, if there is one to give it: see `Batches`."""
+        if self.batches is None:
+            return None
+        git = self.git
+        # diff-tree would read all of the index, and has no use for it.
+        git = dataclasses.replace(git, env={**git.env, "GIT_INDEX_FILE": f"{self.git_dir}/absent"})
+        packs = self.common_dir / "objects/pack"
+        repacked = packs.exists() and packs.stat().st_mtime_ns
+        state = (state, repacked, self.read("shallow"), self.read("info/grafts"))
+        return self.batches.ask(git, args, lines, state)
 
     def entry(self, commit: str, path: str) -> bytes:
         """The mode and object id of a file or folder at a commit. Empty when it has none."""
@@ -135,7 +149,8 @@ class Loan:
         return cls(lender, None if paths is None else tuple(paths))
 
     def __bytes__(self) -> bytes:
-        fields = [getattr(self.lender, field.name) for field in dataclasses.fields(Repository)]
+        lender = self.lender
+        fields = [lender.git_dir, lender.common_dir, lender.working_copy, lender.object_format]
         return json.dumps([*fields, self.paths], default=str).encode()
 
 

@@ -3,11 +3,13 @@
     scratch/files            the checked-out files, between loans
     scratch/<loan>/tree      the same folder during one, under a path never used before
     scratch/<loan>/git       its git directory, made anew for each loan
+    scratch/spent            the last loan's folder, which is removed during the next checkout
 
 Only files are ever reused. When in doubt, they are thrown away too.
 """
 
 import contextlib
+import functools
 import os
 import threading
 import warnings
@@ -18,10 +20,9 @@ from pathlib import Path
 from kapso_cost.contract.errors import MissingContentWarning, WorktreeError
 from kapso_cost.worktree.checkout import Checkout, Stale
 from kapso_cost.worktree.command import Git, GitFailure
-from kapso_cost.worktree.config import Config
 from kapso_cost.worktree.pathspecs import Paths, is_setting, normalize
 from kapso_cost.worktree.private import create_git_dir
-from kapso_cost.worktree.refs import Pinned
+from kapso_cost.worktree.refs import Pinned, State
 from kapso_cost.worktree.repository import Repository
 from kapso_cost.worktree.scratch import Scratch, remove, remove_large
 from kapso_cost.worktree.watch import EVERYTHING, Watch
@@ -51,15 +52,13 @@ class _Recipe:
     """All that decides, beside the commit, what a checkout writes."""
 
     paths: tuple[str, ...] | None
-    config: Config
+    state: State
     attributes: tuple[bytes, bytes]
-    replacements: list[bytes]
 
     @classmethod
     def of(cls, pinned: Pinned, paths: Paths | None) -> "_Recipe":
-        source, config = pinned.repository, pinned.repository.config()
-        attributes = source.read("info/attributes"), config.attributes()
-        return cls(normalize(paths), config, attributes, pinned.replacements())
+        attributes = pinned.repository.read("info/attributes"), pinned.state.config.attributes()
+        return cls(normalize(paths), pinned.state, attributes)
 
 
 class Trees:
@@ -118,7 +117,9 @@ class _Tree:
     ) -> None:
         self.recipe = recipe
         self.watch = Watch(enabled=watched)
-        self._checkout = Checkout(object_format, recipe.paths)
+        self._spent = scratch.path / "spent"
+        tidy = functools.partial(remove, self._spent)
+        self._checkout = Checkout(object_format, recipe.paths, meanwhile=tidy)
         self._scratch = scratch
         self._files = scratch.path / "files"
         self._files.mkdir()
@@ -158,8 +159,9 @@ class _Tree:
                     remove_large(worktree.path)
                 return False
             worktree.path.rename(self._files)
-            remove(worktree.path.parent)
-            return os.listdir(self._scratch.path) == [self._files.name]
+            remove(self._spent)
+            worktree.path.parent.rename(self._spent)
+            return set(os.listdir(self._scratch.path)) == {self._files.name, self._spent.name}
         except OSError:
             return False
 
@@ -172,7 +174,7 @@ class _Tree:
         root, git_dir = loan / "tree", loan / "git"
         loan.mkdir()
         self._files.rename(root)
-        git = create_git_dir(git_dir, root, pinned, self.recipe.config, self.recipe.paths)
+        git = create_git_dir(git_dir, root, pinned, self.recipe.paths)
         written = self._checkout.move_to(git, git_dir, pinned, touched)
         for file, content in (
             (git_dir / "index", bytes(self._checkout.index)),

@@ -33,7 +33,9 @@ def pin(repository: Repository, parent_ref: str | None) -> Iterator[Pinned]:
             raise WorktreeError(f"cannot read the uncommitted changes: {error}") from error
         yield dataclasses.replace(
             head,
-            repository=dataclasses.replace(repository, git_dir=git_dir, common_dir=git_dir),
+            repository=dataclasses.replace(
+                repository, git_dir=git_dir, common_dir=git_dir, batches=None
+            ),
             commit=commit,
             git_ref=commit,
             parent_ref=head.commit if head.parent_ref == "HEAD" else head.parent_ref,
@@ -57,7 +59,7 @@ def _private_index(head: Pinned) -> Iterator[tuple[Git, Path]]:
         raise WorktreeError(f"{repository.folder} has no working copy, so nothing is uncommitted")
     with contextlib.closing(Scratch()) as scratch:
         git_dir = scratch.path / "git"
-        git = create_git_dir(git_dir, repository.working_copy, head, repository.config())
+        git = create_git_dir(git_dir, repository.working_copy, head)
         for pattern in ("index", "sharedindex.*"):
             for file in repository.git_dir.glob(pattern):
                 shutil.copy2(file, git_dir)  # git trusts no entry as new as the index itself

@@ -85,11 +85,15 @@ def test_git_fails_rather_than_prompts(repo, tmp_path):
     assert not (tmp_path / "asked").exists()
 
 
-def test_a_tree_that_leads_out_of_its_folder_is_refused(repo):
+@pytest.mark.parametrize("reused", [False, True])
+def test_a_tree_that_leads_out_of_its_folder_is_refused(repo, reused):
     inner = git(repo, "rev-parse", "main^{tree}")
     tree = git(repo, "mktree", stdin=f"040000 tree {inner}\t..\n".encode())
-    with pytest.raises(WorktreeError, match=r"refuses to check out the path '\.\./plan"):
-        estimate_in_worktree(plan, repo=repo, ref=git(repo, "commit-tree", tree, "-m", "Out"))
+    with EstimatorPool(repo) as pool:
+        if reused:
+            pool.estimate(plan)
+        with pytest.raises(WorktreeError, match=r"path '\.\./plan"):
+            pool.estimate(plan, ref=git(repo, "commit-tree", tree, "-m", "Out"))
 
 
 @pytest.fixture

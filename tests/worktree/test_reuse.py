@@ -10,9 +10,10 @@ import shutil
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 
-from kapso_cost import EstimatorCrashedError, EstimatorPool
+from kapso_cost import EstimatorCrashedError, EstimatorPool, UnknownRefError
 from kapso_cost.worktree import watch
 from support import commit, git, init, plan, seen, snapshot, write
 
@@ -197,3 +198,40 @@ def test_when_inotify_is_used_up_the_pool_says_so_once_and_goes_on(repo, monkeyp
     with EstimatorPool(repo) as pool, pytest.warns(RuntimeWarning, match="inotify") as caught:
         assert [pool.estimate(plan, ref=ref).amount for ref in ("main", "dear")] == [2, 6]
     assert len(caught) == 1
+
+
+def test_a_pool_sees_history_that_changed_after_its_last_call(repo, tmp_path):
+    def parent(context):
+        return seen(is_root=context.parent_ref == context.commit, amount=plan(context).amount)
+
+    commit(repo, {"plan.json": {"amount": 3}})
+    git(tmp_path, "clone", "--depth=1", repo.as_uri(), "copy")
+    with EstimatorPool(copy := tmp_path / "copy") as pool:
+        assert pool.estimate(parent).metadata == {"is_root": True, "amount": 3}
+        git(copy, "fetch", "--unshallow")
+        assert pool.estimate(parent).metadata == {"is_root": False, "amount": 3}
+        dropped = commit(copy, {"plan.json": {"amount": 4}})
+        git(copy, "gc")
+        assert pool.estimate(parent).metadata == {"is_root": False, "amount": 4}
+        git(copy, "reset", "--hard", "HEAD~1")
+        git(copy, "reflog", "expire", "--expire=now", "--all")
+        git(copy, "gc", "--prune=now")
+        with pytest.raises(UnknownRefError):
+            pool.estimate(parent, ref=dropped)
+        assert pool.estimate(parent).metadata == {"is_root": False, "amount": 3}
+
+
+def test_a_pool_outlives_its_gits_and_leaves_none(repo):
+    def gits():
+        return [each for each in psutil.Process().children() if each.name() == "git"]
+
+    others = gits()
+    with EstimatorPool(repo) as pool:
+        for _ in range(2):
+            assert [pool.estimate(plan, ref=ref).amount for ref in ("main", "dear")] == [2, 6]
+            ours = [each for each in gits() if each not in others]
+            assert len(ours) == 2
+            for each in ours:
+                each.kill()
+        assert pool.estimate(plan).amount == 2
+    assert set(gits()) <= set(others)

@@ -1,0 +1,50 @@
+"""git commands that stay running, because starting one takes longer than its answer."""
+
+import os
+import threading
+import weakref
+
+from kapso_cost.worktree.command import Git, Process
+
+_Running = tuple[object, Process]  # what it was started for, and the process
+
+
+class Batches:
+    """At most one idle process for each command. Thread-safe.
+
+    A running git remembers settings, packs and replaced objects. So each
+    question comes with a `state` that stands for those, and a process answers
+    only for the state that it started in.
+    """
+
+    def __init__(self) -> None:
+        self._idle: dict[str, _Running] = {}
+        self._lock = threading.Lock()
+        self.close = weakref.finalize(self, _end_all, self._idle, os.getpid())
+
+    def ask(self, git: Git, args: tuple[str, ...], lines: bytes, state: object) -> bytes | None:
+        """None if git complained or died. A run of its own will then say why."""
+        purpose = (git, args, state)
+        with self._lock:
+            started_for, process = self._idle.pop(args[0], (None, None))
+        if process and started_for != purpose:
+            process.end()
+        if not process or started_for != purpose:
+            process = git.start(*args)
+        answer = None
+        try:
+            answer = process.ask(lines)
+            return answer
+        finally:
+            if answer is None or not self._keep(args[0], (purpose, process)):
+                process.end()
+
+    def _keep(self, command: str, running: _Running) -> bool:
+        with self._lock:
+            return self.close.alive and self._idle.setdefault(command, running) is running
+
+
+def _end_all(idle: dict[str, _Running], owner: int) -> None:
+    while idle and os.getpid() == owner:  # a forked copy of the owner also runs its finalizers
+        _, (_, process) = idle.popitem()
+        process.end()
