@@ -70,7 +70,7 @@ class Run:
             raise ValueError(f"the work of its materialization, {node.materialized}, is not known")
         is_run = key in self.selected and not node.is_ephemeral
         script.follow(code.before if is_run else "")
-        query = script.query(script.bound(code.statement(self._dialect)))
+        query = script.query(code.statement(self._dialect))
         if node.is_table:
             script.queries.append(self._with_fallback(key, query))
         if key in self.next_runs:

@@ -3,8 +3,8 @@
 import contextlib
 import datetime
 import decimal
-import itertools
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from kapso_cost.estimators._base import require_extra
 from kapso_cost.estimators._sql.dialects import BIGQUERY
 from kapso_cost.estimators._sql.estimator import TIB, Measure, SqlEstimator
 from kapso_cost.estimators._sql.session import MissingTable, Price, Query, Session
-from kapso_cost.estimators._sql.tokens import Sql, Token, find, render
+from kapso_cost.estimators._sql.tokens import Sql, Token, find, outline, render
 
 if TYPE_CHECKING:
     from google.cloud import bigquery
@@ -24,6 +24,11 @@ _MINIMUM = 10 * _MIB  # for each table that a query reads
 _MOST_TABLES_LISTED = 50
 _REQUEST_SECONDS = 15
 _RETRY_SECONDS = 10
+_UPPER_BOUND = "The dry run gives an upper bound, as it does for a clustered table."
+_NO_BYTES = "The dry run reads no bytes of its tables, so it is priced at their minimum."
+_BILLED_ELSEWHERE = re.compile(
+    r"\b(EXTERNAL_QUERY|AI \. \w+|ML \. (GENERATE|ANNOTATE|UNDERSTAND|TRANS[LC]|PROCESS)\w*) \("
+)
 _TYPES: dict[type, str] = {  # a subclass comes before its base
     bool: "BOOL",
     int: "INT64",
@@ -89,7 +94,7 @@ class _Session(Session):
         from google.cloud import bigquery
 
         _refuse_extra_charges(query.sql)
-        statements = _with_setup(query)
+        statements = _with_functions(query)
         config = bigquery.QueryJobConfig(dry_run=True, use_query_cache=False)
         placeholders = [token for sql in statements for token in sql if token.key]
         config.query_parameters = _parameters(placeholders, query.params)
@@ -124,35 +129,24 @@ def _billed(statistics: Mapping[str, Any]) -> Price:
     minimum = _MINIMUM * max(tables, scanned > 0)
     if tables >= _MOST_TABLES_LISTED and scanned < minimum:
         raise ValueError("the dry run may not list all of its tables, each of which has a minimum")
-    note = "The dry run gives an upper bound, as it does for a clustered table."
-    billed = max(math.ceil(scanned / _MIB) * _MIB, minimum)
-    return Price(float(billed), (note,) if accuracy == "UPPER_BOUND" else ())
+    notes = [_UPPER_BOUND] if accuracy == "UPPER_BOUND" else []
+    notes += [_NO_BYTES] if tables and not scanned else []
+    return Price(float(max(math.ceil(scanned / _MIB) * _MIB, minimum)), tuple(notes))
 
 
 def _refuse_extra_charges(sql: Sql) -> None:
-    for token, following in itertools.pairwise(sql):
-        if token.word == "EXTERNAL_QUERY" and following.word == "(":
-            raise ValueError("a dry run leaves out the work of EXTERNAL_QUERY")
+    if call := _BILLED_ELSEWHERE.search(outline(sql)):
+        raise ValueError(f"a dry run leaves out what {call[1].replace(' ', '')} is billed for")
 
 
-def _with_setup(query: Query) -> list[Sql]:
-    """The statement, after the variables and temporary functions that it needs.
-
-    With functions alone that is still one query, and not a script.
-    """
+def _with_functions(query: Query) -> list[Sql]:
+    """The statement, after the temporary functions that it needs. That is still one query."""
     statements = [query.sql]
-    for earlier in reversed(query.setup):
+    for function in reversed(query.setup):
         used = {token.text.strip("`").upper() for sql in statements for token in sql}
-        if used & _declared(earlier):
-            statements.insert(0, earlier)
+        if function[find(function, "(") - 1].text.strip("`").upper() in used:
+            statements.insert(0, function)
     return statements
-
-
-def _declared(setup: Sql) -> set[str]:
-    if setup[0].word != "DECLARE":
-        return {setup[find(setup, "(") - 1].text.strip("`").upper()}
-    end = next((at for at in range(2, len(setup), 2) if setup[at].word != ","), len(setup))
-    return {token.text.strip("`").upper() for token in setup[1:end:2]}
 
 
 def _parameters(placeholders: list[Token], params: Mapping[str, object]) -> list[Any]:

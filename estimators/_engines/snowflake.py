@@ -83,10 +83,7 @@ class _Session(Session):
         return connection.database or "", connection.schema or ""
 
     def price(self, query: Query) -> Price:
-        from sqlglot import exp
-
-        # The connector would write the values in too, but how depends on the connection.
-        text = render(query.sql, lambda t: " " + exp.convert(query.params[t.key]).sql("snowflake"))
+        text = render(query.sql, lambda token: _literal(query.params[token.key]))
         [[plan]] = _execute(self._connection(query.setup), f"EXPLAIN USING JSON {text}")
         return Price(_assigned(json.loads(plan)))
 
@@ -102,6 +99,16 @@ class _Session(Session):
                     _execute(connection, use)
                 self._connections[uses] = connection
             return self._connections[uses]
+
+
+def _literal(value: object) -> str:
+    """The connector would write the values in too, but how depends on the connection."""
+    from sqlglot import exp
+
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_literal, value))
+    text = exp.convert(value).sql("snowflake")
+    return f"({text})" if text.startswith("-") else text  # after a minus, it would be a comment
 
 
 def _assigned(plan: Mapping[str, Any]) -> float:

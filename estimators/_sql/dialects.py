@@ -12,7 +12,7 @@ class Dialect:
 
     `placeholder` captures a name, a number or `?`. The other patterns are matched against a
     statement's outline: `free` is what costs nothing on this engine only, `setup` is what the
-    engine must be told before later statements, and `variable` is what precedes a variable's name.
+    engine must be told before later statements, and `variable` gives a variable its value.
     """
 
     name: str
@@ -31,7 +31,7 @@ DUCKDB = Dialect(
     free=r"END( TRANSACTION)?$|(INSTALL|LOAD|CHECKPOINT)\b"
     r"|PRAGMA (THREADS|MEMORY_LIMIT|(EN|DIS)ABLE_PRO\w+)\b",
     setup=rf"(USE|SET( SESSION)? (SEARCH_PATH|SCHEMA)( =)?){_NAMES}",
-    variable="SET VARIABLE",
+    variable=r"SET VARIABLE \w+ (=|TO) ",
     temporary_schemas=("temp",),
 )
 POSTGRESQL = Dialect(
@@ -45,7 +45,8 @@ BIGQUERY = Dialect(
     "bigquery",
     placeholder=r"(?<!@)@(\w+)|(\?)",
     free=r"ALTER (TABLE|VIEW|SCHEMA) [^(]* SET OPTIONS\b",
-    setup=r"DECLARE\b|CREATE( OR REPLACE)? TEMP(ORARY)?( AGGREGATE)? FUNCTION\b",
+    setup=r"CREATE( OR REPLACE)? TEMP(ORARY)?( AGGREGATE)? FUNCTION\b",
+    variable=r"DECLARE \w+ |SET \w+ = ",
     temporary_schemas=("_session",),
 )
 SNOWFLAKE = Dialect(
@@ -53,5 +54,5 @@ SNOWFLAKE = Dialect(
     placeholder=rf"{_PYFORMAT}|{_COLON}(\w+)|\$([^\W\d]\w*)|(\?)",
     free=r"(USE WAREHOUSE|ALTER SESSION|UNSET)\b",
     setup=rf"USE(?! (ROLE|SECONDARY|WAREHOUSE) ){_NAMES}",
-    variable="SET",
+    variable=r"SET \w+ = ",
 )

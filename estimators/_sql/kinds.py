@@ -41,7 +41,7 @@ def kind_of(statement: Sql, dialect: Dialect) -> Kind:
     patterns = {
         Kind.SETUP: dialect.setup,
         Kind.OTHER_NAMES: _OTHER_NAMES,
-        Kind.VARIABLE: rf"{dialect.variable} \w+ (=|TO) ",
+        Kind.VARIABLE: dialect.variable,
         Kind.SETTING: r"SET\b",
         Kind.FREE: f"{_FREE}|{dialect.free}",
         Kind.ROLLBACK: r"(ROLLBACK|ABORT)\b",

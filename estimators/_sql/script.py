@@ -11,20 +11,20 @@ from dataclasses import dataclass, field, replace
 
 from kapso_cost.estimators._sql.creates import Create, as_create, with_columns, work_of_index
 from kapso_cost.estimators._sql.definitions import Definition, inline
-from kapso_cost.estimators._sql.dialects import BIGQUERY
 from kapso_cost.estimators._sql.kinds import Kind, kind_of
 from kapso_cost.estimators._sql.names import Name, end_of_name, name_of, reads
 from kapso_cost.estimators._sql.session import Query, Session
 from kapso_cost.estimators._sql.tokens import (
     Sql,
-    Token,
     compose,
     find,
     items,
     outline,
     shown,
     split,
+    word_at,
 )
+from kapso_cost.estimators._sql.variables import Variables
 from kapso_cost.estimators._sql.writes import Write, as_write, is_query, work_of
 
 
@@ -38,7 +38,7 @@ class Script:
     notes: list[str] = field(default_factory=list)
     statements: int = 0
     _setup: tuple[Sql, ...] = ()
-    _variables: dict[str, Sql] = field(default_factory=dict)
+    _variables: Variables = field(default_factory=Variables)
     _written: set[Name] = field(default_factory=set)
 
     def fork(self) -> "Script":
@@ -49,10 +49,11 @@ class Script:
         for line, statement in split(text, self.session.dialect):
             self.statements += 1
             with _on_line(line, statement):
-                self._follow(self.bound(statement))
+                self._follow(statement)
 
     def query(self, sql: Sql) -> Query:
         """`sql` as the engine must be asked for it at this point of the script."""
+        sql = self._bound(sql)
         for read in reads(sql) if self._written else ():
             if self.full_name(read.name) in self._written:
                 name = ".".join(read.name)
@@ -85,9 +86,9 @@ class Script:
             case Kind.SETUP:
                 self._set_up(sql)
             case Kind.VARIABLE:
-                equals = find(sql, "=", "TO")
-                self._variables[sql[equals - 1].word] = compose("( {} )", sql[equals + 1 :])
-                self._evaluate(sql[equals + 1 :])
+                self._evaluate(self._variables.assign(sql))
+            case Kind.SETTING if word_at(sql, 1) == "(":
+                raise ValueError("it sets several variables at once; set them one by one")
             case Kind.SETTING:
                 self._evaluate(sql[find(sql, "=", "TO") + 1 :])
             case Kind.DROP:
@@ -118,25 +119,24 @@ class Script:
         else:
             raise ValueError("this kind of statement has no price, and is not known to be free")
 
-    def bound(self, sql: Sql) -> Sql:
+    def _bound(self, sql: Sql) -> Sql:
         """With variables written out, and a value known for every other placeholder."""
-        tokens: list[Token] = []
-        for token in sql:
-            variable = self._variables.get(token.key.upper())
-            if token.key and not variable and token.key not in self.params:
+        bound = self._variables.written_out(sql)
+        if bound != sql:
+            self.notes.append("Each use of a variable's name is priced as its expression.")
+        for token in bound:
+            if token.key and token.key not in self.params:
                 which = f"? number {token.key}" if token.text == "?" else token.text
                 raise ValueError(f"the placeholder {which} has no value; give it one in `params`")
-            tokens += variable or [token]
-        return tuple(tokens)
+        return bound
 
     def _evaluate(self, expression: Sql) -> None:
         if any(token.word in ("SELECT", "FROM") for token in expression):
             self.run(expression if is_query(expression) else compose("SELECT {}", expression))
 
     def _set_up(self, sql: Sql) -> None:
-        if self.session.dialect == BIGQUERY:
-            self._evaluate(sql[find(sql, "DEFAULT") + 1 :])
-        elif any(len(read.name) < 3 for d in self.definitions.values() for read in reads(d.query)):
+        names = (read.name for each in self.definitions.values() for read in reads(each.query))
+        if sql[0].word != "CREATE" and any(len(name) < 3 for name in names):
             raise ValueError("it changes what the names in an earlier definition mean; move it up")
         self._setup += (self.query(sql).sql,)
 

@@ -83,8 +83,19 @@ class Session(abc.ABC):
         """Side by side where the engine is remote. A failure cancels what has not started."""
         if self.workers == 1:
             return [function(each) for each in inputs]
+        failures: list[Exception] = []
+
+        def unless_failed(each: _In) -> _Out:
+            if failures:  # or an outage would be waited out again, by each worker's next input
+                raise failures[0]
+            try:
+                return function(each)
+            except Exception as error:
+                failures.append(error)
+                raise
+
         with ThreadPoolExecutor(self.workers) as pool:
-            return list(pool.map(function, inputs))
+            return list(pool.map(unless_failed, inputs))
 
 
 class SizingSession(Session):

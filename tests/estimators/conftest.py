@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from clouds import BigQueryServer, SnowflakeServer, serving
 from kapso_cost.estimators import DuckDB, PostgreSQL
 from support import write
 
@@ -18,6 +19,30 @@ OTHERS = """
     CREATE SCHEMA small;
     CREATE TABLE small.t AS SELECT * FROM t WHERE n <= 100
 """
+
+
+@pytest.fixture
+def no_cloud(monkeypatch, tmp_path):
+    """Keeps the clients from looking for credentials or a metadata server, here and in children."""
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "no-credentials.json"))
+    monkeypatch.setenv("SNOWFLAKE_DISABLE_PLATFORM_DETECTION", "true")
+    monkeypatch.setenv("SNOWFLAKE_HOME", str(tmp_path))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.fixture
+def bigquery(no_cloud):
+    pytest.importorskip("google.cloud.bigquery")
+    with serving(BigQueryServer()) as server:
+        yield server
+
+
+@pytest.fixture
+def snowflake(no_cloud):
+    pytest.importorskip("snowflake.connector")
+    with serving(SnowflakeServer()) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
