@@ -23,8 +23,8 @@ from kapso_cost.estimators._sql.session import Query, SizingSession
 from kapso_cost.estimators._sql.stand_ins import StandIn, expected_rows, from_stored, made_up
 from kapso_cost.estimators._sql.tokens import Sql, compose
 
-_AS_STORED = "The engine cannot estimate its new size, so its readers are priced at its stored one."
-_AS_QUERY = "The engine cannot estimate its size, so its readers are priced through its query."
+_AS_STORED = "at its stored size, though it changes: this engine cannot estimate the new one"
+_AS_QUERY = "through its query, as it is not built yet and this engine cannot estimate its size"
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Run:
     next_runs: frozenset[str]
     shared: Script  # holds the definitions and sizes that all models see
     _changed: set[str] = field(default_factory=set)
+    _for_readers: dict[str, list[str]] = field(default_factory=dict)  # notes, by model
     _written_out: dict[str, Sql] = field(default_factory=dict)
 
     def scripts(self) -> dict[str, Script]:
@@ -66,8 +67,15 @@ class Run:
 
     def _model(self, key: str, has_readers: bool) -> Script:
         node, code, script = self.project.nodes[key], self.project.code[key], self.shared.fork()
-        if not node.is_view and not node.is_table:
+        if not self._is_fresh(key):
+            self._changed.add(key)
+        if not (node.is_view or node.is_table) and (key in self.selected or key in self._changed):
             raise ValueError(f"the work of its materialization, {node.materialized}, is not known")
+        inherited = [note for each in node.parents for note in self._for_readers.get(each, ())]
+        if node.is_view:
+            self._for_readers[key] = list(dict.fromkeys(inherited))
+        else:
+            script.notes += inherited
         is_run = key in self.selected and not node.is_ephemeral
         script.follow(code.before if is_run else "")
         query = script.query(code.statement(self._dialect))
@@ -76,8 +84,6 @@ class Run:
         if key in self.next_runs:
             self._merge(node, script)
         after = f"{self._indexes(key)};{code.after}" if is_run else ""
-        if not self._is_fresh(key):
-            self._changed.add(key)
         if (key in self._changed or node.is_ephemeral) and (has_readers or after.strip("; \n")):
             self._define(key, query, script)
         script.follow(after)
@@ -120,12 +126,15 @@ class Run:
             if stand_in.growth != 1:
                 self.shared.growth[name] = stand_in.growth
             if stand_in.growth != 1 or sql:
-                script.notes.append(f"It is read at its estimated size, {stand_in.rows:,.0f} rows.")
+                self._tell_readers(key, f"at its estimated size, {stand_in.rows:,.0f} rows")
         elif node.is_table:
             sql = None if self.warehouse.has_table(key) else sql
-            script.notes.append(_AS_QUERY if sql else _AS_STORED)
+            self._tell_readers(key, _AS_QUERY if sql else _AS_STORED)
         if sql:
             script.definitions[name] = self.shared.definitions[name] = Definition(sql)
+
+    def _tell_readers(self, key: str, how: str) -> None:
+        self._for_readers[key] = [f"It reads {self.project.label(key)} {how}."]
 
     def _stand_in(self, key: str, query: Query, session: SizingSession) -> StandIn:
         table, new = self.project.nodes[key].name(self._dialect), session.shape(query)
