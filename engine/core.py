@@ -19,6 +19,7 @@ from kapso_cost.runner.call import Conditions, call
 from kapso_cost.runner.client import ForkServer, Sink, Stop, absolute_sys_path, never, shared_server
 from kapso_cost.runner.reply import Reply
 from kapso_cost.worktree import uncommitted
+from kapso_cost.worktree.batch import Batches
 from kapso_cost.worktree.command import clean_environment
 from kapso_cost.worktree.refs import Pinned, Refs
 from kapso_cost.worktree.repository import Repository
@@ -48,7 +49,8 @@ class Engine:
             if own_server:
                 resources.callback(self.server.close)
             self.server.start()  # it boots while git answers
-            self.repository = Repository.open(repo)
+            batches = resources.enter_context(contextlib.closing(Batches())) if reuse else None
+            self.repository = dataclasses.replace(Repository.open(repo), batches=batches)
             self.trees = Trees(self.repository, reuse=reuse)
             resources.callback(self.trees.close)
             self._resources = resources.pop_all()
@@ -137,6 +139,12 @@ class Engine:
         reply = self._without_tree(role, function, None, options, never)
         return reply.error(function, "", role.name) if reply.failure else None
 
+    def require_open(self) -> None:
+        if os.getpid() != self._owner:
+            raise RuntimeError("a pool cannot cross a fork; open one in each process")
+        if self._closed:
+            raise RuntimeError("this pool is closed")
+
     def close(self) -> None:
         """End the calls under way, and leave no folder or process of our own behind."""
         with self._idle:
@@ -175,11 +183,9 @@ class Engine:
 
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:
-        if os.getpid() != self._owner:
-            raise RuntimeError("a pool cannot cross a fork; open one in each process")
+        self.require_open()  # after a fork, the lock may be held for ever
         with self._idle:
-            if self._closed:
-                raise RuntimeError("this pool is closed")
+            self.require_open()
             self._calls += 1
         try:
             yield

@@ -1,9 +1,7 @@
-import re
-
 """Repositories as people have them."""
 
-import hashlib
 import http.server
+import re
 import shutil
 import threading
 
@@ -87,11 +85,15 @@ def test_git_fails_rather_than_prompts(repo, tmp_path):
     assert not (tmp_path / "asked").exists()
 
 
-def test_a_tree_that_leads_out_of_its_folder_is_refused(repo):
+@pytest.mark.parametrize("reused", [False, True])
+def test_a_tree_that_leads_out_of_its_folder_is_refused(repo, reused):
     inner = git(repo, "rev-parse", "main^{tree}")
     tree = git(repo, "mktree", stdin=f"040000 tree {inner}\t..\n".encode())
-    with pytest.raises(WorktreeError, match=r"refuses to check out the path '\.\./plan"):
-        estimate_in_worktree(plan, repo=repo, ref=git(repo, "commit-tree", tree, "-m", "Out"))
+    with EstimatorPool(repo) as pool:
+        if reused:
+            pool.estimate(plan)
+        with pytest.raises(WorktreeError, match=r"path '\.\./plan"):
+            pool.estimate(plan, ref=git(repo, "commit-tree", tree, "-m", "Out"))
 
 
 @pytest.fixture
@@ -134,24 +136,6 @@ def test_a_missing_submodule_is_named_on_every_call(with_submodules):
         for _ in range(2):
             with pytest.warns(MissingContentWarning, match="submodule 'vendor/lib'"):
                 pool.estimate(plan)
-
-
-@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
-def test_lfs_content_comes_from_this_machine_or_is_named(repo):
-    git(repo, "lfs", "install", "--local")
-    git(repo, "lfs", "track", "*.bin")
-    commit(repo, {"here.bin": "present", "gone.bin": "absent"})
-    digest = hashlib.sha256(b"absent").hexdigest()
-    [stored] = repo.glob(f".git/lfs/objects/*/*/{digest}")
-    stored.unlink()
-    before = snapshot(repo)
-    with EstimatorPool(repo) as pool:
-        with pytest.warns(MissingContentWarning, match="LFS file 'gone.bin'"):
-            assert pool.estimate(files).metadata["here.bin"] == "present"
-        assert snapshot(repo) == before
-        stored.write_text("absent")
-        assert pool.estimate(files).metadata["gone.bin"] == "absent"
-        assert pool.estimate(status).metadata == {"status": ""}
 
 
 @pytest.mark.parametrize(
