@@ -1,6 +1,6 @@
 import pytest
 
-from kapso_cost.estimators import DbtProfile
+from kapso_cost.estimators import BigQuery, DbtProfile, Snowflake
 from support import write
 
 
@@ -48,6 +48,31 @@ def test_postgresql_logs_in_with_the_profiles_password_and_path(profile, postgre
     with psycopg.connect(profile(output).postgresql_conninfo()) as connection:
         asked = "SELECT current_setting('search_path'), current_setting('role')"
         assert connection.execute(asked).fetchone() == ("a, public", known["user"])
+
+
+@pytest.mark.heavy
+def test_bigquery_is_asked_in_the_profiles_project_and_location(profile, bigquery, price):
+    pytest.importorskip("dbt.adapters.bigquery")
+    output = {"type": "bigquery", "project": "shop", "dataset": "sales", "location": "EU"}
+    output |= {"method": "oauth-secrets", "token": "hunter2", "execution_project": "payer"}
+    output["api_endpoint"] = f"http://127.0.0.1:{bigquery.server_port}"
+    assert (
+        price(BigQuery(client=profile(output).bigquery_client), "SELECT id FROM events").amount
+        == 6.25
+    )
+    assert {"projectId": "payer", "location": "EU"}.items() <= bigquery.jobs[0][
+        "jobReference"
+    ].items()
+
+
+@pytest.mark.heavy
+def test_snowflake_logs_in_with_the_profiles_password(profile, snowflake, price):
+    pytest.importorskip("dbt.adapters.snowflake")
+    output = {"type": "snowflake", "database": "shop", "schema": "sales", **snowflake.settings}
+    engine = Snowflake(connect=profile(output).snowflake_connection, rate=1024)
+    assert price(engine, "SELECT id FROM users").amount == 1
+    with pytest.raises(ValueError, match="is not valid; `dbt debug` says why$"):
+        profile(output | {"port": "hunter2"}).snowflake_connection()
 
 
 @pytest.mark.parametrize(
