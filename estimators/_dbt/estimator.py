@@ -118,7 +118,8 @@ class Dbt(ReadyMade):
         with self._blaming_built_from():
             built = self._what_compiles(dbt, theirs, built, built.lineage(models), next_runs)
         warehouse, script = replace(warehouse, built=built), self.engine._script(session)
-        return Run(replace(project, code=code), selected, warehouse, next_runs, script)
+        project = replace(project, code=code)
+        return Run(project, selected, warehouse, next_runs, bool(self.vars), script)
 
     def _selected(self, dbt: Compiler, ours: Checkout, project: Project) -> frozenset[str]:
         select = [self.select] if isinstance(self.select, str) else list(self.select or ())

@@ -23,7 +23,7 @@ from kapso_cost.estimators._sql.session import Query, SizingSession
 from kapso_cost.estimators._sql.stand_ins import StandIn, expected_rows, from_stored, made_up
 from kapso_cost.estimators._sql.tokens import Sql, compose
 
-_AS_STORED = "at its stored size, though it changes: this engine cannot estimate the new one"
+_AS_STORED = "at its stored size, which may change: this engine cannot estimate the new one"
 _AS_QUERY = "through its query, as it is not built yet and this engine cannot estimate its size"
 
 
@@ -33,6 +33,7 @@ class Run:
     selected: frozenset[str]
     warehouse: Warehouse
     next_runs: frozenset[str]
+    has_vars: bool  # the caller's, which need not be those that the stored views were made with
     shared: Script  # holds the definitions and sizes that all models see
     _changed: set[str] = field(default_factory=set)
     _for_readers: dict[str, list[str]] = field(default_factory=dict)  # notes, by model
@@ -109,6 +110,8 @@ class Run:
         node, built = self.project.nodes[key], self.warehouse.built
         is_there = key in self.warehouse.stored or node.is_ephemeral
         if not is_there or key not in built.code or self._changed.intersection(node.parents):
+            return False
+        if self.has_vars and node.materialized == "view":
             return False
         old = built.nodes[key]
         return (node.is_view, node.layout) == (old.is_view, old.layout) and (

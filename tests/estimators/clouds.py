@@ -80,6 +80,9 @@ class BigQueryServer(Warehouse):
     def client(self):
         return functools.partial(_bigquery_client, self.server_port)
 
+    def ran(self):
+        return [job for job in self.jobs if job.get("configuration", {}).get("dryRun") is not True]
+
     def answer(self, path, job, headers):
         self.jobs.append(job)
         self.statements.append(job.get("configuration", {}).get("query", {}).get("query", path))
@@ -136,6 +139,9 @@ class SnowflakeServer(Warehouse):
         from snowflake.connector import connect
 
         return functools.partial(connect, **self.settings)
+
+    def ran(self):
+        return [sql for sql in self.statements if not sql.startswith(("EXPLAIN USING ", "USE "))]
 
     def answer(self, path, request, headers):
         if path == "/session/v1/login-request":

@@ -14,9 +14,8 @@ pytestmark = pytest.mark.heavy
 @pytest.fixture
 def estimate(bigquery, price):
     yield lambda sql, **settings: price(BigQuery(client=bigquery.client, **settings), sql)
-    for job in bigquery.jobs:
-        assert job["configuration"]["dryRun"] is True
-        assert job["configuration"]["query"]["useQueryCache"] is False
+    assert bigquery.ran() == []
+    assert all(job["configuration"]["query"]["useQueryCache"] is False for job in bigquery.jobs)
 
 
 def figures(scanned, tables=1, accuracy="PRECISE"):

@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -200,11 +199,15 @@ def test_nothing_is_written_or_built(shop, price):
         price(shop.engine, f"TABLE {schema}.hooked")
 
 
+@pytest.mark.parametrize("shop", [on_duckdb], indirect=True)
 def test_the_settings_are_dbts_own(shop):
-    estimator = Dbt(shop.engine, select="merged by_var", vars={"floor": 0}, full_refresh=True)
-    estimate = estimate_in_worktree(replace(estimator, target="dev"), repo=shop.repo, timeout=150)
-    expected = {"merged": shop.before["whole"], "by_var": shop.after["by_var"]}
-    assert estimate.metadata["breakdown"] == expected
+    settings = {"target": "dev", "vars": {"floor": 0}, "full_refresh": True}
+    estimator = Dbt(shop.engine, select="merged by_var_top comment_top", **settings)
+    assert estimate_in_worktree(estimator, repo=shop.repo, timeout=150).metadata["breakdown"] == {
+        "merged": shop.before["whole"],
+        "by_var_top": shop.after["by_var_top"],
+        "comment_top": shop.before["comment_top"],
+    }
 
 
 def test_the_example_has_dearer_and_cheaper_branches(tmp_path):

@@ -15,7 +15,7 @@ EXPLAIN = "EXPLAIN USING JSON "
 def estimate(snowflake, price):
     """At one credit for each GiB."""
     yield lambda sql, **more: price(Snowflake(connect=snowflake.connect, rate=1024, **more), sql)
-    assert all(sql.startswith((EXPLAIN, "USE ")) for sql in snowflake.statements)
+    assert snowflake.ran() == []
     assert snowflake.closed == len(snowflake.sessions)
 
 
