@@ -6,13 +6,14 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from kapso_cost.estimators._base import require_extra
 from kapso_cost.estimators._engines.duckdb_joins import Joins, aliases_in
 from kapso_cost.estimators._engines.duckdb_plan import PlanReader, Step, rows_handled
+from kapso_cost.estimators._engines.duckdb_weights import weighted_rows
 from kapso_cost.estimators._sql.dialects import DUCKDB
 from kapso_cost.estimators._sql.estimator import Measure, SqlEstimator
 from kapso_cost.estimators._sql.session import MissingTable, Price, Query, Shape, SizingSession
@@ -35,19 +36,25 @@ class DuckDB(SqlEstimator):
     """The rows that the operators of the queries in `files` are expected to handle, times `rate`.
 
     `database` is the caller's file, not one in the candidate, and is opened read-only. Queries may
-    read other files only under `allowed_directories`.
+    read other files only under `allowed_directories`. With `weighted`, a row counts by what its
+    operator costs, which follows CPU time more closely.
     """
 
     database: str | os.PathLike[str]
     _: KW_ONLY
     allowed_directories: Sequence[str | os.PathLike[str]] = ()
+    weighted: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.allowed_directories, str | os.PathLike):
             raise TypeError(f"allowed_directories must be a list, not {self.allowed_directories!r}")
 
-    _measure = Measure("rows", "DuckDB's estimated rows")
+    @property
+    def _measure(self) -> Measure:
+        if self.weighted:
+            return Measure("weighted_rows", "DuckDB's estimated rows, weighted by operator")
+        return Measure("rows", "DuckDB's estimated rows")
 
     @contextlib.contextmanager
     def _open(self) -> Iterator["_Session"]:
@@ -61,15 +68,16 @@ class DuckDB(SqlEstimator):
             if folders:
                 connection.execute("SET allowed_directories = ?", [folders])
             connection.execute("SET enable_external_access = false")
-            yield _Session(connection)
+            yield _Session(connection, weighted_rows if self.weighted else rows_handled)
 
 
 class _Session(SizingSession):
     dialect = DUCKDB
     row_id = "rowid"
 
-    def __init__(self, connection: "DuckDBPyConnection") -> None:
+    def __init__(self, connection: "DuckDBPyConnection", figure: Callable[[Step], float]) -> None:
         self._connection = connection
+        self._figure = figure
         tables = connection.execute(_TABLES).fetchall()
         self._paths = {".".join(path).lower(): path for *path, _ in tables}
         self._sizes = {".".join(path).lower(): size for *path, size in tables}
@@ -81,7 +89,7 @@ class _Session(SizingSession):
         if write := as_write(query.sql):  # which a read-only database will not even plan
             query = replace(query, sql=work_of(write))
         plan = self._plan(query)
-        return Price(float(round(rows_handled(plan) + self._filtered_from_files(query, plan))))
+        return Price(float(round(self._figure(plan) + self._filtered_from_files(query, plan))))
 
     def shape(self, query: Query) -> Shape:
         columns = {name: kind for name, kind, *_ in self._ask("DESCRIBE", query)}
