@@ -18,9 +18,9 @@ _EQUALS = re.compile(r" = | IS NOT DISTINCT FROM ")
 _REMAINDER = re.compile(r"(?:%|\bmod\(.*,)\s*(\d+)(?:\W*|\)* AS \w+\)*)$", re.IGNORECASE)
 # What maps many values to one, by an amount that only the data knows.
 _COARSE = re.compile(
-    r"//|%|&|>>|\bCASE\b|\b(date_?trunc|date_?part|time_bucket|extract|year|quarter|month|week"
-    r"|day\w*|hour|strftime|floor|ceil\w*|round|trunc|sign|left|right|substr\w*|split_part"
-    r'|length)"?\s*\(',
+    r"[/%&<>]| AS (DATE|BOOLEAN)\)|\bCASE\b|\b(date_?trunc|date_?part|time_bucket|extract|year"
+    r"|quarter|month|week|day\w*|hour|strftime|floor|ceil\w*|round|trunc|sign|left|right|substr\w*"
+    r'|split_part|length)"?\s*\(',
     re.IGNORECASE,
 )
 _NOISE = 2  # distinct counts are approximate
@@ -58,7 +58,7 @@ class Joins:
         expression = self.aliases.get(_column(key), key)
         if remainder := _REMAINDER.search(expression):
             return min(int(remainder[1]), side.rows)
-        if _COARSE.search(expression):
+        if _COARSE.search(re.sub("->>?", "", expression)):  # an arrow into JSON compares nothing
             return None
         tables = {step.table for step in side.walk() if step.table}
         counts = [n for table in tables if (n := self.distinct(table, _column(expression)))]

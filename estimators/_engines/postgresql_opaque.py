@@ -37,13 +37,30 @@ _IS_IN_A_VIEW = """
         JOIN pg_depend used ON used.objid = pg_rewrite.oid AND used.classid = 'pg_rewrite'::regclass
         WHERE pid = pg_backend_pid() AND refclassid = 'pg_proc'::regclass)
 """
-_TRIGGERS = """
-    WITH target AS (SELECT format('%I.%I', $1::text, $2::text)::regclass AS oid)
-    SELECT 'the trigger ' || tgname FROM pg_trigger, target
-    WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND tgtype & $3::int <> 0
-    AND (tgrelid = target.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(target.oid)))
+# A plan does not say which `=` it means, so only an operator with a new name is found.
+_IS_AN_OPERATOR = """
+    AND named.oid IN (
+        SELECT oprcode FROM pg_operator WHERE oprname = ANY($1) AND oprname NOT IN (
+            SELECT oprname FROM pg_operator WHERE oprnamespace = 'pg_catalog'::regnamespace))
+"""
+_TARGET = "format('%I.%I', $1::text, $2::text)::regclass"
+_IS_IN_A_CHECK = f"""
+    AND named.oid IN (
+        SELECT refobjid FROM pg_constraint rule
+        JOIN pg_depend ON objid = rule.oid AND classid = 'pg_constraint'::regclass
+        WHERE conrelid = {_TARGET} AND refclassid = 'pg_proc'::regclass)
+"""
+# Of PostgreSQL's own triggers, only a cascading delete counts: it has no bound.
+_TRIGGERS = f"""
+    SELECT CASE WHEN tgisinternal THEN 'the cascade of ' || conname
+           ELSE 'the trigger ' || tgname END
+    FROM pg_trigger LEFT JOIN pg_constraint ON pg_constraint.oid = tgconstraint
+    WHERE (NOT tgisinternal OR tgfoid = '"RI_FKey_cascade_del"'::regproc)
+    AND tgenabled IN ('O', 'A') AND tgtype & $3::int <> 0
+    AND (tgrelid = {_TARGET} OR tgrelid IN (SELECT relid FROM pg_partition_tree({_TARGET})))
 """
 _EVENTS = {"Insert": 4, "Delete": 8, "Update": 16, "Merge": 4 | 8 | 16}  # bits of tgtype
+_OPERATOR = re.compile(r"[-+*/<>=~!@#%^&|`?]+")
 _CALL = re.compile(r'((?:(?:"[^"]+"|[\w$]+)\s*\.\s*)?(?:"[^"]+"|[\w$]+))\s*\(')
 
 
@@ -55,12 +72,16 @@ def in_text(cursor: "Cursor[Any]", sql: Sql) -> list[str]:
 def in_plan(cursor: "Cursor[Any]", plan: Node) -> list[str]:
     expressions = re.sub(r"'[^']*'", "", json.dumps(plan, ensure_ascii=False).replace('\\"', '"'))
     found = _ask(cursor, _FUNCTIONS + _IS_CALLED, _calls(expressions))
+    found += _ask(cursor, _FUNCTIONS + _IS_AN_OPERATOR, _OPERATOR.findall(expressions))
     found += _ask(cursor, _FUNCTIONS + _IS_IN_A_VIEW + _IS_NEVER_INLINED)
     for node in nodes(plan):
         if node["Node Type"] == "ModifyTable":
             upserts = node.get("Conflict Resolution") == "UPDATE"
             events = _EVENTS[node["Operation"]] | upserts * _EVENTS["Update"]
-            found += _ask(cursor, _TRIGGERS, node["Schema"], node["Relation Name"], events)
+            table = node["Schema"], node["Relation Name"]
+            found += _ask(cursor, _TRIGGERS, *table, events)
+            if node["Operation"] != "Delete":
+                found += _ask(cursor, _FUNCTIONS + _IS_IN_A_CHECK, *table)
     return found
 
 

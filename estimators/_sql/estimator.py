@@ -13,7 +13,7 @@ from kapso_cost.estimators._base import ReadyMade
 from kapso_cost.estimators._sql.files import read_files
 from kapso_cost.estimators._sql.script import Script
 from kapso_cost.estimators._sql.session import Price, Query, Session
-from kapso_cost.estimators._sql.tokens import shown
+from kapso_cost.estimators._sql.tokens import outline, shown
 
 TIB = 2**40
 
@@ -86,6 +86,8 @@ def _price(item: tuple[str, Script]) -> Price:
     with blaming(name):
         prices = [_price_query(script.session, query) for query in script.queries]
     notes = [*script.notes, *(note for price in prices for note in price.notes)]
+    if any("WITH RECURSIVE" in outline(query.sql) for query in script.queries):
+        notes.append("No plan knows how deep a recursive query goes, so it may cost far more.")
     return Price(total(price.figure for price in prices), tuple(dict.fromkeys(notes)))
 
 

@@ -17,6 +17,7 @@ class Kind(enum.Enum):
     DROP = enum.auto()
     RENAME = enum.auto()
     REFRESH = enum.auto()
+    ANALYZE = enum.auto()
     BLOCK = enum.auto()
     OTHER = enum.auto()
 
@@ -48,6 +49,7 @@ def kind_of(statement: Sql, dialect: Dialect) -> Kind:
         Kind.DROP: r"DROP\b",
         Kind.RENAME: r"ALTER (TABLE|VIEW) [^(,]* RENAME TO ",
         Kind.REFRESH: r"REFRESH MATERIALIZED VIEW ",
+        Kind.ANALYZE: r'ANALYZE (?!VERBOSE$)(\w+|")( \. (\w+|"))*$',
         Kind.BLOCK: r"(BEGIN|DO|CALL|EXECUTE|IF|FOR|WHILE|LOOP|REPEAT)\b",
     }
     if _sets_search_path(statement):

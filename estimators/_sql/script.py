@@ -98,6 +98,8 @@ class Script:
                 self._rename(sql)
             case Kind.REFRESH:
                 self._refresh(sql)
+            case Kind.ANALYZE:  # it reads a sample, so this is an upper bound
+                self.run(compose("SELECT * FROM {}", sql[1:]))
             case Kind.ROLLBACK if self.definitions or self._setup:
                 raise ValueError("it may undo an earlier definition or setting")
             case Kind.OTHER_NAMES:

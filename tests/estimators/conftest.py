@@ -63,7 +63,9 @@ def postgresql():
         if user:
             shutil.chown(folder, user)
         control("init", "-o", "--no-sync -U tester -A scram-sha-256 --pwfile=password -E UTF8")
-        control("start", "--log=log", "-o", f"-F -k {folder} -c listen_addresses=''")
+        # Autovacuum would change a plan between two estimates.
+        settings = f"-F -k {folder} -c listen_addresses='' -c autovacuum=off"
+        control("start", "--log=log", "-o", settings)
         try:
             conninfo = f"host={folder} port=5432 user=tester dbname=postgres password={PASSWORD}"
             with psycopg.connect(conninfo) as connection:

@@ -76,7 +76,7 @@ def test_the_example_refuses_the_cross_join_without_running_it(tmp_path):
         ("FROM t a JOIN t b USING (kind)", 1e9),
         ("FROM t a LEFT JOIN t b USING (kind)", 1e9),
         ("WITH k AS (SELECT n, n % 10 AS key FROM t) FROM k a JOIN k b USING (key)", 1e9),
-        ("CREATE VIEW k AS SELECT n % 10 key FROM t; FROM k a JOIN k b USING (key)", 1e9),
+        ("CREATE VIEW k AS SELECT n % 10 ten FROM t; FROM k a JOIN k b USING (ten)", 1e9),
         ("FROM t a JOIN t b USING (n)", 1e5),
         ("FROM t a JOIN t b ON a.n = b.n + 1", 1e5),
         ("FROM t a JOIN t b ON a.n = b.n AND a.n % 10 = b.n % 10", 1e5),
@@ -88,9 +88,20 @@ def test_a_join_is_priced_by_the_rows_that_match(duckdb_file, price, sql, rows):
     assert rows * 0.8 <= price(DuckDB(duckdb_file), sql).amount <= rows * 4 + 5e5
 
 
-def test_a_join_on_a_key_of_unknown_coarseness_is_refused(duckdb_file, price):
+@pytest.mark.parametrize(
+    "key", ["{}.n // 1000", "({}.n / 1000)::int", "({}.n > 5)", "make_timestamp({}.n)::date"]
+)
+def test_a_join_on_a_key_of_unknown_coarseness_is_refused(duckdb_file, price, key):
     with pytest.raises(ValueError, match="query.sql .* how many rows match on"):
-        price(DuckDB(duckdb_file), "FROM t a JOIN t b ON a.n // 1000 = b.n // 1000")
+        price(DuckDB(duckdb_file), f"FROM t a JOIN t b ON {key.format('a')} = {key.format('b')}")
+
+
+def test_weights_tell_a_sort_from_the_same_rows_in_a_projection(duckdb_file, price):
+    def ratio(estimator):
+        sort, projection = "SELECT n FROM t ORDER BY n % 7", "SELECT n, n % 7 FROM t"
+        return price(estimator, sort).amount / price(estimator, projection).amount
+
+    assert ratio(DuckDB(duckdb_file)) < 3 < 6 < ratio(DuckDB(duckdb_file, weighted=True))
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,9 @@ def with_code(postgresql):
             CREATE VIEW hiding AS SELECT each_row(n) FROM t;
             CREATE TABLE audited (n int);
             CREATE TRIGGER logged AFTER INSERT ON audited FOR EACH ROW EXECUTE FUNCTION audit();
+            CREATE TABLE checked (n int PRIMARY KEY CHECK (each_row(n) > 0));
+            CREATE TABLE child (n int CONSTRAINT owner REFERENCES checked ON DELETE CASCADE);
+            CREATE OPERATOR ### (rightarg = int, function = each_row);
             CREATE MATERIALIZED VIEW sorted AS SELECT * FROM t ORDER BY kind;
         """)
     return f"{postgresql} options=-csearch_path=code,public"
@@ -107,6 +110,9 @@ def with_code(postgresql):
         ('SELECT "fixed" (1)', "function fixed"),
         ("SELECT total()", "function total"),
         ("TABLE hiding", "function each_row"),
+        ("SELECT ### n FROM t", "function each_row"),
+        ("INSERT INTO checked SELECT n FROM t", "function each_row"),
+        ("DELETE FROM checked", "cascade of owner"),
         ("INSERT INTO audited SELECT n FROM t", "trigger logged"),
     ],
 )
@@ -122,7 +128,12 @@ def test_allow_opaque_accepts_it_with_a_note(with_code, price):
 
 @pytest.mark.parametrize(
     "sql",
-    ["SELECT twice(n), lower('heavy()') FROM t", "DELETE FROM audited", "SELECT n AS heavy FROM t"],
+    [
+        "SELECT twice(n), lower('heavy()') FROM t",
+        "DELETE FROM audited",
+        "INSERT INTO child VALUES (1)",
+        "SELECT n AS heavy FROM t",
+    ],
 )
 def test_what_hides_nothing_is_priced(with_code, price, sql):
     assert price(PostgreSQL(with_code), sql).metadata["notes"] == []

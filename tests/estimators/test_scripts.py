@@ -91,6 +91,7 @@ def test_storing_a_query_costs_that_query(cost, sql):
         "MERGE INTO sink USING {t} b ON sink.n = b.n WHEN MATCHED THEN UPDATE SET kind = b.kind "
         "WHEN NOT MATCHED THEN INSERT VALUES (b.n, b.kind)",
         "CREATE UNIQUE INDEX by_n ON t (n DESC)",
+        'ANALYZE "t"',
     ],
 )
 def test_a_change_costs_at_least_what_it_reads(cost, sql):
@@ -121,6 +122,11 @@ def test_a_temporary_table_is_charged_as_it_is_made_and_as_it_is_read(cost):
 def test_a_table_holds_what_the_script_has_put_into_it(cost):
     fill = "CREATE TEMP TABLE x (a INT, b INT); INSERT INTO x SELECT n, kind FROM t"
     assert cost(f"{fill}; SELECT sum(p.a + q.b) FROM x p, x q") > 1e8
+
+
+def test_a_recursive_query_is_noted(estimator, price):
+    sql = "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r) SELECT n FROM r"
+    assert "how deep a recursive query goes" in price(estimator, sql).metadata["notes"][0]
 
 
 def test_a_definition_hides_a_stored_table_until_it_is_dropped(cost):
