@@ -183,7 +183,12 @@ class _Tree:
             remove(file)  # ext4 flushes a file that is overwritten in place
             file.write_bytes(content)
         self.watch.start(os.fsencode(root), written)
-        return Worktree(root, git, self._touched)
+        return Worktree(root, git, lambda: self._touched(root))
 
-    def _touched(self) -> list[str]:
-        return sorted(map(os.fsdecode, self.watch.changed() - {EVERYTHING}))
+    def _touched(self, root: Path) -> list[str]:
+        """But for what the borrower made and then removed itself."""
+        return sorted(
+            os.fsdecode(path)
+            for path in self.watch.changed() - {EVERYTHING}
+            if os.path.lexists(root / os.fsdecode(path)) or self._checkout.index.under(path)
+        )

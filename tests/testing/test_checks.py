@@ -21,6 +21,11 @@ COSTS = """
     def hogs(context): return [b"x" * 2**20 for _ in range(8000)]
     def exits(context): os._exit(0)
     def dollars(context): return CostEstimate(1, "USD", "why")
+    def tidy(context):
+        (context.workspace_dir / "scratch").mkdir()
+        (context.workspace_dir / "scratch").rmdir()
+        (context.workspace_dir / "src/job.py").unlink()
+        return good(context)
     def drifts(context):
         with open("runs", "a") as runs:
             runs.write("x")
@@ -89,6 +94,10 @@ def test_warnings_do_not_fail(check):
     expected = ["wrote-in-worktree", "left-processes", "worktree-in-metadata"]
     assert (status, codes(report["warnings"])) == (0, expected)
     assert codes(check("rescued")[1]["warnings"]) == ["used-fallback"]
+
+
+def test_a_scratch_folder_that_the_estimator_removes_is_no_write(check):
+    assert check("tidy")[1]["warnings"][0]["message"].startswith("it wrote to src/job.py;")
 
 
 def test_all_failures_are_reported_together(check, repo):
