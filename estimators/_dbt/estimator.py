@@ -12,6 +12,7 @@ from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.estimators._base import ReadyMade, require_extra
 from kapso_cost.estimators._dbt import refs
 from kapso_cost.estimators._dbt.compiler import Compiler, NodeError, start_compiler
+from kapso_cost.estimators._dbt.login import find_profiles
 from kapso_cost.estimators._dbt.packages import Checkout, lend_packages, require_same_packages
 from kapso_cost.estimators._dbt.project import Project
 from kapso_cost.estimators._dbt.run import Run
@@ -85,14 +86,9 @@ class Dbt(ReadyMade):
 
     def _options(self, caller: Checkout) -> list[str]:
         # dbt would look in the project's folder, where the profile is the candidate's.
-        named = self.profiles_dir or os.environ.get("DBT_PROFILES_DIR")
-        folders = [Path(named).expanduser()] if named else [caller.project, Path.home() / ".dbt"]
-        profiles = next((each for each in folders if (each / "profiles.yml").is_file()), None)
-        if not profiles:
-            places = " or ".join(map(str, folders))
-            raise ValueError(f"there is no profiles.yml in {places}; set profiles_dir")
+        profiles = find_profiles(caller.project, self.profiles_dir)
         return [
-            f"--profiles-dir={profiles.absolute()}",
+            f"--profiles-dir={profiles.parent}",
             f"--vars={json.dumps(dict(self.vars or {}), default=str, ensure_ascii=False)}",
             *([f"--target={self.target}"] if self.target else []),
         ]

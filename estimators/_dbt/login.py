@@ -131,9 +131,7 @@ def find_profiles(project: Path, profiles_dir: str | os.PathLike[str] | None) ->
         if (folder / "profiles.yml").is_file():
             return folder.absolute() / "profiles.yml"
     places = " or ".join(map(str, folders))
-    raise ValueError(
-        f"there is no profiles.yml in {places}; name its folder in DBT_PROFILES_DIR or profiles_dir"
-    )
+    raise ValueError(f"there is no profiles.yml in {places}; set profiles_dir or DBT_PROFILES_DIR")
 
 
 def _load(path: Path) -> object:
