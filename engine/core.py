@@ -93,7 +93,8 @@ class Engine:
     def pinned(self, ref: str, options: Options) -> contextlib.AbstractContextManager[Pinned]:
         """The commit to price. One of uncommitted changes exists only inside the block."""
         if not options.uncommitted:
-            return contextlib.nullcontext(Refs(self.repository).pin(ref, options.parent_ref))
+            refs = Refs(self.repository, meanwhile=self.trees.tidy)
+            return contextlib.nullcontext(refs.pin(ref, options.parent_ref))
         if ref != "HEAD":
             raise ValueError(f"uncommitted changes are on top of HEAD, so leave out {ref!r}")
         return uncommitted.pin(self.repository, options.parent_ref)

@@ -23,8 +23,8 @@ class Batches:
         self.close = weakref.finalize(self, _end_all, self._idle, os.getpid())
 
     def ask(self, git: Git, args: tuple[str, ...], lines: bytes, state: object) -> bytes | None:
-        """None if git complained or died. A run of its own will then say why."""
-        purpose = (git, args, state)
+        """None if git complained, died or had much to say. Then give it a run of its own."""
+        purpose = (args, state)
         with self._lock:
             started_for, process = self._idle.pop(args[0], (None, None))
         if process and started_for != purpose:

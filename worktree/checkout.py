@@ -4,19 +4,22 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kapso_cost.contract.errors import WorktreeError
 from kapso_cost.worktree import lfs, placeholders, submodules
+from kapso_cost.worktree.batch import Batches
 from kapso_cost.worktree.command import Git, GitFailure
 from kapso_cost.worktree.index import Index
 from kapso_cost.worktree.pathspecs import pathspecs, submodules_above
 from kapso_cost.worktree.private import create_git_dir
 from kapso_cost.worktree.refs import Pinned, State
+from kapso_cost.worktree.rewrite import rewrite
 from kapso_cost.worktree.scratch import remove
 
 _ABSENT = b"000000"
+_IN_PARALLEL = ("-c", "checkout.workers=0", "-c", "checkout.thresholdForParallelism=500")
 _DIFF = ("diff-tree", "-r", "--no-renames", "--ignore-submodules=none")
 
 
@@ -25,15 +28,10 @@ class Stale(Exception):
 
 
 class Checkout:
-    """What we last put in a folder. `meanwhile` is work to do while git writes."""
+    """What we last put in a folder."""
 
-    def __init__(
-        self,
-        object_format: str,
-        paths: tuple[str, ...] | None = None,
-        meanwhile: Callable[[], object] = lambda: None,
-    ) -> None:
-        self._meanwhile = meanwhile
+    def __init__(self, object_format: str, paths: tuple[str, ...] | None = None) -> None:
+        self.batches = Batches()  # of the gits that stand in the folder
         self._paths = paths
         self._commit = self._empty = hashlib.new(object_format, b"tree 0\0").hexdigest()
         self._links: list[str] = []
@@ -48,6 +46,8 @@ class Checkout:
         if self.filter_failure:
             raise Stale
         self._repository, commit = pinned.repository, pinned.commit
+        # A git that is kept running works in the user's repository, where it may fetch nothing.
+        self._quick = bool(self._repository.batches) and not self._repository.is_partial
         if self._commit == self._empty and self._paths is None:
             self._commit = commit
             return self._write(git, git_dir, "read-tree", "--reset", "-u", commit)
@@ -67,7 +67,11 @@ class Checkout:
         self._commit, self.missing = commit, {}
         if not wanted:
             return []
-        self._stage(git, git_dir, wanted)
+        known = self.index.with_content(wanted)  # git must vet a path that it has not seen
+        if known and self._quick and rewrite(self.batches, git.cwd, pinned, known):
+            return self._complete(git, git_dir, known)
+        listing = b"".join(b"%s\t%s\0" % (blob, path) for path, blob in wanted.items())
+        git("update-index", "-z", "--index-info", stdin=listing)
         written = self._write(git, git_dir, "checkout-index", "-afu")
         if refused := wanted.keys() - written:
             raise WorktreeError(f"git refuses to check out the path {os.fsdecode(min(refused))!r}")
@@ -96,8 +100,8 @@ class Checkout:
         return _parse_diff(git(*_DIFF, "-z", *between))
 
     def _quick_diff(self, commit: str, state: State) -> dict[bytes, bytes]:
-        """Empty when there is no quick answer. It is the user's git that gives one, so no fetch."""
-        if self._repository.is_partial:
+        """Empty when there is no quick answer."""
+        if not self._quick:
             return {}
         args, line = (*_DIFF, "-z", "--no-commit-id", "--stdin"), f"{commit} {self._commit}\n"
         return _parse_diff(self._repository.ask(args, line.encode(), state) or b"")
@@ -106,21 +110,16 @@ class Checkout:
         """The submodule that `path` lies in, or else `path`."""
         return next((folder for folder in _folders(path) if folder in self.index), path)
 
-    def _stage(self, git: Git, git_dir: Path, wanted: dict[bytes, bytes]) -> None:
-        """Make git's index one of these alone. git vets each path that it has not seen before."""
-        if known := self.index.with_content(wanted):
-            (git_dir / "index").write_bytes(bytes(known))
-        else:
-            listing = b"".join(b"%s\t%s\0" % (blob, path) for path, blob in wanted.items())
-            git("update-index", "-z", "--index-info", stdin=listing)
-
     def _write(self, git: Git, git_dir: Path, *command: str) -> list[bytes]:
-        """Run a command that checks out all of git's index, and add what it cannot."""
-        with git.start("-c", "checkout.workers=0", *lfs.FILTER_OFF, *command) as run:
-            self._meanwhile()
+        """Run a command that checks out all of git's index."""
+        with git.start(*_IN_PARALLEL, *lfs.FILTER_OFF, *command) as run:
             run.finish()
         self.filter_failure = "".join(re.findall(".*external filter.*", run.complaints)[-1:])
         fresh = Index(self._repository.object_format, (git_dir / "index").read_bytes())
+        return self._complete(git, git_dir, fresh)
+
+    def _complete(self, git: Git, git_dir: Path, fresh: Index) -> list[bytes]:
+        """Add large files and submodules to what was just written, and take note of it all."""
         self.missing = placeholders.fill_in(git, self._repository, fresh)
         self.index.update(fresh)
         written = list(fresh.paths)

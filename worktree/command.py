@@ -15,6 +15,8 @@ from kapso_cost.contract.errors import WorktreeError
 
 IDENTITY = ("-c", "user.name=kapso-cost", "-c", "user.email=kapso-cost@example.invalid")
 
+_LONGEST_ANSWER = 2**20
+_PATIENCE_SECONDS = 5
 _QUIET = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "false", "SSH_ASKPASS_REQUIRE": "never"}
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 _TELL_STATUS = ("/bin/sh", "-c", '"$@"; printf "\\n%s" $? >&2', "sh")
@@ -81,10 +83,10 @@ class Process:
         return stdout
 
     def ask(self, lines: bytes) -> bytes | None:
-        """One answer of a command that reads line after line. None if it complains or exits."""
+        """One answer of a command that reads line after line. None if it fails, or is long."""
         pipes = (self._popen.stdin, self._popen.stdout, self._popen.stderr)
         stdin, stdout, stderr = (cast(IO[bytes], pipe).fileno() for pipe in pipes)
-        last = b"end %s" % os.urandom(8).hex().encode()  # git repeats a line that names no object
+        last = b"end-%s" % os.urandom(8).hex().encode()  # git repeats a line that names no object
         answer = bytearray()
         with contextlib.suppress(BrokenPipeError), selectors.PollSelector() as selector:
             for pipe in (stdout, stderr):
@@ -92,8 +94,8 @@ class Process:
             if selector.select(0):  # a write to a dead one would kill a host that heeds SIGPIPE
                 return None
             os.write(stdin, b"%s%s\n" % (lines, last))
-            while [key.fd for key, _ in selector.select()] == [stdout]:
-                if not (data := os.read(stdout, 2**16)):
+            while [key.fd for key, _ in selector.select(_PATIENCE_SECONDS)] == [stdout]:
+                if not (data := os.read(stdout, 2**16)) or len(answer) > _LONGEST_ANSWER:
                     break
                 answer += data
                 if answer.endswith(b"\n") and last in answer[-64:]:

@@ -66,6 +66,12 @@ class Repository:
         return Git(self.git_dir, (f"--git-dir={self.git_dir}",), env)
 
     @property
+    def git_without_index(self) -> Git:
+        """Some commands would read all of it, and have no use for it."""
+        git = self.git
+        return dataclasses.replace(git, env={**git.env, "GIT_INDEX_FILE": f"{self.git_dir}/absent"})
+
+    @property
     def git_for_refs(self) -> Git:
         """git for a command that writes a ref, which would set off a hook."""
         off = [f"{key}={value}" for key, value in self.config().hooks_off()]
@@ -108,13 +114,13 @@ class Repository:
         """The answer of a git that is kept running, if there is one to give it: see `Batches`."""
         if self.batches is None:
             return None
-        git = self.git
-        # diff-tree would read all of the index, and has no use for it.
-        git = dataclasses.replace(git, env={**git.env, "GIT_INDEX_FILE": f"{self.git_dir}/absent"})
+        return self.batches.ask(self.git_without_index, args, lines, (state, self.storage()))
+
+    def storage(self) -> object:
+        """Changes when a running git would no longer find the objects that a new one finds."""
         packs = self.common_dir / "objects/pack"
         repacked = packs.exists() and packs.stat().st_mtime_ns
-        state = (state, repacked, self.read("shallow"), self.read("info/grafts"))
-        return self.batches.ask(git, args, lines, state)
+        return self.object_folders(), repacked, self.read("shallow"), self.read("info/grafts")
 
     def entry(self, commit: str, path: str) -> bytes:
         """The mode and object id of a file or folder at a commit. Empty when it has none."""

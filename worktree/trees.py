@@ -3,13 +3,12 @@
     scratch/files            the checked-out files, between loans
     scratch/<loan>/tree      the same folder during one, under a path never used before
     scratch/<loan>/git       its git directory, made anew for each loan
-    scratch/spent            the last loan's folder, which is removed during the next checkout
+    scratch/spent            the last loan's folder, which is removed as the next call starts
 
 Only files are ever reused. When in doubt, they are thrown away too.
 """
 
 import contextlib
-import functools
 import os
 import threading
 import warnings
@@ -92,6 +91,12 @@ class Trees:
             else:
                 tree.close()
 
+    def tidy(self) -> None:
+        """Remove what the last loan left. It is work for a moment of waiting."""
+        with self._lock:
+            for tree in self._idle:
+                tree.tidy()
+
     def close(self) -> None:
         while tree := self._take_idle(None):
             tree.close()
@@ -118,8 +123,7 @@ class _Tree:
         self.recipe = recipe
         self.watch = Watch(enabled=watched)
         self._spent = scratch.path / "spent"
-        tidy = functools.partial(remove, self._spent)
-        self._checkout = Checkout(object_format, recipe.paths, meanwhile=tidy)
+        self._checkout = Checkout(object_format, recipe.paths)
         self._scratch = scratch
         self._files = scratch.path / "files"
         self._files.mkdir()
@@ -165,7 +169,12 @@ class _Tree:
         except OSError:
             return False
 
+    def tidy(self) -> None:
+        with contextlib.suppress(OSError):  # `take_back` tries again
+            remove(self._spent)
+
     def close(self) -> None:
+        self._checkout.batches.close()
         self.watch.close()
         self._scratch.close()
 

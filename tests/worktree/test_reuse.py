@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import hashlib
 import mmap
 import os
 import random
@@ -13,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kapso_cost import EstimatorCrashedError, EstimatorPool, UnknownRefError
+from kapso_cost import EstimatorCrashedError, EstimatorPool, UnknownRefError, estimate_in_worktree
 from kapso_cost.worktree import watch
 from support import commit, git, init, plan, seen, snapshot, write
 
@@ -230,8 +231,42 @@ def test_a_pool_outlives_its_gits_and_leaves_none(repo):
         for _ in range(2):
             assert [pool.estimate(plan, ref=ref).amount for ref in ("main", "dear")] == [2, 6]
             ours = [each for each in gits() if each not in others]
-            assert len(ours) == 2
+            assert len(ours) == 3
             for each in ours:
                 each.kill()
         assert pool.estimate(plan).amount == 2
     assert set(gits()) <= set(others)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "size", "starts_git"),
+    [
+        ("", 0, False),
+        ("* -text", 70_000, False),
+        ("* text=auto eol=crlf", 9, False),
+        ("*.txt ident working-tree-encoding=UTF-16LE-BOM", 9, False),
+        ("", 2**21, True),
+    ],
+)
+def test_files_rewritten_without_a_checkout_are_as_git_writes_them(
+    tmp_path, monkeypatch, attributes, size, starts_git
+):
+    def version(number):
+        text = f"$Id$\né {number}\n" + "x" * size if size or number == 0 else ""
+        content = text.encode("utf-16" if "UTF-16" in attributes else "utf-8")
+        return dict.fromkeys(["d/a b.txt", "d/e/run.txt"], content)
+
+    def look(context):
+        status = git(context.workspace_dir, "diff-files", "--name-only")
+        found = repr(sorted(snapshot(context.workspace_dir, skip=[".git"]).items()))
+        return seen(files=hashlib.sha256(found.encode()).hexdigest(), status=status)
+
+    repo = init(tmp_path / "repo", {"d/.gitattributes": attributes, **version(0)})
+    (repo / "d/e/run.txt").chmod(0o755)
+    commits = [commit(repo, version(number)) for number in range(3)]
+    fresh = [estimate_in_worktree(look, repo=repo, ref=each) for each in commits]
+    with EstimatorPool(repo) as pool:
+        pool.estimate(look)
+        monkeypatch.setenv("GIT_TRACE", str(tmp_path / "trace"))
+        assert [pool.estimate(look, ref=each) for each in commits] == fresh
+    assert ("checkout-index" in (tmp_path / "trace").read_text()) == starts_git
