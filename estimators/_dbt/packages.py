@@ -44,14 +44,16 @@ class Checkout:
         return [path for path in paths if not path.is_absolute() and ".." not in path.parts]
 
     def setting(self, file: str, key: str) -> Any:
-        from kapso_cost.contract.documents import load_yaml  # slow to import
+        import yaml  # slow to import
 
         if not (self.project / file).exists():
             return None
         try:
-            document = load_yaml(read(self.root, str(self.project_dir / file)))
-        except ValueError as error:
-            raise ValueError(f"{file} cannot be read: {error}") from None
+            document = yaml.safe_load(read(self.root, str(self.project_dir / file)))  # as dbt does
+        except yaml.YAMLError as error:  # whose message quotes the line, and so maybe a token
+            mark = getattr(error, "problem_mark", None)
+            where = f" on line {mark.line + 1}" if mark else ""
+            raise ValueError(f"{file} cannot be read: it is not valid YAML{where}") from None
         return document.get(key) if isinstance(document, dict) else None
 
 

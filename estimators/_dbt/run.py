@@ -128,8 +128,7 @@ class Run:
             sql = stand_in.query
             if stand_in.growth != 1:
                 self.shared.growth[name] = stand_in.growth
-            if stand_in.growth != 1 or sql:
-                self._tell_readers(key, f"at its estimated size, {stand_in.rows:,.0f} rows")
+            self._tell_readers(key, f"at its estimated size, {stand_in.rows:,.0f} rows")
         elif node.is_table:
             sql = None if self.warehouse.has_table(key) else sql
             self._tell_readers(key, _AS_QUERY if sql else _AS_STORED)

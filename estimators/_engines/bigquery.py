@@ -6,7 +6,7 @@ import decimal
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from kapso_cost.contract.text import one_line
@@ -54,7 +54,7 @@ class BigQuery(SqlEstimator):
     _: KW_ONLY
     location: str | None = None
     dataset: str | None = None
-    client: "Callable[[], bigquery.Client] | None" = None
+    client: "Callable[[], bigquery.Client] | None" = field(default=None, repr=False)
     rate: float = 6.25
     unit: str = "usd"
 

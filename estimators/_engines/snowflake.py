@@ -33,7 +33,7 @@ class Snowflake(SqlEstimator):
 
     connection_name: str | None = None
     _: KW_ONLY
-    connect: "Callable[[], SnowflakeConnection] | None" = None
+    connect: "Callable[[], SnowflakeConnection] | None" = field(default=None, repr=False)
     rate: float = field()
 
     _measure = Measure("bytes_assigned", "Snowflake's plan: bytes assigned after pruning", per=TIB)
@@ -64,9 +64,8 @@ class Snowflake(SqlEstimator):
         from snowflake.connector.config_manager import CONFIG_MANAGER
 
         name = self.connection_name or CONFIG_MANAGER["default_connection_name"]
-        return connector.connect(
-            connection_name=name, login_timeout=_SECONDS, network_timeout=_SECONDS
-        )
+        limits = dict.fromkeys(["login_timeout", "network_timeout", "socket_timeout"], _SECONDS)
+        return connector.connect(connection_name=name, **limits)
 
 
 class _Session(Session):

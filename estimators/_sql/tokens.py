@@ -63,10 +63,19 @@ def _lex(text: str, dialect: Dialect) -> Iterator[Token]:
         elif match := placeholder.match(text, start):
             end = match.end()
             yield Token(match[0], PLACEHOLDER, before, next(filter(None, match.groups())))
-        else:  # to sqlglot, `ORDER BY` is one token
-            for space, word in re.findall(r"(\s*)(\S+)", text[start:end]):
-                yield Token(word, word.upper(), space or before)
+        else:
+            yield from _words(text[start:end], token.text.split(), before)
         done = end
+
+
+def _words(text: str, words: list[str], before: str) -> list[Token]:
+    """To sqlglot, `ORDER BY` is one token, with any comment that stands between the two."""
+    if len(words) == 1:
+        return [Token(text, text.upper(), before)]
+    pattern = "(.+)".join(f"({re.escape(word)})" for word in words)
+    parts = [before, *re.split(pattern, text, flags=re.IGNORECASE | re.DOTALL)[1:-1]]
+    gaps_and_words = zip(parts[::2], parts[1::2], strict=True)
+    return [Token(word, word.upper(), gap) for gap, word in gaps_and_words]
 
 
 @functools.cache

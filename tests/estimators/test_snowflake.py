@@ -40,6 +40,10 @@ def test_the_rate_has_no_default():
         Snowflake("shop")
 
 
+def test_its_repr_has_no_password(snowflake):
+    assert PASSWORD not in repr(Snowflake(connect=snowflake.connect, rate=1))
+
+
 def test_it_connects_by_name(snowflake, cost_candidate, tmp_path):
     named_connection(snowflake, tmp_path)
     estimate = cost_candidate({"a.sql": "SELECT id FROM events"}).estimate(
