@@ -80,3 +80,7 @@ def store_four(folder):
         node(3, None, 4, refused="campaign_budget", parent_node_id=0, solution="Sample"),
     ]
     return store(folder, nodes, cap_per_candidate=5, campaign_budget=8, weight=0.1)
+
+
+def by_score(evaluation):
+    return evaluation.manifest.get("score")

@@ -169,7 +169,7 @@ def test_our_own_campaign_is_not_overwritten(repo):
 
 
 def test_format_1_opens_whole_and_resumes(repo):
-    shutil.copytree(ROOT / "tests/campaign/format_1", repo / ".kapso")
+    shutil.copytree(ROOT / "tests/campaign/format_1/four", repo / ".kapso")
     text = (repo / ".kapso/run_state.json").read_text()
     old = saved(repo)["setup"]["baseline_commit"]
     write(repo, {".kapso/run_state.json": text.replace(old, git(repo, "rev-parse", "main"))})

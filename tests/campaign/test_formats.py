@@ -1,0 +1,33 @@
+"""Campaigns as each format's own code stored them, stopped with node 1 at each stage."""
+
+import shutil
+
+import pytest
+
+from campaigns import by_score, run, saved
+from kapso_cost.campaign import read_campaign
+from support import ROOT, git
+
+
+def restore(tmp_path, sample):
+    folder, repo = ROOT / "tests/campaign" / sample, tmp_path / "repo"
+    git(tmp_path, "init", "--initial-branch=main", repo)
+    git(repo, "fast-import", stdin=(folder.parent / "commits.fast-export").read_bytes())
+    shutil.copytree(folder, repo / ".kapso")
+    return repo
+
+
+@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize(
+    ("stage", "spent", "score"),
+    [("pending", 3, 2), ("evaluating", 5, None), ("evaluated", 6, 2), ("done", 6, 2)],
+)
+def test_a_stored_campaign_opens_whole_and_resumes(tmp_path, version, stage, spent, score):
+    repo = restore(tmp_path, f"format_{version}/{stage}")
+    before, first = read_campaign(repo), saved(repo)["strategy_state"]["node_history"][0]
+    assert ([node.stage for node in before.nodes], before.cost_used) == (["done", stage], spent)
+    options = {"builder": "echo 3 > idea", "iterations": 3, "judge": by_score}
+    after = run(repo, config=before.policy, resume=True, **options)
+    assert ([node.score for node in after.nodes], after.cost_used) == ([1, score, 3], 9)
+    assert (after.nodes[1].commit, after.nodes[1].solution) == (before.nodes[1].commit, "An idea")
+    assert first.items() <= saved(repo)["strategy_state"]["node_history"][0].items()
