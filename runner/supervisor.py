@@ -12,8 +12,8 @@ from typing import NoReturn
 
 import psutil
 
-from kapso_cost.runner import processes
-from kapso_cost.runner.job import ACCEPTED, SHOW_STACKS, Ending, Job, receive
+from kapso_cost.runner import memory, processes
+from kapso_cost.runner.job import ACCEPTED, SHOW_STACKS, Ending, Job, adopt, receive
 
 _MEMORY_POLL_SECONDS = 0.05
 
@@ -26,7 +26,7 @@ def supervise(server: socket.socket) -> None:
     while descriptors := receive(server)[1]:
         stacks, stacks_writer = os.pipe()
         os.set_blocking(stacks_writer, False)
-        with socket.socket(fileno=descriptors.pop(0)) as control:
+        with adopt(descriptors.pop(0)) as control:
             with control.makefile("rb") as stream:
                 job: Job = pickle.load(stream)
             control.sendall(ACCEPTED)
@@ -54,6 +54,7 @@ def supervise(server: socket.socket) -> None:
 def _become_child(job: Job, descriptors: Sequence[int], stacks: int) -> NoReturn:
     try:
         os.setsid()  # so that a signal to its own group reaches nothing of ours
+        processes.heed_shutdown()
         *streams, reply = descriptors
         for target, descriptor in enumerate(streams):
             os.dup2(descriptor, target)
@@ -79,7 +80,7 @@ def _wait(
             exits.clear()
             while (exited := os.wait4(-1, os.WNOHANG))[0]:  # orphans too
                 if exited[0] == pid:
-                    spiked = exited[2].ru_maxrss * 1024 > allowance  # between two polls
+                    spiked = memory.peak(exited[2]) > allowance  # between two polls
                     returncode = os.waitstatus_to_exitcode(exited[1])
                     return Ending(returncode, "memory" if spiked else None, seconds)
         if control.fileno() in ready:
@@ -88,7 +89,7 @@ def _wait(
             return Ending(exceeded="time", seconds=seconds)
         if job.memory_limit and seconds >= next_poll:
             next_poll = seconds + _MEMORY_POLL_SECONDS
-            if processes.resident_bytes() > allowance:
+            if memory.exceeds(allowance):
                 return Ending(exceeded="memory", seconds=seconds)
 
 
