@@ -10,15 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from kapso_cost.admission import CostPolicy, budget_spent
-from kapso_cost.campaign import _queue, _resume, store
-from kapso_cost.campaign._evaluator import Evaluator
-from kapso_cost.campaign._lane import Lane
-from kapso_cost.campaign._ledger import Halted, Ledger
-from kapso_cost.campaign._shell import Shell, require_runnable
-from kapso_cost.campaign.checkpoint import Setup
+from kapso_cost.campaign.executor import opening
+from kapso_cost.campaign.executor import queue as _queue
+from kapso_cost.campaign.executor.lane import Lane
+from kapso_cost.campaign.executor.ledger import Halted, Ledger
+from kapso_cost.campaign.model.campaign import Campaign, Node
 from kapso_cost.campaign.request import Request, read_config
-from kapso_cost.campaign.state import Campaign, Node
-from kapso_cost.campaign.status import StatusWriter
+from kapso_cost.campaign.steps.evaluate import Evaluator
+from kapso_cost.campaign.steps.shell import Shell, require_runnable
+from kapso_cost.campaign.store import files
+from kapso_cost.campaign.store.checkpoint import Setup
+from kapso_cost.campaign.store.status import StatusWriter
 from kapso_cost.contract.context import Function
 from kapso_cost.contract.errors import CampaignError, ConfigError
 from kapso_cost.engine.core import Engine
@@ -80,17 +82,17 @@ def execute(repo: str | os.PathLike[str], request: Request) -> Campaign:
 
 def _execute_with(engine: Engine, request: Request) -> Campaign:
     repository = engine.repository
-    folder = repository.folder / store.FOLDER
-    if not _resume.find_ours(folder) and request.resume:
+    folder = repository.folder / files.FOLDER
+    if not opening.find_ours(folder) and request.resume:
         raise CampaignError(f"{repository.folder} has no campaign to resume; start one instead")
-    with store.locked(folder):
+    with files.locked(folder):
         commits, stop = Commits(repository), threading.Event()
         campaign, setup = _open(folder, repository, request, commits)
         _require_importable(engine, request)
         require_runnable(request)
         queue, pins = _queue.plan_queue(repository, request, campaign, setup)
-        ledger = Ledger(folder / store.CHECKPOINT, campaign, setup)
-        status = StatusWriter(folder / store.STATUS)
+        ledger = Ledger(folder / files.CHECKPOINT, campaign, setup)
+        status = StatusWriter(folder / files.STATUS)
         evaluator, logs = Evaluator(repository, setup), folder / setup.name
         shells = (Shell(engine.server, request, n, stop.is_set) for n in range(request.lanes))
         lanes = [
@@ -109,12 +111,12 @@ def _execute_with(engine: Engine, request: Request) -> Campaign:
 def _open(
     folder: Path, repository: Repository, request: Request, commits: Commits
 ) -> tuple[Campaign, Setup]:
-    refs, existing = Refs(repository), _resume.find_ours(folder)
+    refs, existing = Refs(repository), opening.find_ours(folder)
     if existing is None:
-        return _resume.start(repository, refs, request)
+        return opening.start(repository, refs, request)
     if not request.resume:
         raise CampaignError(f"{folder} holds a campaign; add --resume, or move that folder away")
-    campaign, setup = _resume.resume(repository, refs, request, *existing)
+    campaign, setup = opening.resume(repository, refs, request, *existing)
     _queue.restore_branches(campaign, setup, refs, commits)
     return campaign, setup
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from kapso_cost.campaign import history
-from kapso_cost.campaign.checkpoint import COST_FIELDS
-from kapso_cost.campaign.reader import read_campaign
-from kapso_cost.campaign.state import Campaign, Node
-from kapso_cost.campaign.wording import PlatformBudget, outcome
+from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.store.checkpoint import COST_FIELDS
+from kapso_cost.campaign.store.reader import read_campaign
+from kapso_cost.campaign.views import history
+from kapso_cost.campaign.views.wording import PlatformBudget, outcome
 from kapso_cost.cli._figures import figure
 from kapso_cost.cli._output import say, say_csv, say_json, say_table
 from kapso_cost.contract.text import one_line

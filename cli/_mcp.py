@@ -5,8 +5,13 @@ from typing import Annotated
 import click
 from pydantic import Field
 
-from kapso_cost.campaign import history
-from kapso_cost.campaign.reader import no_campaign, read_campaign, read_checkpoint, read_status
+from kapso_cost.campaign.store.reader import (
+    no_campaign,
+    read_campaign,
+    read_checkpoint,
+    read_status,
+)
+from kapso_cost.campaign.views import history
 from kapso_cost.cli._output import needing_extra
 
 _Count = Annotated[int, Field(ge=0, description="How many experiments to return")]

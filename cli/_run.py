@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
+from kapso_cost.campaign.model.campaign import Campaign
 from kapso_cost.campaign.request import Request, read_config
 from kapso_cost.campaign.run import execute
-from kapso_cost.campaign.state import Campaign
-from kapso_cost.campaign.wording import PlatformBudget, count
+from kapso_cost.campaign.views.wording import PlatformBudget, count
 from kapso_cost.cli import _params
 from kapso_cost.cli._output import Exit, complain, say
 from kapso_cost.contract.errors import EstimatorError

@@ -2,8 +2,8 @@
 
 import collections
 
-from kapso_cost.campaign.state import Campaign, Node
-from kapso_cost.campaign.wording import outcome
+from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.views.wording import outcome
 from kapso_cost.cli._figures import figure
 from kapso_cost.contract.text import one_line
 

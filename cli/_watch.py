@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import click
 
-from kapso_cost.campaign.reader import no_campaign, read_checkpoint, read_status
-from kapso_cost.campaign.state import Campaign
-from kapso_cost.campaign.status import Status, last_done, seconds_since
-from kapso_cost.campaign.wording import PlatformBudget
+from kapso_cost.campaign.model.campaign import Campaign
+from kapso_cost.campaign.store.reader import no_campaign, read_checkpoint, read_status
+from kapso_cost.campaign.store.status import Status, last_done, seconds_since
+from kapso_cost.campaign.views.wording import PlatformBudget
 from kapso_cost.cli._history import as_record
 from kapso_cost.cli._output import say, say_json
 from kapso_cost.cli._tree import score_text, tree_rows

@@ -8,7 +8,7 @@ import pytest
 
 from campaigns import node, store, store_four
 from kapso_cost.campaign import read_campaign
-from kapso_cost.campaign.analysis import pareto_front, replay
+from kapso_cost.campaign.views.analysis import pareto_front, replay
 
 
 def rows(text):

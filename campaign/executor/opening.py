@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kapso_cost.admission import CostPolicy
-from kapso_cost.campaign._evaluator import EVALUATION_FOLDER
-from kapso_cost.campaign.checkpoint import Setup
-from kapso_cost.campaign.reader import read_checkpoint
+from kapso_cost.campaign.model.campaign import Campaign, now
 from kapso_cost.campaign.request import Request
-from kapso_cost.campaign.state import Campaign, now
-from kapso_cost.campaign.store import STATUS
+from kapso_cost.campaign.steps.evaluate import EVALUATION_FOLDER
+from kapso_cost.campaign.store.checkpoint import Setup
+from kapso_cost.campaign.store.files import STATUS
+from kapso_cost.campaign.store.reader import read_checkpoint
 from kapso_cost.contract.errors import CampaignError, ConfigError
 from kapso_cost.runner.loading import name_of
 from kapso_cost.worktree.refs import Refs

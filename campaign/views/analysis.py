@@ -17,7 +17,7 @@ from kapso_cost.admission import (
     cost_used,
     rank,
 )
-from kapso_cost.campaign.state import Campaign, Node, update
+from kapso_cost.campaign.model.campaign import Campaign, Node, update
 from kapso_cost.contract.values import exact
 
 

@@ -4,9 +4,9 @@ import base64
 import html
 from collections.abc import Iterator, Sequence
 
-from kapso_cost.campaign.state import Campaign
-from kapso_cost.cli._report_plots import plots
-from kapso_cost.cli._report_sections import NUMBERS, Section
+from kapso_cost.campaign.model.campaign import Campaign
+from kapso_cost.cli._report.plots import plots
+from kapso_cost.cli._report.sections import NUMBERS, Section
 from kapso_cost.contract.text import one_line
 
 _HEAD = """\

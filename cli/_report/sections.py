@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kapso_cost.admission import CostPolicy
-from kapso_cost.campaign import analysis, history
-from kapso_cost.campaign.state import Campaign, Node
-from kapso_cost.campaign.wording import PlatformBudget, count
+from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.views import analysis, history
+from kapso_cost.campaign.views.wording import PlatformBudget, count
 from kapso_cost.cli._figures import figure
 
 NUMBERS = ("node", "score", "cost", "estimated", "measured", "ratio")

@@ -3,10 +3,10 @@
 import sys
 
 from kapso_cost.admission import CostPolicy, MeasuredCost
-from kapso_cost.campaign._manifest import read_manifest
-from kapso_cost.campaign._shell import Logs, last_error, tail
-from kapso_cost.campaign.checkpoint import Setup
-from kapso_cost.campaign.state import Node, reject, update
+from kapso_cost.campaign.model.campaign import Node, reject, update
+from kapso_cost.campaign.steps.manifest import read_manifest
+from kapso_cost.campaign.steps.shell import Logs, last_error, tail
+from kapso_cost.campaign.store.checkpoint import Setup
 from kapso_cost.contract.text import clip
 from kapso_cost.worktree.repository import Repository
 

@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Iterator
 
 from kapso_cost.admission import admit
-from kapso_cost.campaign.checkpoint import Setup
+from kapso_cost.campaign.model.campaign import Campaign, Node, update
 from kapso_cost.campaign.request import Request
-from kapso_cost.campaign.state import Campaign, Node, update
+from kapso_cost.campaign.store.checkpoint import Setup
 from kapso_cost.contract.errors import UnknownRefError
 from kapso_cost.worktree.command import GitFailure
 from kapso_cost.worktree.commits import Commits

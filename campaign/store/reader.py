@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from kapso_cost.campaign.checkpoint import FORMAT_VERSION, KAPSO_SCHEMA_VERSION, Checkpoint
-from kapso_cost.campaign.state import Campaign
-from kapso_cost.campaign.status import Status
-from kapso_cost.campaign.store import CHECKPOINT, FOLDER, STATUS
+from kapso_cost.campaign.model.campaign import Campaign
+from kapso_cost.campaign.store.checkpoint import FORMAT_VERSION, KAPSO_SCHEMA_VERSION, Checkpoint
+from kapso_cost.campaign.store.files import CHECKPOINT, FOLDER, STATUS
+from kapso_cost.campaign.store.status import Status
 from kapso_cost.contract.errors import CampaignError
 from kapso_cost.contract.values import explain
 

@@ -4,13 +4,13 @@ import json
 import tempfile
 from pathlib import Path
 
-from kapso_cost.campaign._evaluator import EVALUATION_FOLDER
-from kapso_cost.campaign._manifest import MARKER
-from kapso_cost.campaign._shell import Logs, Shell, last_error, tail
-from kapso_cost.campaign.checkpoint import Setup
-from kapso_cost.campaign.history import describe
-from kapso_cost.campaign.state import Campaign, Node, reject, update
-from kapso_cost.campaign.store import writing
+from kapso_cost.campaign.model.campaign import Campaign, Node, reject, update
+from kapso_cost.campaign.steps.evaluate import EVALUATION_FOLDER
+from kapso_cost.campaign.steps.manifest import MARKER
+from kapso_cost.campaign.steps.shell import Logs, Shell, last_error, tail
+from kapso_cost.campaign.store.checkpoint import Setup
+from kapso_cost.campaign.store.files import writing
+from kapso_cost.campaign.views.history import describe
 from kapso_cost.contract.errors import CampaignError, WorktreeError
 from kapso_cost.worktree.command import GitFailure
 from kapso_cost.worktree.commits import Commits

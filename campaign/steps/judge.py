@@ -1,8 +1,8 @@
 """Scoring a candidate, and observing it. The user's functions run in children."""
 
-from kapso_cost.campaign._manifest import MARKER
-from kapso_cost.campaign._shell import Logs
-from kapso_cost.campaign.state import Node, reject, update
+from kapso_cost.campaign.model.campaign import Node, reject, update
+from kapso_cost.campaign.steps.manifest import MARKER
+from kapso_cost.campaign.steps.shell import Logs
 from kapso_cost.contract.judging import Evaluation, Judgement, Metrics
 from kapso_cost.contract.values import finite
 

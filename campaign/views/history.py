@@ -7,8 +7,8 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 
 from kapso_cost.admission import rank
-from kapso_cost.campaign.state import Campaign, Node
-from kapso_cost.campaign.wording import outcome
+from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.views.wording import outcome
 from kapso_cost.contract.text import one_line, printable
 
 

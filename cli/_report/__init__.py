@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
-from kapso_cost.campaign.analysis import replay
-from kapso_cost.campaign.reader import read_campaign
-from kapso_cost.campaign.store import CHECKPOINT, STATUS
+from kapso_cost.campaign.store.files import CHECKPOINT, STATUS
+from kapso_cost.campaign.store.reader import read_campaign
+from kapso_cost.campaign.views.analysis import replay
 from kapso_cost.cli import _params
 from kapso_cost.cli._output import needing_extra, say, say_table
-from kapso_cost.cli._report_sections import NUMBERS, Section, sections
+from kapso_cost.cli._report.sections import NUMBERS, Section, sections
 from kapso_cost.contract.text import one_line
 
 _NO_LIMIT = float("inf")
@@ -45,7 +45,7 @@ def command(*, folder: str, html: Path | None, **settings: float | None) -> None
         if html.name in (CHECKPOINT, STATUS):
             raise click.UsageError(f"--html would overwrite {html}; name an HTML file")
         with needing_extra("html"):
-            from kapso_cost.cli._report_page import page
+            from kapso_cost.cli._report.page import page
         try:
             html.write_text(page(parts, campaign, other), "utf-8")
         except OSError as error:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kapso_cost.admission import admit, budget_spent
-from kapso_cost.campaign import store
-from kapso_cost.campaign.checkpoint import Setup, dump_node, encode
-from kapso_cost.campaign.state import BUDGET_STOP, Campaign, Node, reject, update
+from kapso_cost.campaign.model.campaign import BUDGET_STOP, Campaign, Node, reject, update
+from kapso_cost.campaign.store import files
+from kapso_cost.campaign.store.checkpoint import Setup, dump_node, encode
 from kapso_cost.contract.estimate import CostEstimate
 
 
@@ -101,4 +101,4 @@ class Ledger:
         return json.dumps(dump_node(node, self.campaign.policy), allow_nan=False)
 
     def _save(self, campaign: Campaign, encoded: list[str]) -> None:
-        store.replace(self._path, encode(campaign, self.setup, encoded))
+        files.replace(self._path, encode(campaign, self.setup, encoded))

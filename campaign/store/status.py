@@ -13,10 +13,10 @@ from typing import Annotated, Any
 import psutil
 from pydantic import AwareDatetime, BaseModel, ConfigDict, PlainSerializer
 
-from kapso_cost.campaign import store
-from kapso_cost.campaign.checkpoint import FORMAT_VERSION
-from kapso_cost.campaign.state import BUDGET_STOP, Campaign, Node, now
-from kapso_cost.campaign.wording import PlatformBudget
+from kapso_cost.campaign.model.campaign import BUDGET_STOP, Campaign, Node, now
+from kapso_cost.campaign.store import files
+from kapso_cost.campaign.store.checkpoint import FORMAT_VERSION
+from kapso_cost.campaign.views.wording import PlatformBudget
 from kapso_cost.contract.values import Amount
 
 _PHASES = ("implementation", "estimating", "evaluation", "feedback")
@@ -128,7 +128,7 @@ class StatusWriter:
         for key, node in (("best", campaign.best), ("last", last_done(campaign))):
             if node:
                 fields[key] = {"score": node.score, "node": node.node_id}
-        store.replace(self._path, json.dumps(fields, indent=1).encode())
+        files.replace(self._path, json.dumps(fields, indent=1).encode())
 
     def _set(self, **fields: object) -> None:
         with self._lock:

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from kapso_cost.admission import cost_used
-from kapso_cost.campaign import analysis, history
-from kapso_cost.campaign.state import Campaign, Node
+from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.views import analysis, history
 from kapso_cost.contract.text import clip, one_line
 
 _Point = tuple[float, float, Node]

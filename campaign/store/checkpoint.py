@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, model_validator
 
 from kapso_cost.admission import CostPolicy
-from kapso_cost.campaign.state import BUDGET_STOP, Campaign, Node
+from kapso_cost.campaign.model.campaign import BUDGET_STOP, Campaign, Node
 
 FORMAT_VERSION = 1
 KAPSO_SCHEMA_VERSION = 3

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.request import Request
-from kapso_cost.campaign.state import Node
-from kapso_cost.campaign.store import writing
+from kapso_cost.campaign.store.files import writing
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.runner.client import ForkServer, Stop
 from kapso_cost.runner.job import Command, Ending, Job

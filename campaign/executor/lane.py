@@ -6,13 +6,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kapso_cost.campaign import _builder, _judge, wording
-from kapso_cost.campaign._evaluator import Evaluator, settle, settle_interrupted
-from kapso_cost.campaign._ledger import Ledger
-from kapso_cost.campaign._shell import Logs, Shell
+from kapso_cost.campaign.executor.ledger import Ledger
+from kapso_cost.campaign.model.campaign import Node, now, reject, update
 from kapso_cost.campaign.request import Request
-from kapso_cost.campaign.state import Node, now, reject, update
-from kapso_cost.campaign.status import StatusWriter
+from kapso_cost.campaign.steps import build as _builder
+from kapso_cost.campaign.steps import judge as _judge
+from kapso_cost.campaign.steps.evaluate import Evaluator, settle, settle_interrupted
+from kapso_cost.campaign.steps.shell import Logs, Shell
+from kapso_cost.campaign.store.status import StatusWriter
+from kapso_cost.campaign.views import wording
 from kapso_cost.contract.context import NodeFields
 from kapso_cost.contract.errors import CampaignError, EstimatorError
 from kapso_cost.contract.estimate import CostEstimate

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from kapso_cost.campaign.state import now
+from kapso_cost.campaign.model.campaign import now
 from kapso_cost.contract.errors import CampaignError
 
 FOLDER = ".kapso"

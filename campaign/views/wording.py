@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from kapso_cost.admission import CostPolicy
-from kapso_cost.campaign.state import Campaign, Node
+from kapso_cost.campaign.model.campaign import Campaign, Node
 from kapso_cost.contract.values import Amount
 
 

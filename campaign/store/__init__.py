@@ -1,0 +1,1 @@
+"""The `.kapso/` folder: its lock, its formats, and reading and writing them."""

@@ -1,0 +1,1 @@
+"""Functions of a campaign or an event: history, the brief, analysis, console lines. No I/O."""
