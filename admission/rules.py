@@ -15,7 +15,7 @@ from kapso_cost.contract.values import exact
 
 _Candidate = TypeVar("_Candidate", bound=Candidate)
 
-_EXACT = decimal.Context(prec=decimal.MAX_PREC)
+EXACT = decimal.Context(prec=decimal.MAX_PREC)
 
 
 def admit(
@@ -26,24 +26,27 @@ def admit(
     Equal to a limit is allowed, and the budget wins when both are passed.
     Candidates that are still running belong in `history`, with their estimates.
     """
-    if not policy.enabled:
-        return None
-    amount, used = _amount(policy, estimate), _used(policy, history)
+    return refusal_after(policy, estimate, _used(policy, history)) if policy.enabled else None
+
+
+def refusal_after(policy: CostPolicy, estimate: CostEstimate, used: Decimal) -> CostRefusal | None:
+    """`admit`, for a caller that keeps a running total."""
+    amount = _amount(policy, estimate)
     limits: tuple[tuple[Literal["campaign_budget", "cap_per_candidate"], Decimal], ...] = (
-        ("campaign_budget", _EXACT.add(used, amount)),
+        ("campaign_budget", EXACT.add(used, amount)),
         ("cap_per_candidate", amount),
     )
     for reason, needed in limits:
         if (limit := getattr(policy, reason)) is not None and needed > exact(limit):
             return CostRefusal(
-                estimate=estimate, cap=limit, reason=reason, campaign_cost_used=_float(used)
+                estimate=estimate, cap=limit, reason=reason, campaign_cost_used=as_float(used)
             )
     return None
 
 
 def cost_used(policy: CostPolicy, history: Iterable[Candidate]) -> float:
     """What was measured, else estimated, for every candidate that ran, valid or not."""
-    return _float(_used(policy, history)) if policy.enabled else 0.0
+    return as_float(_used(policy, history)) if policy.enabled else 0.0
 
 
 def budget_spent(policy: CostPolicy, history: Iterable[Candidate]) -> bool:
@@ -54,33 +57,33 @@ def budget_spent(policy: CostPolicy, history: Iterable[Candidate]) -> bool:
 
 def selection_score(policy: CostPolicy, candidate: Candidate, *, maximize: bool = True) -> float:
     """The signed score less weight times cost. Higher is better, and -inf never ranks."""
-    return float(_selection(policy, candidate, maximize))
+    return float(selection(policy, candidate, maximize))
 
 
 def rank(
     policy: CostPolicy, history: Iterable[_Candidate], *, maximize: bool = True
 ) -> list[_Candidate]:
     """The valid, scored candidates, best first. Of two equals, the earlier wins."""
-    scored = [(_selection(policy, candidate, maximize), candidate) for candidate in history]
+    scored = [(selection(policy, candidate, maximize), candidate) for candidate in history]
     scored.sort(key=lambda pair: pair[0], reverse=True)
     return [candidate for value, candidate in scored if value.is_finite()]
 
 
-def _selection(policy: CostPolicy, candidate: Candidate, maximize: bool) -> Decimal:
+def selection(policy: CostPolicy, candidate: Candidate, maximize: bool) -> Decimal:
     barred = candidate.cost_refusal or candidate.had_error or candidate.suspended
     if candidate.score is None or barred or not candidate.evaluation_valid:
         return exact(-math.inf)
     score = exact(candidate.score if maximize else -candidate.score)
     if not policy.enabled:
         return score
-    return _EXACT.fma(exact(-policy.weight), _charge(policy, candidate), score)
+    return EXACT.fma(exact(-policy.weight), charge(policy, candidate), score)
 
 
 def _used(policy: CostPolicy, history: Iterable[Candidate]) -> Decimal:
-    return functools.reduce(_EXACT.add, (_charge(policy, each) for each in history), Decimal())
+    return functools.reduce(EXACT.add, (charge(policy, each) for each in history), Decimal())
 
 
-def _charge(policy: CostPolicy, candidate: Candidate) -> Decimal:
+def charge(policy: CostPolicy, candidate: Candidate) -> Decimal:
     if candidate.cost_refusal:
         return Decimal()
     if cost := candidate.cost:
@@ -96,5 +99,5 @@ def _amount(policy: CostPolicy, cost: CostEstimate | MeasuredCost) -> Decimal:
     return exact(cost.amount)
 
 
-def _float(total: Decimal) -> float:
+def as_float(total: Decimal) -> float:
     return min(float(total), sys.float_info.max)  # JSON has no infinity
