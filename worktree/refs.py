@@ -1,5 +1,6 @@
 """From the names that people type to commits that cannot move."""
 
+import copy
 import difflib
 import fnmatch
 import os
@@ -65,6 +66,13 @@ class Refs:
         holds = self._lookup(f"refs/heads/{name}").get(f"refs/heads/{name}") == commit
         git_ref = name if holds else commit
         return Pinned(self._repository, commit, git_ref, parent or commit, self._files)
+
+    def with_branch(self, name: str, commit: str) -> "Refs":
+        """These refs and one new branch. Listing them all again takes longer with each."""
+        refs = copy.copy(self)
+        refs._packed = self._packed + os.fsencode(f"{commit} refs/heads/{name}\n")
+        refs._files = {**self._files, "packed-refs": refs._packed}
+        return refs
 
     def has_branch(self, name: str) -> bool:
         return bool(self._lookup(f"refs/heads/{name}"))

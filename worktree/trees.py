@@ -43,6 +43,7 @@ _NO_INOTIFY = (
 class Worktree:
     path: Path
     git: Git
+    git_dir: Path
     touched: Callable[[], list[str]]  # what the borrower has written so far, where known
 
 
@@ -181,7 +182,7 @@ class _Tree:
             remove(file)  # ext4 flushes a file that is overwritten in place
             file.write_bytes(content)
         self.watch.start(os.fsencode(root), written)
-        return Worktree(root, git, self._touched)
+        return Worktree(root, git, git_dir, self._touched)
 
     def _touched(self) -> list[str]:
         return sorted(map(os.fsdecode, self.watch.changed() - {EVERYTHING}))
