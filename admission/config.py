@@ -34,14 +34,23 @@ class Mode:
                 raise ConfigError("move the top-level `cost:` under search_strategy.params")
             self._layers.append({"search_strategy": {"params": {"cost": root["cost"]}}})
 
+    def inherited(self, path: str) -> Settings:
+        """The part of a section that only `defaults` gives."""
+        own = _merged(self._layers[1:], path)
+        return {key: value for key, value in self.section(path).items() if key not in own}
+
     def section(self, path: str) -> Settings:
         """The mapping at a dotted path, with the layers merged key by key."""
-        merged: Settings = {}
-        for found in self._layers:
-            for key in path.split("."):
-                found = _mapping(found, key)
-            merged |= found
-        return merged
+        return _merged(self._layers, path)
+
+
+def _merged(layers: list[Settings], path: str) -> Settings:
+    merged: Settings = {}
+    for found in layers:
+        for key in path.split("."):
+            found = _mapping(found, key)
+        merged |= found
+    return merged
 
 
 def _refuse_strays(layer: Settings) -> None:

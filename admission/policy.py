@@ -1,6 +1,7 @@
 """The six cost settings."""
 
 import difflib
+import warnings
 
 from pydantic import BaseModel, ConfigDict, StrictBool, ValidationError, model_validator
 
@@ -8,6 +9,8 @@ from kapso_cost.admission.config import Mode
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import brief
 from kapso_cost.contract.values import Amount, Label, explain
+
+_BLOCK = "search_strategy.params.cost"
 
 
 class CostPolicy(BaseModel):
@@ -35,7 +38,7 @@ class CostPolicy(BaseModel):
 
 
 def policy_of(mode: Mode) -> CostPolicy:
-    block = mode.section("search_strategy.params.cost")
+    block = mode.section(_BLOCK)
     for key in block:
         if key not in CostPolicy.model_fields:
             raise ConfigError(f"cost.{key} is not a cost setting; {_suggest(str(key))}")
@@ -45,6 +48,13 @@ def policy_of(mode: Mode) -> CostPolicy:
         raise ConfigError(explain(error, "cost.")) from None
     if policy.enabled:
         _require_one_evaluation_each(mode)
+    packaged = CostPolicy()
+    if keys := [k for k in mode.inherited(_BLOCK) if getattr(policy, k) != getattr(packaged, k)]:
+        warnings.warn(
+            f"`defaults:` gives {', '.join(f'cost.{key}' for key in keys)}. We apply that, but "
+            "Kapso 0.7.10 ignores it, and may run with no limit; move it into the mode",
+            stacklevel=1,
+        )
     return policy
 
 

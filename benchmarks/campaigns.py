@@ -1,7 +1,9 @@
 """A campaign's own overhead for each candidate, and the time to look at a campaign."""
 
+import argparse
 import itertools
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -33,6 +35,30 @@ def campaign(folder, count, source):
     finished = run_campaign(repo, POLICY, evaluator=EVALUATOR, **options)
     assert finished.cost_used == count
     return (time.perf_counter() - start) / count * 1000
+
+
+def growth(folder, sizes):
+    """Host CPU and wall time for each candidate, as one campaign passes each size."""
+    repo, _ = generate(folder, 100)
+    brief, clocks = folder.with_name("brief"), {}
+
+    def note_clocks(line):
+        if " scored " in line:
+            clocks[len(clocks) + 1] = time.process_time(), time.perf_counter(), brief.stat().st_size
+
+    builder = f"cat > {brief}; {BUILDER}; echo {'idea ' * 410}"
+    options = {"builder": builder, "iterations": sizes[-1], "on_line": note_clocks}
+    run_campaign(repo, POLICY, evaluator=EVALUATOR, **options)
+    rows, first = [], None
+    for size in sizes:
+        start = max(1, size - max(100, size // 5))  # long enough to hold several checkpoints
+        times = [(clocks[size][i] - clocks[start][i]) / (size - start) * 1000 for i in (0, 1)]
+        first = first or times
+        cells = [
+            f"{time:.0f} ms, {time / base:.2f}x" for time, base in zip(times, first, strict=True)
+        ]
+        rows.append([f"{start:,} to {size:,}", *cells, f"{clocks[size][2] / 1000:.0f} KB"])
+    table(["Candidates", "Host CPU for each", "Time for each", "Last brief"], rows)
 
 
 def plain_loop(repo, count):
@@ -72,21 +98,27 @@ def views(source, folder):
     table(["Milliseconds, by nodes", *(f"{count:,}" for count in sizes)], rows)
 
 
+def overhead(folder):
+    """The ways take turns, so that the machine's moods hit all alike."""
+    times = {"refs": [], "builder": [], "a plain loop": []}
+    for number in range(5):
+        for source in ("refs", "builder"):
+            times[source].append(campaign(folder / f"{source}{number}", 100, source))
+        times["a plain loop"].append(plain_loop(folder / f"refs{number}", 100))
+    middle = {way: statistics.median(samples) for way, samples in times.items()}
+    rows = [[way, f"{ms:.0f}", f"{ms / middle['a plain loop']:.1f}"] for way, ms in middle.items()]
+    table(["Each candidate, from", "ms", "Times a plain loop"], rows)
+
+
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5000, help="where the long campaign ends")
+    longest = parser.parse_args().nodes
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        times = {
-            source: [campaign(folder / f"{source}{n}", n, source) for n in (100, 1000)]
-            for source in ("refs", "builder")
-        }
-        peer = plain_loop(folder / "refs100", 100)
-        rows = [
-            [source, f"{few:.0f} ms, {few / peer:.1f}x", f"{many:.0f} ms", f"{many / few:.2f}"]
-            for source, (few, many) in times.items()
-        ]
-        rows.append(["a plain loop", f"{peer:.0f} ms", "", ""])
-        table(["Each candidate, from", "Of 100", "Of 1,000", "1,000 over 100"], rows)
-        views(folder / "builder100", folder / "views")
+        overhead(folder)
+        views(folder / "builder0", folder / "views")
+        growth(folder / "growth", [size for size in (100, 1000) if size < longest] + [longest])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What a campaign is asked to do, checked before anything is spawned or written."""
 
+import dataclasses
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,13 +13,16 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from kapso_cost.admission import CostPolicy
 from kapso_cost.admission.config import Mode
 from kapso_cost.admission.policy import policy_of
-from kapso_cost.contract.context import Function
+from kapso_cost.campaign.model.campaign import Node
+from kapso_cost.campaign.model.turns import Guards
+from kapso_cost.contract.context import Function, NodeFields
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import brief
 from kapso_cost.contract.values import Number, explain
 from kapso_cost.engine.options import Options, require_count, require_limit
 
 DEFAULT_DEADLINE = 3600.0
+DEFAULT_MAX_COMMIT_SIZE = 50 * 2**20
 
 
 def _variable(value: object) -> str:
@@ -53,6 +57,7 @@ def read_config(
     config: str | os.PathLike[str] | CostPolicy, mode: str | None
 ) -> tuple[CostPolicy, Params]:
     if isinstance(config, CostPolicy):
+        _warn_if_off(config, "the cost policy")
         return config, Params()
     try:
         settings = Mode(Path(config).read_bytes(), mode)
@@ -68,9 +73,15 @@ def read_config(
         raise ConfigError(f"{config}: {explain(error, 'search_strategy.params.')}") from None
     except ConfigError as error:
         raise ConfigError(f"{config}: {error}") from None
-    if policy.estimator and "enabled" not in policy.model_fields_set:
-        warnings.warn(f"{config} lacks `enabled: true`, so no limit applies", stacklevel=1)
+    _warn_if_off(policy, str(config))
     return policy, checked
+
+
+def _warn_if_off(policy: CostPolicy, name: str) -> None:
+    has_limit = (policy.cap_per_candidate, policy.campaign_budget) != (None, None)
+    is_forgotten = policy.estimator and "enabled" not in policy.model_fields_set
+    if not policy.enabled and (has_limit or is_forgotten):
+        warnings.warn(f"{name} lacks `enabled: true`, so no limit applies", stacklevel=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,11 +102,16 @@ class Request:
     keep_going: bool
     resume: bool
     raise_limits: bool
+    link: Sequence[str | os.PathLike[str]]
+    max_commit_size: int | None
+    max_failures: int | None
+    skip_duplicates: bool
     on_line: Callable[[str], object]
 
     def __post_init__(self) -> None:
-        if isinstance(self.refs, str):
-            raise TypeError(f"refs must be a list; write [{self.refs!r}]")
+        for name, given in (("refs", self.refs), ("link", self.link)):
+            if isinstance(given, str | os.PathLike):
+                raise TypeError(f"{name} must be a list; write [{given!r}]")
         if not isinstance(self.goal, str) or not isinstance(self.maximize, bool):
             raise TypeError("goal must be text, and maximize True or False")
         if self.refs and self.builder is not None:
@@ -109,8 +125,9 @@ class Request:
         for name, command in (("builder", self.builder), ("evaluator", self.evaluator)):
             if command is not None and not (isinstance(command, str) and command.strip()):
                 raise ValueError(f"the {name} must be a shell command, not {brief(command)}")
-        if self.iterations is not None:
-            require_count("iterations", self.iterations, least=1)
+        for name in ("iterations", "max_failures", "max_commit_size"):
+            if (number := getattr(self, name)) is not None:
+                require_count(name, number, least=1)
         require_count("lanes", self.lanes, least=1)
         require_limit("deadline", self.deadline)
 
@@ -118,3 +135,16 @@ class Request:
     def seconds(self) -> float:
         """The time limit of all that is not the estimator."""
         return self.deadline or self.params.implementation_timeout
+
+    @property
+    def guards(self) -> Guards:
+        return Guards(
+            **{each.name: getattr(self, each.name) for each in dataclasses.fields(Guards)}
+        )
+
+    def options_for(self, node: Node) -> Options:
+        """For a call of one of the user's functions about a node."""
+        fields = NodeFields(node.model_dump())
+        return dataclasses.replace(
+            self.estimating, iteration=node.node_id + 1, goal=self.goal, node=fields
+        )

@@ -3,34 +3,40 @@
 import contextlib
 import dataclasses
 import os
+import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent import futures
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from kapso_cost.admission import CostPolicy, budget_spent
+from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.executor import opening
-from kapso_cost.campaign.executor import queue as _queue
+from kapso_cost.campaign.executor.hints import Hints
 from kapso_cost.campaign.executor.lane import Lane
-from kapso_cost.campaign.executor.ledger import Halted, Ledger
-from kapso_cost.campaign.model.campaign import Campaign, Node
-from kapso_cost.campaign.request import Request, read_config
+from kapso_cost.campaign.executor.ledger import Ledger
+from kapso_cost.campaign.executor.queue import Queue
+from kapso_cost.campaign.executor.threads import orderly_shutdown, run_all
+from kapso_cost.campaign.model.book import Book
+from kapso_cost.campaign.model.campaign import Campaign
+from kapso_cost.campaign.model.turns import Turns
+from kapso_cost.campaign.request import DEFAULT_MAX_COMMIT_SIZE, Request, read_config
+from kapso_cost.campaign.steps.build import Builder
 from kapso_cost.campaign.steps.evaluate import Evaluator
+from kapso_cost.campaign.steps.judge import Judge
+from kapso_cost.campaign.steps.links import Links
 from kapso_cost.campaign.steps.shell import Shell, require_runnable
-from kapso_cost.campaign.store import files
 from kapso_cost.campaign.store.checkpoint import Setup
-from kapso_cost.campaign.store.status import StatusWriter
+from kapso_cost.campaign.store.files import FOLDER
+from kapso_cost.campaign.store.lock import Lock
+from kapso_cost.campaign.store.writer import Store
+from kapso_cost.campaign.views import console
+from kapso_cost.campaign.views.brief import Briefing
 from kapso_cost.contract.context import Function
 from kapso_cost.contract.errors import CampaignError, ConfigError
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import DEFAULT_MEMORY_LIMIT, DEFAULT_TIMEOUT, Options
 from kapso_cost.engine.trial import ESTIMATOR, ITERATION_EVALUATOR, JUDGE, Role
 from kapso_cost.worktree.commits import Commits
-from kapso_cost.worktree.refs import Refs
-from kapso_cost.worktree.repository import Repository
-
-_STATUS_SECONDS = 0.25
 
 
 def run_campaign(
@@ -54,6 +60,10 @@ def run_campaign(
     resume: bool = False,
     raise_limits: bool = False,
     on_line: Callable[[str], object] = lambda line: None,
+    link: Sequence[str | os.PathLike[str]] = (),
+    max_commit_size: int | None = DEFAULT_MAX_COMMIT_SIZE,
+    max_failures: int | None = None,
+    skip_duplicates: bool = False,
 ) -> Campaign:
     """Estimate, admit, evaluate and rank `refs`, or `iterations` candidates from `builder`.
 
@@ -69,56 +79,61 @@ def run_campaign(
         policy=policy, params=params, goal=goal, maximize=maximize, refs=refs, builder=builder,
         iterations=iterations, evaluator=evaluator, judge=judge, lanes=lanes, deadline=deadline,
         iteration_evaluator=iteration_evaluator, keep_going=keep_going, resume=resume,
-        raise_limits=raise_limits, on_line=on_line,
+        raise_limits=raise_limits, on_line=on_line, link=link, max_commit_size=max_commit_size,
+        max_failures=max_failures, skip_duplicates=skip_duplicates,
         estimating=Options(timeout=timeout, memory_limit=memory_limit),
     )  # fmt: skip
     return execute(repo, request)
 
 
 def execute(repo: str | os.PathLike[str], request: Request) -> Campaign:
-    with Engine(repo) as engine:
-        return _execute_with(engine, request)
+    with orderly_shutdown(), Engine(repo) as engine:
+        folder = engine.repository.folder / FOLDER
+        with Lock(engine.repository.git_dir, folder) as lock:
+            if not opening.find_ours(folder) and request.resume:
+                raise CampaignError(f"{folder.parent} has no campaign to resume; start one instead")
+            lock.mark()
+            book = _run(engine, request, folder, lock)
+    if book.is_spent:
+        request.on_line(console.BUDGET_SPENT)
+    return book.campaign()
 
 
-def _execute_with(engine: Engine, request: Request) -> Campaign:
-    repository = engine.repository
-    folder = repository.folder / files.FOLDER
-    if not opening.find_ours(folder) and request.resume:
-        raise CampaignError(f"{repository.folder} has no campaign to resume; start one instead")
-    with files.locked(folder):
-        commits, stop = Commits(repository), threading.Event()
-        campaign, setup = _open(folder, repository, request, commits)
-        _require_importable(engine, request)
-        require_runnable(request)
-        queue, pins = _queue.plan_queue(repository, request, campaign, setup)
-        ledger = Ledger(folder / files.CHECKPOINT, campaign, setup)
-        status = StatusWriter(folder / files.STATUS)
-        evaluator, logs = Evaluator(repository, setup), folder / setup.name
-        shells = (Shell(engine.server, request, n, stop.is_set) for n in range(request.lanes))
+def _run(engine: Engine, request: Request, folder: Path, lock: Lock) -> Book:
+    commits, stop = Commits(engine.repository), threading.Event()
+    campaign, setup, journal_bytes = opening.open_campaign(folder, commits, request)
+    _require_importable(engine, request)
+    require_runnable(request)
+    book, links = Book(campaign), Links(engine.repository, request.link)
+    queue = Queue(request, commits, book, setup)
+    with contextlib.closing(Store(lock, folder, book, setup, journal_bytes)) as store:
+        ledger = Ledger(Turns(book, request.guards), store, request.on_line)
+        hints, briefing = Hints(ledger, links), _briefing(request, folder, setup, links)
         lanes = [
-            Lane(request, engine, ledger, status, evaluator, commits, pins, logs, shell)
-            for shell in shells
-        ]
-        with _reporting(status, ledger):
-            _run_all([lambda: _catch_up(lanes[0])], ledger, status, stop)
-            _run_all([_working(lane, queue) for lane in lanes], ledger, status, stop)
-            ledger.close()
-    if budget_spent(ledger.campaign.policy, ledger.campaign.nodes):
-        request.on_line("[Orchestrator] Stopping: platform budget spent")
-    return ledger.campaign
+            Lane(
+                request=request, engine=engine, commits=commits, ledger=ledger, queue=queue,
+                hints=hints, briefing=briefing, folder=folder / setup.name, stop=stop,
+                builder=Builder(shell, commits, links),
+                evaluator=Evaluator(shell, engine.repository, setup, links),
+                judge=Judge(engine, request, stop.is_set),
+            )
+            for shell in (Shell(engine.server, request, n, stop) for n in range(request.lanes))
+        ]  # fmt: skip
+        run_all([lanes[0].catch_up], ledger, stop)  # first, so that the spend is known
+        run_all([lane.work for lane in lanes], ledger, stop)
+        ledger.close()
+    return book
 
 
-def _open(
-    folder: Path, repository: Repository, request: Request, commits: Commits
-) -> tuple[Campaign, Setup]:
-    refs, existing = Refs(repository), opening.find_ours(folder)
-    if existing is None:
-        return opening.start(repository, refs, request)
-    if not request.resume:
-        raise CampaignError(f"{folder} holds a campaign; add --resume, or move that folder away")
-    campaign, setup = opening.resume(repository, refs, request, *existing)
-    _queue.restore_branches(campaign, setup, refs, commits)
-    return campaign, setup
+def _briefing(request: Request, folder: Path, setup: Setup, links: Links) -> Briefing:
+    program = Path(sys.executable).with_name("kapso-cost")  # a builder's PATH may lack it
+    return Briefing(
+        program=str(program) if program.exists() else program.name,
+        folder=folder.parent,
+        has_evaluator=setup.evaluator is not None,
+        links=links.paths,
+        max_commit_size=request.max_commit_size,
+    )
 
 
 def _require_importable(engine: Engine, request: Request) -> None:
@@ -131,55 +146,3 @@ def _require_importable(engine: Engine, request: Request) -> None:
     for role, function in functions.items():
         if function and (error := engine.import_error(role, function, request.estimating)):
             raise ConfigError(str(error))
-
-
-def _catch_up(lane: Lane) -> None:
-    """Finish the candidates that were past admission when the last run ended."""
-    for node in lane.ledger.campaign.nodes:
-        if node.stage in ("evaluating", "evaluated"):
-            lane.finish(lane.recover(node) if node.stage == "evaluating" else node)
-
-
-def _working(lane: Lane, queue: Iterator[Node]) -> Callable[[], None]:
-    def work() -> None:
-        try:
-            with contextlib.suppress(Halted):
-                lane.work_through(queue)
-        except BaseException:
-            lane.ledger.halt()
-            raise
-
-    return work
-
-
-def _run_all(
-    tasks: Sequence[Callable[[], None]], ledger: Ledger, status: StatusWriter, stop: threading.Event
-) -> None:
-    """Run each task in a thread, while this one keeps the heartbeat and waits for Ctrl-C."""
-    with futures.ThreadPoolExecutor(len(tasks)) as threads:
-        try:
-            running = [threads.submit(task) for task in tasks]
-            while futures.wait(running, _STATUS_SECONDS).not_done:
-                with contextlib.suppress(CampaignError):  # no reason to end a paid evaluation
-                    status.write(ledger.campaign)
-        except BaseException:
-            ledger.halt()
-            stop.set()
-            raise
-    for task in running:
-        task.result()
-
-
-@contextlib.contextmanager
-def _reporting(status: StatusWriter, ledger: Ledger) -> Iterator[None]:
-    status.write(ledger.campaign)
-    try:
-        yield
-    except BaseException as error:
-        reason = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error)
-        status.end(ledger.campaign, reason.partition("\n")[0])
-        with contextlib.suppress(CampaignError):
-            status.write(ledger.campaign)
-        raise
-    status.end(ledger.campaign, None)
-    status.write(ledger.campaign)

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from kapso_cost.campaign.model.campaign import Campaign
+from kapso_cost.campaign.model.campaign import FAILURE_STOP, Campaign
 from kapso_cost.campaign.request import Request, read_config
 from kapso_cost.campaign.run import execute
 from kapso_cost.campaign.views.wording import PlatformBudget, count
@@ -50,6 +50,15 @@ _options = _params.stack(
     click.option("--resume", is_flag=True, help="Go on with the campaign in REPO."),
     click.option("--raise-limits", is_flag=True,
                  help="With --resume, accept a higher cap or budget."),
+    click.option("--link", multiple=True, metavar="PATH",
+                 help="Put an ignored path of REPO, such as data or .env, in each worktree. "
+                      "A command can change the real files through it. Repeatable."),
+    click.option("--max-commit-size", type=_params.size, default="50MiB", show_default=True,
+                 metavar="SIZE", help="Commit at most this much of a build, or 'none'."),
+    click.option("--max-failures", type=click.IntRange(1), metavar="N",
+                 help="Stop, with exit code 2, after N failed builds or runs in a row."),
+    click.option("--skip-duplicates", is_flag=True,
+                 help="Do not run a candidate whose files have already run."),
 )  # fmt: skip
 
 
@@ -91,6 +100,10 @@ def command(
         return Exit.ESTIMATOR
     for line in _summary(campaign):
         _say_unless_closed(one_line(line))
+    if campaign.stopped_reason == FAILURE_STOP:
+        failures = count(request.max_failures or 0, "failure")
+        complain(f"error: {failures} in a row. Put the cause right, and add --resume to go on.")
+        return Exit.USAGE
     return Exit.FINE
 
 

@@ -1,34 +1,155 @@
 """The only writes to the user's repository: a campaign's commits and branches."""
 
+import contextlib
 import dataclasses
 import functools
+import os
+import shutil
+import threading
+from collections.abc import Collection, Iterable
+from pathlib import Path
 
 from kapso_cost.worktree import lfs
-from kapso_cost.worktree.command import IDENTITY, Git
+from kapso_cost.worktree.command import IDENTITY, Git, GitFailure
+from kapso_cost.worktree.config import quote
+from kapso_cost.worktree.refs import Refs
 from kapso_cost.worktree.repository import Repository
+from kapso_cost.worktree.trees import Worktree
 
 
 class Commits:
+    """Thread-safe. `refs` are as they were at the start, with the branches made since."""
+
     def __init__(self, repository: Repository) -> None:
-        self._repository = repository
+        self.repository = repository
+        self.refs = Refs(repository)
+        self._lock = threading.Lock()
 
-    def make(self, worktree: Git, parent: str, message: str) -> str:
-        """Commit a worktree's files on `parent`, in its own git directory."""
-        git = dataclasses.replace(worktree, options=(*worktree.options, *self._options))
-        git("add", "--all")
-        tree = git.text("write-tree")
-        return git.text("commit-tree", "--no-gpg-sign", "-p", parent, "-m", message, tree)
+    def trees(self, commits: Iterable[str]) -> dict[str, str]:
+        """The tree of each commit that the repository still has."""
+        if not (wanted := list(commits)):
+            return {}
+        questions = "".join(f"{commit}^{{tree}}\n" for commit in wanted).encode()
+        answers = self.repository.git.text(
+            "cat-file", "--batch-check=%(objectname)", stdin=questions
+        )
+        pairs = zip(wanted, answers.split("\n"), strict=True)
+        return {commit: tree for commit, tree in pairs if " " not in tree}
 
-    def copy(self, worktree: Git, commit: str, parent: str) -> None:
-        """Give the repository the objects that `commit` adds to `parent`."""
-        new = f"{commit}\n^{parent}\n".encode()
-        pack = worktree("pack-objects", "--revs", "--stdout", "--window=0", stdin=new)
-        self._repository.git("unpack-objects", stdin=pack)
+    def draft(self, worktree: Worktree, parent: str) -> "Draft":
+        """Call this before anything is changed in the worktree."""
+        return Draft(self, worktree, parent, self._options)
 
     def create_branch(self, name: str, commit: str) -> None:
         """Fails if the branch exists."""
-        self._repository.git_for_refs("update-ref", f"refs/heads/{name}", commit, "")
+        self._git_for_refs("update-ref", f"refs/heads/{name}", commit, "")
+        with self._lock:
+            self.refs = self.refs.with_branch(name, commit)
+
+    @functools.cached_property
+    def _git_for_refs(self) -> Git:
+        return self.repository.git_for_refs
 
     @functools.cached_property
     def _options(self) -> tuple[str, ...]:
-        return (*IDENTITY, "-c", f"lfs.storage={lfs.store(self._repository)}")
+        return (*IDENTITY, "-c", f"lfs.storage={lfs.store(self.repository)}")
+
+
+class Draft:
+    """The commit that a worktree's files will become.
+
+    It has an index of its own, so a lock or a flag that a builder leaves on the
+    worktree's index does not count. git writes its objects straight to the repository.
+    """
+
+    def __init__(
+        self, commits: Commits, worktree: Worktree, parent: str, options: tuple[str, ...]
+    ) -> None:
+        self._commits, self._worktree, self._parent = commits, worktree, parent
+        index = worktree.git_dir / "draft-index"
+        shutil.copy2(worktree.git_dir / "index", index)  # git trusts no entry as new as the index
+        self._index = self._index_stamp()
+        self._git = dataclasses.replace(
+            worktree.git,
+            options=(*worktree.git.options, *options),
+            env={**worktree.git.env, "GIT_INDEX_FILE": str(index)},
+        )
+
+    def tracked(self) -> list[str]:
+        return _listed(self._git, "--cached")
+
+    def submodules(self) -> list[str]:
+        if not (self._worktree.path / ".gitmodules").exists():
+            return []
+        entries = (entry.split("\t", 1) for entry in _listed(self._git, "--stage"))
+        return [path for details, path in entries if details.startswith("160000")]
+
+    def changes(self) -> set[str]:
+        """What is new, changed or gone. A nested repository is one name that ends in a slash."""
+        listed = _listed(self._git, "--modified", "--others", "--exclude-standard")
+        return {*listed, *self._ignored_but[0]}
+
+    def side_branches(self) -> list[str]:
+        """The branches and the stash, where they hold commits that the files did not come from."""
+        if os.listdir(self._worktree.git_dir / "objects") == ["info"]:
+            return []
+        tips = self._tips("refs/heads", "refs/stash")
+        old = self._commits.trees(tips.values())
+        new = [name for name, commit in tips.items() if commit not in old]
+        return list(self._tips("--no-merged=HEAD", *new)) if new else []
+
+    def bundle(self, refs: Collection[str], file: Path) -> None:
+        self._git("bundle", "create", str(file), *refs, f"^{self._parent}")
+
+    def commit(self, message: str, unchanged: Collection[str] = ()) -> tuple[str, str]:
+        """The new commit and its tree. Paths in `unchanged` stay as they are in the parent."""
+        git, (forced, untracked) = self._writing_to_repository(), self._ignored_but
+        steps = {
+            ("--skip-worktree",): unchanged and set(unchanged) & set(self.tracked()),
+            ("--add", "--replace"): [path for path in forced if self._is_file(path)],
+            ("--force-remove",): untracked,
+        }
+        for flags, paths in steps.items():
+            if paths:
+                listing = os.fsencode("".join(f"{path}\0" for path in paths))
+                git("update-index", *flags, "-z", "--stdin", stdin=listing)
+        git("add", "--all")
+        tree = git.text("write-tree", "--missing-ok")  # or a partial clone would fetch each blob
+        making = ("commit-tree", "--no-gpg-sign", "-p", self._parent, "-m", message, tree)
+        return git.text(*making), tree
+
+    @functools.cached_property
+    def _ignored_but(self) -> tuple[set[str], set[str]]:
+        """The ignored files that the builder has added by force, and those it has untracked."""
+        with contextlib.suppress(GitFailure, OSError):  # it may have wrecked its index
+            if self._index_stamp() != self._index:
+                ignored = ("--cached", "--ignored", "--exclude-standard")
+                theirs, ours = (
+                    {*_listed(git, *ignored)} for git in (self._worktree.git, self._git)
+                )
+                return theirs - ours, ours - theirs
+        return set(), set()
+
+    def _writing_to_repository(self) -> Git:
+        repository, git_dir = self._commits.repository, self._worktree.git_dir
+        env = {**self._git.env, "GIT_OBJECT_DIRECTORY": str(repository.common_dir / "objects")}
+        if repository.is_partial:  # what the checkout fetched need not be fetched into it
+            (git_dir / "fetched").mkdir()
+            (git_dir / "fetched/pack").symlink_to(git_dir / "objects/pack")
+            env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = quote(git_dir / "fetched")
+        return dataclasses.replace(self._git, env=env)
+
+    def _tips(self, *filters: str) -> dict[str, str]:
+        words = self._git("for-each-ref", "--format=%(refname) %(objectname)", *filters).split()
+        return dict(zip(map(os.fsdecode, words[::2]), map(os.fsdecode, words[1::2]), strict=True))
+
+    def _is_file(self, path: str) -> bool:
+        return (self._worktree.path / path).is_file() or (self._worktree.path / path).is_symlink()
+
+    def _index_stamp(self) -> tuple[int, int]:
+        found = (self._worktree.git_dir / "index").stat()
+        return found.st_ino, found.st_mtime_ns
+
+
+def _listed(git: Git, *flags: str) -> list[str]:
+    return git.text("ls-files", "-z", *flags).split("\0")[:-1]

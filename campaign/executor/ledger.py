@@ -1,16 +1,22 @@
-"""The state that lanes share: whose turn it is, and what has been charged."""
+"""The state that lanes share. An event is on disk before anyone hears of it."""
 
-import dataclasses
-import json
+import contextlib
 import threading
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
-from kapso_cost.admission import admit, budget_spent
-from kapso_cost.campaign.model.campaign import BUDGET_STOP, Campaign, Node, reject, update
-from kapso_cost.campaign.store import files
-from kapso_cost.campaign.store.checkpoint import Setup, dump_node, encode
+from kapso_cost.campaign.model import events
+from kapso_cost.campaign.model.campaign import Node
+from kapso_cost.campaign.model.turns import Turns
+from kapso_cost.campaign.store.files import STATUS
+from kapso_cost.campaign.store.status import StatusWriter
+from kapso_cost.campaign.store.writer import Store
+from kapso_cost.campaign.views import console
+from kapso_cost.contract.errors import CampaignError
 from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.text import clip, one_line
+
+_Answer = TypeVar("_Answer")
 
 
 class Halted(Exception):
@@ -18,87 +24,94 @@ class Halted(Exception):
 
 
 class Ledger:
-    """Thread-safe. A change that cannot be saved has not happened."""
+    """Thread-safe. After an `error`, no more is admitted, but what is paid for may finish."""
 
-    def __init__(self, path: Path, campaign: Campaign, setup: Setup) -> None:
-        self.campaign = campaign
-        self.setup = setup
-        self._path = path
-        self._encoded = [self._encode(node) for node in campaign.nodes]
+    def __init__(self, turns: Turns, store: Store, on_line: Callable[[str], object]) -> None:
+        self.error: BaseException | None = None  # the first
+        self._turns, self._book, self._store = turns, turns.book, store
+        self._status = StatusWriter(turns.book)
+        self._on_line = on_line
         self._changed = threading.Condition()
-        self._halted = False
-        self._save(campaign, self._encoded)
 
-    def take(self, queue: Iterator[Node]) -> Node | None:
+    def ask(self, question: Callable[[Turns], _Answer]) -> _Answer:
+        """Look at the state while nothing changes it."""
+        with self._changed:
+            return question(self._turns)
+
+    def take(self, queue: Iterator[events.Started]) -> Node | None:
         """The next candidate to work on, unless the campaign is over."""
         with self._changed:
-            self._changed.wait_for(lambda: self._halted or not (self._busy() and self._spent()))
-            if self._halted or self._spent() or (node := next(queue, None)) is None:
+            self._changed.wait_for(lambda: self.error or self._turns.may_start() is not None)
+            if self.error or not self._turns.may_start() or not (event := next(queue, None)):
                 return None
-            return self.record(node, save=False)
+            return self._save(event)
 
-    def admit(self, node: Node, estimate: CostEstimate | None) -> tuple[Node, float]:
-        """Refuse a candidate, or charge its estimate. Also returns the spend before it.
-
-        Candidates are admitted in order. One that only misses the budget for the
-        estimates held by running ones waits to see what those really cost.
-        """
-
-        def may_decide() -> bool:
-            earlier = self.campaign.nodes[: node.node_id]
-            if any(other.stage == "pending" for other in earlier):
-                return False
-            refusal = estimate and self._busy() and admit(policy, estimate, self.campaign.nodes)
-            return not (refusal and refusal.stops_campaign)
-
-        policy = self.campaign.policy
+    def admit(self, node: Node, estimate: CostEstimate | None) -> Node:
+        """Wait for a candidate's turn, and then charge its estimate or turn it away."""
         with self._changed:
-            self._changed.wait_for(lambda: self._halted or may_decide())
-            if self._halted:
-                raise Halted
-            used = self.campaign.cost_used
-            node = update(node, estimated_cost=estimate, stage="evaluating")
-            if refusal := estimate and admit(policy, estimate, self.campaign.nodes):
-                node = reject(node, refusal.feedback, cost_refusal=refusal, stage="done")
-                self._halted = refusal.stops_campaign
-            return self.record(node), used
+            while True:
+                if self.error or self._turns.stop:
+                    raise Halted
+                if event := self._turns.admission(node, estimate):
+                    break
+                self._changed.wait()
+            node = self._save(event)
+        return self._announce(event, node)
 
-    def record(self, node: Node, *, save: bool = True) -> Node:
+    def record(self, event: events.Event) -> Node:
         with self._changed:
-            nodes, encoded = list(self.campaign.nodes), list(self._encoded)
-            place = slice(node.node_id, node.node_id + 1)
-            nodes[place], encoded[place] = [node], [self._encode(node)]
-            campaign = dataclasses.replace(self.campaign, nodes=tuple(nodes))
-            if save:
-                self._save(campaign, encoded)
-            self.campaign, self._encoded = campaign, encoded
+            node = self._save(event)
+        return self._announce(event, node)
+
+    def say(self, line: str) -> None:
+        try:
+            self._on_line(clip(one_line(line), 1000))
+        except BaseException as error:
+            self.halt(error)
+
+    def halt(self, error: BaseException, *, overriding: bool = False) -> None:
+        with self._changed:
+            self.error = error if overriding else self.error or error
             self._changed.notify_all()
-        return node
 
-    def halt(self) -> None:
-        """Admit no more. Evaluations under way are paid for, so they may finish."""
+    def tend(self) -> None:
+        """Keep the files up to date while the lanes are busy."""
         with self._changed:
-            self._halted = True
-            self._changed.notify_all()
+            self._tend_store()
+            with contextlib.suppress(CampaignError):  # no reason to stop
+                self._status.write(self._store.folder / STATUS)
 
     def close(self) -> None:
-        """Record a normal end, and why."""
-        decided = (node for node in reversed(self.campaign.nodes) if node.estimated_cost)
-        refusal = next((node.cost_refusal for node in decided), None)
-        budget = self.campaign.policy.campaign_budget  # which may have been raised since
-        exhausted = self._spent() or (refusal and refusal.stops_campaign and refusal.cap == budget)
-        reason = BUDGET_STOP if exhausted else "max_iterations"
-        self.campaign = dataclasses.replace(self.campaign, stopped_reason=reason)
-        self._save(self.campaign, self._encoded)
+        """Record the end, and why. Raises the error, if there was one."""
+        with self._changed:
+            if not self.error:
+                self._book.stopped_reason = self._turns.stopped_reason()
+            self._tend_store(last=True)
+            self._status.end(_summary(self.error) if self.error else None)
+            self.tend()
+        if self.error:
+            raise self.error
 
-    def _busy(self) -> bool:
-        return any(node.stage == "evaluating" for node in self.campaign.nodes)
+    def _save(self, event: events.Event) -> Node:
+        node = self._store.record(event)
+        self._turns.hear(event, node)
+        self._status.hear(event, node)
+        self._tend_store()
+        self._changed.notify_all()
+        return node
 
-    def _spent(self) -> bool:
-        return budget_spent(self.campaign.policy, self.campaign.nodes)
+    def _tend_store(self, *, last: bool = False) -> None:
+        try:
+            self._store.tend(last=last)
+        except CampaignError as error:
+            self.halt(error)
 
-    def _encode(self, node: Node) -> str:
-        return json.dumps(dump_node(node, self.campaign.policy), allow_nan=False)
+    def _announce(self, event: events.Event, node: Node) -> Node:
+        for line in console.lines(event, node, self._book.policy):
+            self.say(line)
+        return node
 
-    def _save(self, campaign: Campaign, encoded: list[str]) -> None:
-        files.replace(self._path, encode(campaign, self.setup, encoded))
+
+def _summary(error: BaseException) -> str:
+    reason = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error)
+    return reason.partition("\n")[0]

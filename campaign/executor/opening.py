@@ -1,32 +1,41 @@
 """Opening a campaign: a new one, or one that must be the same as it was."""
 
+import contextlib
 import dataclasses
 import math
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from kapso_cost.admission import CostPolicy
-from kapso_cost.campaign.model.campaign import Campaign, now
+from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, Campaign, now
 from kapso_cost.campaign.request import Request
-from kapso_cost.campaign.steps.evaluate import EVALUATION_FOLDER
+from kapso_cost.campaign.steps.evaluate import tampering
 from kapso_cost.campaign.store.checkpoint import Setup
-from kapso_cost.campaign.store.files import STATUS
+from kapso_cost.campaign.store.files import CHECKPOINT, JOURNAL, STATUS
 from kapso_cost.campaign.store.reader import read_checkpoint
 from kapso_cost.contract.errors import CampaignError, ConfigError
 from kapso_cost.runner.loading import name_of
-from kapso_cost.worktree.refs import Refs
-from kapso_cost.worktree.repository import Repository
+from kapso_cost.worktree.command import GitFailure
+from kapso_cost.worktree.commits import Commits
 
 _LIMITS = ("cost.cap_per_candidate", "cost.campaign_budget")
 
 
-def find_ours(folder: Path) -> tuple[Campaign, Setup] | None:
+class Opened(NamedTuple):
+    campaign: Campaign
+    setup: Setup
+    journal_bytes: int = 0
+
+
+def find_ours(folder: Path) -> Opened | None:
     """The campaign in a `.kapso` folder, if any. Raises if it is not ours to touch."""
     checkpoint = read_checkpoint(folder)
     if checkpoint and checkpoint.setup:
-        return checkpoint.campaign, checkpoint.setup
-    if checkpoint or (folder / STATUS).exists():
+        return Opened(checkpoint.campaign, checkpoint.setup, checkpoint.journal_bytes or 0)
+    if checkpoint or (folder / STATUS).exists() or (folder / JOURNAL).exists():
         raise CampaignError(
             f"{folder} holds a campaign of Kapso's, or what is left of one; "
             "move that folder away, or run in another clone"
@@ -34,9 +43,46 @@ def find_ours(folder: Path) -> tuple[Campaign, Setup] | None:
     return None
 
 
-def start(repository: Repository, refs: Refs, request: Request) -> tuple[Campaign, Setup]:
-    commit = refs.pin("HEAD").commit
-    branch = repository.git.text("branch", "--show-current")
+def open_campaign(folder: Path, commits: Commits, request: Request) -> Opened:
+    if (found := find_ours(folder)) is None:
+        return _start(commits, request)
+    if not request.resume:
+        raise CampaignError(f"{folder} holds a campaign; add --resume, or move that folder away")
+    campaign, setup, offset = found
+    trees = commits.trees([setup.baseline_commit, *_commits_to_ask_for(campaign)])
+    if setup.baseline_commit not in trees:
+        setup = _with_new_baseline(commits, setup)
+    campaign, setup = _resume(commits, request, campaign, setup)
+    if offset and not (folder / JOURNAL).exists():
+        offset = 0
+        if found.campaign.stopped_reason is None:
+            missing = f"{folder / JOURNAL} is missing, with any charge that {CHECKPOINT} lacks"
+            warnings.warn(missing, stacklevel=1)
+    restore_branches(campaign, setup, commits)
+    nodes = (
+        n.model_copy(update={"tree": n.tree or trees.get(n.commit, "")}) for n in campaign.nodes
+    )
+    return Opened(dataclasses.replace(campaign, nodes=tuple(nodes)), setup, offset)
+
+
+def restore_branches(campaign: Campaign, setup: Setup, commits: Commits) -> None:
+    """A kill can fall between recording a build and naming it."""
+    for node in campaign.nodes:
+        name = node.branch_name
+        is_unfinished_build = node.stage != "done" and name == setup.branch(node.node_id)
+        if is_unfinished_build and node.commit and not commits.refs.has_branch(name):
+            with contextlib.suppress(GitFailure):  # the killed run's git got there, or it is pruned
+                commits.create_branch(name, node.commit)
+
+
+def _commits_to_ask_for(campaign: Campaign) -> list[str]:
+    """Format 1 has no trees."""
+    return [node.commit for node in campaign.nodes if node.commit and not node.tree]
+
+
+def _start(commits: Commits, request: Request) -> Opened:
+    commit = commits.refs.pin("HEAD").commit
+    branch = commits.repository.git.text("branch", "--show-current")
     setup = Setup(
         name=f"exp-{os.urandom(3).hex()}",
         baseline_ref=branch or commit,
@@ -44,11 +90,24 @@ def start(repository: Repository, refs: Refs, request: Request) -> tuple[Campaig
         evaluator=request.evaluator,
         judge=request.judge and name_of(request.judge),
     )
-    return Campaign(goal=request.goal, policy=_policy(request), maximize=request.maximize), setup
+    campaign = Campaign(goal=request.goal, policy=_policy(request), maximize=request.maximize)
+    return Opened(campaign, setup)
 
 
-def resume(
-    repository: Repository, refs: Refs, request: Request, campaign: Campaign, setup: Setup
+def _with_new_baseline(commits: Commits, setup: Setup) -> Setup:
+    has_branch = commits.refs.has_branch(setup.baseline_ref)
+    commit = commits.refs.pin(f"refs/heads/{setup.baseline_ref}" if has_branch else "HEAD").commit
+    ref = setup.baseline_ref if has_branch else commit
+    warnings.warn(
+        f"the baseline {setup.baseline_commit[:12]} is no longer in the repository, so "
+        f"{ref} takes its place, with whatever {EVALUATION_FOLDER}/ that has",
+        stacklevel=1,
+    )
+    return setup.model_copy(update={"baseline_ref": ref, "baseline_commit": commit})
+
+
+def _resume(
+    commits: Commits, request: Request, campaign: Campaign, setup: Setup
 ) -> tuple[Campaign, Setup]:
     policy, raised, problems = _policy(request), [], []
     for name, old, new in _changes(request, campaign, setup):
@@ -58,7 +117,7 @@ def resume(
         else:
             remedy = " (--raise-limits allows that)" if is_raise else ""
             problems.append(f"{name} was {old!r}, and is now {new!r}{remedy}")
-    if setup.evaluator and _evaluator_changed(repository, refs, setup):
+    if setup.evaluator and _evaluator_changed(commits, setup):
         problems.append(f"the evaluator's {EVALUATION_FOLDER}/ changed on {setup.baseline_ref}")
     if problems:
         raise ConfigError(f"cannot resume with other settings: {'; '.join(problems)}")
@@ -92,8 +151,7 @@ def _limit(value: object) -> float:
     return value if isinstance(value, float) else math.inf
 
 
-def _evaluator_changed(repository: Repository, refs: Refs, setup: Setup) -> bool:
-    if not refs.has_branch(setup.baseline_ref):
+def _evaluator_changed(commits: Commits, setup: Setup) -> bool:
+    if not commits.refs.has_branch(setup.baseline_ref):
         return False
-    branch = f"refs/heads/{setup.baseline_ref}"
-    return bool(repository.differences(setup.baseline_commit, branch, EVALUATION_FOLDER))
+    return bool(tampering(commits.repository, setup, f"refs/heads/{setup.baseline_ref}"))

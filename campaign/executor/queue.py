@@ -1,86 +1,109 @@
 """Which candidates a run of a campaign has still to work on."""
 
 import contextlib
-import itertools
+import dataclasses
 from collections.abc import Iterator
 
-from kapso_cost.admission import admit
-from kapso_cost.campaign.model.campaign import Campaign, Node, update
+from kapso_cost.admission.rules import refusal_after
+from kapso_cost.campaign.model.book import Book
+from kapso_cost.campaign.model.campaign import Node
+from kapso_cost.campaign.model.events import Started
 from kapso_cost.campaign.request import Request
 from kapso_cost.campaign.store.checkpoint import Setup
 from kapso_cost.contract.errors import UnknownRefError
-from kapso_cost.worktree.command import GitFailure
 from kapso_cost.worktree.commits import Commits
-from kapso_cost.worktree.refs import Pinned, Refs
-from kapso_cost.worktree.repository import Repository
+from kapso_cost.worktree.refs import Pinned
 
+_UNNUMBERED = -1
 _LINEAGE = {"branch_name", "solution", "parent_node_id", "parent_branch_name", "parent_commit"}
 
 
-def restore_branches(campaign: Campaign, setup: Setup, refs: Refs, commits: Commits) -> None:
-    """A kill can fall between recording a build and naming it."""
-    for node in campaign.nodes:
-        name = node.branch_name
-        is_unfinished_build = node.stage != "done" and name == _branch(setup, node.node_id)
-        if is_unfinished_build and node.commit and not refs.has_branch(name):
-            with contextlib.suppress(GitFailure):  # the killed run's git has just got there
-                commits.create_branch(name, node.commit)
+class Queue(Iterator[Started]):
+    """The nodes left pending, refused ones that a raised limit admits, new refs, and builds.
 
-
-def plan_queue(
-    repository: Repository, request: Request, campaign: Campaign, setup: Setup
-) -> tuple[Iterator[Node], dict[str, Pinned]]:
-    """The queue, and the commits of those in it that need no building.
-
-    First come the nodes left pending, then refused ones that a raised limit now
-    admits, then new ones. Every ref is pinned here, so that a mistyped one is
-    found before any money is spent.
+    Every ref is pinned at the start, so that a mistyped one is found before any
+    money is spent. Take the next only while nothing changes the book.
     """
-    refs, numbers = Refs(repository), itertools.count(len(campaign.nodes))
-    latest = {node.branch_name: node for node in campaign.nodes}
-    pending = [node for node in campaign.nodes if node.stage == "pending"]
-    retried = [node for node in latest.values() if _fits_now(node, campaign)]
-    pins = {node.branch_name: _pin_again(refs, node) for node in pending + retried if node.commit}
-    fresh = {}
-    for ref in request.refs:
-        known = latest.get(ref)
-        pinned = _pin_again(refs, known) if known else refs.pin(ref, setup.baseline_commit)
-        if ref not in pins and not (known and known.commit == pinned.commit):
-            fresh[ref] = pinned
-    pins |= fresh
-    messages = repository.messages([pinned.commit for pinned in fresh.values()])
 
-    def new(number: int, **fields: object) -> Node:
-        parent = {"parent_branch_name": setup.baseline_ref, "parent_commit": setup.baseline_commit}
-        start = {"node_id": number, "stage": "pending", "evaluation_valid": False}
-        return Node.model_validate(start | parent | fields)
+    def __init__(self, request: Request, commits: Commits, book: Book, setup: Setup) -> None:
+        self._request, self._commits, self._book, self._setup = request, commits, book, setup
+        self._pins: dict[str, Pinned] = {}
+        self._gone: set[str] = set()
+        self._starts = self._in_order(self._ready())
 
-    ready = [
-        *pending,
-        *(new(next(numbers), **node.model_dump(include=_LINEAGE)) for node in retried),
-        *(new(next(numbers), branch_name=r, solution=messages[p.commit]) for r, p in fresh.items()),
-    ]
-    ready = [
-        update(n, commit=pins[n.branch_name].commit) if n.branch_name in pins else n for n in ready
-    ]
-    unbuilt = range(next(numbers), request.iterations or 0)
-    return itertools.chain(ready, (new(n, branch_name=_branch(setup, n)) for n in unbuilt)), pins
+    def __next__(self) -> Started:
+        return next(self._starts)
+
+    def pin(self, node: Node) -> Pinned:
+        pinned = self._pins.get(node.branch_name)
+        if pinned and pinned.commit == node.commit:  # else it is for a later node of that name
+            return dataclasses.replace(pinned, parent_ref=node.parent_commit)
+        return self._commits.refs.at(node.commit, node.branch_name, node.parent_commit)
+
+    def _ready(self) -> list[Node]:
+        """Those that are known now."""
+        latest = {node.branch_name: node for node in self._book.nodes}
+        pending = [self._book.nodes[number] for number in sorted(self._book.pending)]
+        retried = [self._again(node) for node in latest.values() if self._fits_now(node)]
+        old = [self._as_mended(node) for node in pending + retried]
+        fresh, queued = {}, {node.branch_name for node in old}
+        for ref in self._request.refs:
+            known = latest.get(ref)
+            commit = self._as_mended(known).commit if known else self._pin_ref(ref)
+            if ref not in queued and not (known and known.commit == commit):
+                fresh[ref] = commit
+        messages = self._commits.repository.messages(list(fresh.values()))
+        ready = old + [
+            self._new(branch_name=ref, commit=commit, solution=messages[commit])
+            for ref, commit in fresh.items()
+        ]
+        trees = self._commits.trees(node.commit for node in ready if node.commit)
+        ready = [node.model_copy(update={"tree": trees.get(node.commit, "")}) for node in ready]
+        return [node for node in ready if node.tree or node.node_id != _UNNUMBERED]
+
+    def _in_order(self, ready: list[Node]) -> Iterator[Started]:
+        yield from map(self._start, ready)
+        while len(self._book.nodes) < (self._request.iterations or 0):
+            yield self._start(self._new(branch_name=self._setup.branch(len(self._book.nodes))))
+
+    def _start(self, node: Node) -> Started:
+        number = len(self._book.nodes) if node.node_id == _UNNUMBERED else node.node_id
+        fields = node.model_dump(include={*_LINEAGE, "commit", "tree"})
+        return Started(node_id=number, **(fields if node.commit else fields | self._parent(number)))
+
+    def _parent(self, number: int) -> dict[str, object]:
+        """The best earlier node whose commit still exists, or else the baseline."""
+        for best in self._book.ranked() if self._request.params.parent_policy == "best" else ():
+            if best.node_id < number and best.commit not in self._gone:
+                if self._commits.trees([best.commit]):
+                    return _child_of(best.node_id, best.branch_name, best.commit)
+                self._gone.add(best.commit)
+        return _child_of(None, self._setup.baseline_ref, self._setup.baseline_commit)
+
+    def _new(self, **fields: object) -> Node:
+        baseline = _child_of(None, self._setup.baseline_ref, self._setup.baseline_commit)
+        return Node.model_validate({"node_id": _UNNUMBERED, **baseline, **fields})
+
+    def _again(self, node: Node) -> Node:
+        return self._new(**node.model_dump(include={*_LINEAGE, "commit"}))
+
+    def _as_mended(self, node: Node) -> Node:
+        """The user may have moved a candidate's branch since, or deleted it."""
+        with contextlib.suppress(UnknownRefError):
+            if node.commit:
+                return node.model_copy(update={"commit": self._pin_ref(node.branch_name)})
+        return node
+
+    def _pin_ref(self, ref: str) -> str:
+        self._pins[ref] = self._commits.refs.pin(ref)
+        return self._pins[ref].commit
+
+    def _fits_now(self, node: Node) -> bool:
+        refusal, policy = node.cost_refusal, self._book.policy
+        if refusal is None or refusal.cap == getattr(policy, refusal.reason):
+            return False
+        return refusal_after(policy, refusal.estimate, self._book.used) is None
 
 
-def _branch(setup: Setup, node_id: int) -> str:
-    return f"{setup.name}/{node_id}"
-
-
-def _pin_again(refs: Refs, node: Node) -> Pinned:
-    """The user may have mended a candidate's branch since, or deleted it."""
-    try:
-        return refs.pin(node.branch_name, node.parent_commit)
-    except UnknownRefError:
-        return refs.at(node.commit, parent=node.parent_commit)
-
-
-def _fits_now(node: Node, campaign: Campaign) -> bool:
-    refusal = node.cost_refusal
-    if refusal is None or refusal.cap == getattr(campaign.policy, refusal.reason):
-        return False
-    return admit(campaign.policy, refusal.estimate, campaign.nodes) is None
+def _child_of(node_id: int | None, branch: str, commit: str) -> dict[str, object]:
+    return {"parent_node_id": node_id, "parent_branch_name": branch, "parent_commit": commit}

@@ -10,6 +10,15 @@ from kapso_cost.admission import Candidate, CostPolicy, cost_used, rank
 from kapso_cost.contract.values import Number
 
 BUDGET_STOP = "cost_budget_exhausted"
+FAILURE_STOP = "repeated_failure"
+QUEUE_STOP = "max_iterations"
+
+EVALUATION_FOLDER = "kapso_evaluation"
+EVALUATION_SCRIPT = f"{EVALUATION_FOLDER}/evaluate.py"
+MARKER = "KAPSO_EVAL_MANIFEST"
+
+Stage = Literal["pending", "evaluating", "evaluated", "done"]
+Ending = Literal["completed", "failed", "deadline", "lost", "interrupted"]
 
 
 class Node(Candidate):
@@ -36,13 +45,17 @@ class Node(Candidate):
     external_evaluation_error: str = ""
     external_evaluation_metadata: dict[str, Any] = Field(default_factory=dict)
     started_at: str = ""
-    duration_seconds: float | None = None
+    duration_seconds: Number | None = None
 
-    stage: Literal["pending", "evaluating", "evaluated", "done"] = "done"
+    stage: Stage = "done"
     commit: str = ""
     parent_commit: str = ""
     returncode: int | None = None
     manifest: dict[str, Any] = Field(default_factory=dict)
+    ending: Ending | None = None  # of its evaluation
+    tree: str = ""
+    built_commit: str = ""  # is not `commit` if the user has mended the branch since
+    duplicate_of: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,16 +75,6 @@ class Campaign:
     @property
     def cost_used(self) -> float:
         return cost_used(self.policy, self.nodes)
-
-
-def update(node: Node, **fields: object) -> Node:
-    return node.model_copy(update=fields)
-
-
-def reject(node: Node, why: str, **fields: object) -> Node:
-    """Make a node unscored and invalid, and add the reason to its feedback."""
-    feedback = f"{node.feedback} {why}".strip()
-    return update(node, score=None, evaluation_valid=False, feedback=feedback, **fields)
 
 
 def now() -> str:

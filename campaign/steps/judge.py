@@ -1,48 +1,84 @@
 """Scoring a candidate, and observing it. The user's functions run in children."""
 
-from kapso_cost.campaign.model.campaign import Node, reject, update
-from kapso_cost.campaign.steps.manifest import MARKER
-from kapso_cost.campaign.steps.shell import Logs
+import dataclasses
+from dataclasses import dataclass
+
+from kapso_cost.campaign.model import events, table
+from kapso_cost.campaign.model.campaign import MARKER, Node
+from kapso_cost.campaign.request import Request
+from kapso_cost.campaign.steps import machine
+from kapso_cost.campaign.store.files import NodeFiles
+from kapso_cost.contract.errors import CampaignError, EstimatorError, WorktreeError
 from kapso_cost.contract.judging import Evaluation, Judgement, Metrics
 from kapso_cost.contract.values import finite
+from kapso_cost.engine.core import Engine
+from kapso_cost.engine.options import Options
+from kapso_cost.engine.trial import ITERATION_EVALUATOR, JUDGE
+from kapso_cost.runner.client import Stop
+from kapso_cost.worktree.refs import Pinned
 
 
-def evidence(node: Node, goal: str, logs: Logs) -> Evaluation:
-    logs = logs.existing()
-    return Evaluation(
-        iteration=node.node_id + 1,
-        goal=goal,
-        git_ref=node.branch_name,
-        outcome=node.frame_run_outcome,
-        returncode=node.returncode,
-        manifest=node.manifest,
-        stdout_path=logs.stdout,
-        stderr_path=logs.stderr,
-    )
+@dataclass(frozen=True)
+class Judge:
+    engine: Engine
+    request: Request
+    stop: Stop
+
+    def judge(self, node: Node, pinned: Pinned, files: NodeFiles) -> events.Judged:
+        event = events.Judged(node_id=node.node_id, judgement=self._score(node, files))
+        if self.request.iteration_evaluator is None or not node.commit:
+            return event
+        judged = table.apply(node, event)
+        try:
+            return event.model_copy(update={"metrics": self._observe(judged, pinned)})
+        except (EstimatorError, WorktreeError) as error:
+            problem = error.message if isinstance(error, EstimatorError) else str(error)
+            return event.model_copy(update={"metrics_error": problem})
+
+    def _score(self, node: Node, files: NodeFiles) -> Judgement:
+        if (judge := self.request.judge) is None:
+            return _by_manifest(node)
+        logs = files.logs("builder" if node.had_error else "evaluator").existing()
+        run = Evaluation(
+            iteration=node.node_id + 1,
+            goal=self.request.goal,
+            git_ref=node.branch_name,
+            outcome=node.frame_run_outcome,
+            returncode=node.returncode,
+            manifest=node.manifest,
+            stdout_path=logs.stdout,
+            stderr_path=logs.stderr,
+        )
+        result = self.engine.ask(
+            JUDGE, judge, node.branch_name, run, self._options(node), self.stop
+        )
+        if isinstance(result, Judgement):
+            return result
+        machine.require_blameless(result.message, of_a_command=True)
+        if node.evaluation_valid and not self.request.keep_going:
+            raise CampaignError(f"{result}\n\nThe run is kept, and is judged again on resume.")
+        return Judgement(valid=False, feedback=f"It was not judged: {result.message}")
+
+    def _observe(self, node: Node, pinned: Pinned) -> Metrics:
+        function, options = self.request.iteration_evaluator or "", self._options(node)
+        name = node.branch_name
+        return self.engine.call(
+            ITERATION_EVALUATOR, function, name, pinned, options, self.stop
+        ).unwrap()
+
+    def _options(self, node: Node) -> Options:
+        """The estimator's limits are not for a judge, which may ask a model or read a huge log."""
+        options = self.request.options_for(node)
+        return dataclasses.replace(options, timeout=self.request.seconds, memory_limit=None)
 
 
-def by_manifest(node: Node) -> Judgement:
+def _by_manifest(node: Node) -> Judgement:
     """The default judge."""
     if not node.evaluation_valid:
         return Judgement()
     if (score := node.manifest.get("score")) is None:
-        return Judgement(feedback=f"No line of its stdout starts with {MARKER} and has a score.")
+        return Judgement(feedback=f"No line of its output starts with {MARKER} and has a score.")
     try:
         return Judgement(score=finite(score))
     except ValueError as error:
         return Judgement(valid=False, feedback=f"The manifest's score {error}.")
-
-
-def judged(node: Node, judgement: Judgement) -> Node:
-    if node.evaluation_valid and judgement.valid:
-        return update(node, score=judgement.score, feedback=judgement.feedback)
-    return reject(node, judgement.feedback)
-
-
-def observed(node: Node, result: Metrics) -> Node:
-    return update(
-        node,
-        metrics=result.metrics,
-        primary_metric=result.primary_metric,
-        external_evaluation_metadata=result.metadata,
-    )

@@ -3,74 +3,106 @@
 import contextlib
 import os
 import re
+import shutil
+import signal
 import subprocess
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
-from kapso_cost.campaign.model.campaign import Node
+from kapso_cost.campaign.model.campaign import Ending, Node
+from kapso_cost.campaign.model.events import Exit
 from kapso_cost.campaign.request import Request
-from kapso_cost.campaign.store.files import writing
+from kapso_cost.campaign.store.files import Logs, is_at, writing
 from kapso_cost.contract.errors import ConfigError
-from kapso_cost.runner.client import ForkServer, Stop
-from kapso_cost.runner.job import Command, Ending, Job
+from kapso_cost.contract.text import one_line
+from kapso_cost.runner import job
+from kapso_cost.runner.client import ForkServer, Stopped
 from kapso_cost.worktree.command import clean_environment
 
-
-class Logs(NamedTuple):
-    stdout: Path
-    stderr: Path
-
-    @classmethod
-    def of(cls, folder: Path, node: Node, role: str) -> "Logs":
-        return cls(*(folder / f"{node.node_id}.{role}.{name}" for name in ("stdout", "stderr")))
-
-    def existing(self) -> "Logs":
-        """With an empty file in the place of one that was never written."""
-        return Logs(*(path if path.exists() else Path(os.devnull) for path in self))
+_QUOTED_BYTES = 500
+_TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 
 @dataclass(frozen=True)
 class Shell:
-    """One lane's way to run commands."""
+    """One lane's way to run commands. Setting `stop` ends them."""
 
     server: ForkServer
     request: Request
     lane: int
-    stop: Stop
+    stop: threading.Event
 
-    def run(
-        self, argv: Sequence[str], cwd: Path, node: Node, logs: Logs, stdin: IO[bytes] | None = None
-    ) -> Ending:
-        env = {
+    def environment(self, node: Node, cwd: Path) -> dict[str, str]:
+        return {
             "PYTHONUNBUFFERED": "1",  # or a kill would lose the cost that it had printed
             **self.request.params.environment(clean_environment(), self.lane),
             "PWD": str(cwd),
             "KAPSO_ITERATION": str(node.node_id + 1),
         }
-        job = Job(Command(argv), str(cwd), env, self.request.seconds)
-        with contextlib.ExitStack() as stack:
-            nothing = stack.enter_context(open(os.devnull, "rb"))
-            with writing(logs.stdout):
-                logs.stdout.parent.mkdir(exist_ok=True)
-                out, err = (stack.enter_context(open(path, "wb")) for path in logs)
-            streams = [file.fileno() for file in (stdin or nothing, out, err, nothing)]
-            return self.server.run(job, streams, {}, self.stop)
 
-    def describe(self, ending: Ending) -> str:
-        """How a run ended, as a clause that follows its name."""
-        if ending.returncode == 0:
-            return f"completed in {ending.seconds:.1f}s"
-        if ending.exceeded:
-            what = f"was killed at its {self.request.seconds:g}s deadline"
-        elif ending.returncode is None:
-            return "lost its supervising process"
-        elif ending.returncode > 0:
-            what = f"exited {ending.returncode}"
-        else:
-            what = f"was {ending.describe_exit()}"
-        return f"{what} after {ending.seconds:.1f}s"
+    def run(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        logs: Sequence[int],
+        stdin: IO[bytes] | None = None,
+    ) -> Exit:
+        """Run a command in the folder that `env` has for PWD."""
+        task = job.Job(job.Command(argv), env["PWD"], env, self.request.seconds)
+        start = time.monotonic()
+        with open(os.devnull, "rb") as nothing:
+            streams = [(stdin or nothing).fileno(), *logs, nothing.fileno()]
+            try:
+                ended = self.server.run(task, streams, {}, self.stop.is_set)
+            except Stopped:
+                return Exit(ending="interrupted", seconds=time.monotonic() - start)
+        if ended.returncode == 0:
+            return Exit(ending="completed", returncode=0, seconds=ended.seconds)
+        # A signal to every process may reach the command a moment before it reaches us.
+        if self.stop.wait(0.5 if ended.returncode in _TERMINATED else 0):
+            return Exit(ending="interrupted", seconds=time.monotonic() - start)
+        ending: Ending = "failed" if ended.returncode else "deadline" if ended.exceeded else "lost"
+        output, errors = (tail(log, _QUOTED_BYTES) for log in logs)
+        return Exit(
+            ending=ending,
+            returncode=ended.returncode,
+            seconds=ended.seconds or time.monotonic() - start,
+            deadline=self.request.seconds,
+            last_error=errors.splitlines()[-1] if errors else "",
+            last_output="" if errors else one_line(output),
+        )
+
+
+@contextlib.contextmanager
+def opened(logs: Logs) -> Iterator[list[int]]:
+    """New logs, to be read through their descriptors, which a `git clean` cannot take away."""
+    with contextlib.ExitStack() as stack:
+        with writing(logs.stdout):
+            logs.stdout.parent.mkdir(parents=True, exist_ok=True)
+            files = [stack.enter_context(open(path, "a+b")) for path in logs]
+            for file in files:
+                file.truncate(0)
+        yield [file.fileno() for file in files]
+        for file, path in zip(files, logs, strict=True):
+            if not is_at(file.fileno(), path):
+                with contextlib.suppress(OSError):
+                    _put_back(file, path)
+
+
+def _put_back(log: IO[bytes], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    log.seek(0)
+    with open(path, "wb") as copy:
+        shutil.copyfileobj(log, copy)
+
+
+def tail(log: int, size: int) -> str:
+    start = max(0, os.fstat(log).st_size - size)
+    return os.pread(log, size, start).decode(errors="replace").strip()
 
 
 def require_runnable(request: Request) -> None:
@@ -82,14 +114,3 @@ def require_runnable(request: Request) -> None:
             lookup = ["/bin/sh", "-c", 'command -v "$0"', program[1]]
             if subprocess.run(lookup, env=env, capture_output=True).returncode:
                 raise ConfigError(f"the {role}'s program {program[1]!r} is not found")
-
-
-def tail(path: Path, size: int) -> str:
-    with open(path, "rb") as file:
-        file.seek(max(0, os.fstat(file.fileno()).st_size - size))
-        return file.read(size).decode(errors="replace").strip()
-
-
-def last_error(logs: Logs) -> str:
-    lines = tail(logs.stderr, 500).splitlines()
-    return f" Its last error line: {lines[-1]}" if lines else ""

@@ -1,17 +1,42 @@
-"""The format of `.kapso/run_state.json`: Kapso's, plus `format_version` and `setup`."""
+"""The format of `.kapso/run_state.json`: Kapso's, plus a few fields of ours.
+
+Format 2 added the journal. The checkpoint has the events in its first `journal_bytes`.
+"""
 
 import json
-from collections.abc import Sequence
-from typing import Any
+import re
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
 
-from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 from kapso_cost.admission import CostPolicy
-from kapso_cost.campaign.model.campaign import BUDGET_STOP, Campaign, Node
+from kapso_cost.campaign.model.book import Book
+from kapso_cost.campaign.model.campaign import BUDGET_STOP, Campaign, Ending, Node
+from kapso_cost.contract.text import brief
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KAPSO_SCHEMA_VERSION = 3
 COST_FIELDS = {"estimated_cost", "measured_cost", "cost_refusal"}
+
+_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_NO_REF = re.compile(r"[\0\r\n\ud800-\udc7f\udd00-\udfff]|^-|^$")
+# Kapso, and format 1, say how a run ended only in words.
+_ENDINGS: dict[str, Ending] = {
+    "completed": "completed",
+    "was killed at": "deadline",
+    "lost": "lost",
+    "was interrupted": "interrupted",
+    "": "failed",
+}
 
 
 class Setup(BaseModel):
@@ -19,12 +44,15 @@ class Setup(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    name: str = Field(pattern=r"^[\w-]+$")  # of its folder of logs, and its branches' prefix
+    name: str = Field(pattern=r"^[\w-]{1,100}$")  # of its folder of logs, and its branches' prefix
     baseline_ref: str
     baseline_commit: str
     evaluator: str | None
     judge: str | None
     raised_limits: tuple[dict[str, Any], ...] = ()
+
+    def branch(self, node_id: int) -> str:
+        return f"{self.name}/{node_id}"
 
 
 class Checkpoint(BaseModel):
@@ -36,50 +64,96 @@ class Checkpoint(BaseModel):
         None, validation_alias=AliasChoices("stopped_reason", "last_stop")
     )
     setup: Setup | None = None  # None in Kapso's
+    journal_bytes: Annotated[int, Field(ge=0)] | None = None  # None there, and in format 1
+
+    @field_validator("nodes")
+    @classmethod
+    def _migrate(cls, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+        return tuple(map(_with_ending, nodes))
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Checkpoint":
+        self.require_consistent()
+        return self
+
+    def require_consistent(self) -> None:
+        """Raises ValueError."""
         ids = [node.node_id for node in self.nodes]
         if len(set(ids)) < len(ids) or (self.setup and ids != list(range(len(ids)))):
             raise ValueError("its nodes are misnumbered")
         earlier: set[int | None] = {None}
         for node in sorted(self.nodes, key=lambda node: node.node_id):
-            if node.parent_node_id not in earlier:
+            if not {node.parent_node_id, node.duplicate_of} <= earlier:
                 raise ValueError(f"node {node.node_id} has no earlier node for a parent")
             earlier.add(node.node_id)
         _ = self.campaign.cost_used  # raises if a cost is unknown, or in another unit
-        return self
+        if self.setup:
+            _require_for_git("the baseline", self.setup.baseline_ref, self.setup.baseline_commit)
+            for node in self.nodes:
+                _require_resumable(node, self.campaign_policy)
+
+    @property
+    def campaign_policy(self) -> CostPolicy:
+        return self.cost_config or CostPolicy()
 
     @property
     def campaign(self) -> Campaign:
         return Campaign(
             goal=self.goal,
-            policy=self.cost_config or CostPolicy(),
+            policy=self.campaign_policy,
             maximize=self.maximize_scoring,
             nodes=tuple(sorted(self.nodes, key=lambda node: node.node_id)),
             stopped_reason=self.stopped_reason,
         )
 
 
-def dump_node(node: Node, policy: CostPolicy) -> dict[str, Any]:
-    return node.model_dump(exclude=None if policy.enabled else COST_FIELDS)
+def _with_ending(node: Node) -> Node:
+    if node.ending or not (words := node.frame_run_outcome):
+        return node
+    ending = next(ending for start, ending in _ENDINGS.items() if words.startswith(start))
+    return node.model_copy(update={"ending": ending})
 
 
-def encode(campaign: Campaign, setup: Setup, nodes: Sequence[str]) -> bytes:
-    """`nodes` are JSON already, so that a save encodes only the one that changed."""
+def _require_resumable(node: Node, policy: CostPolicy) -> None:
+    name = f"node {node.node_id}"
+    _require_for_git(name, node.branch_name, node.parent_commit, *filter(None, [node.commit]))
+    has_run = node.stage == "evaluating" or node.evaluation_valid
+    if policy.enabled and has_run and not node.estimated_cost:
+        raise ValueError(f"{name} has run, but has no estimate")
+    if node.cost_refusal and node.cost_refusal.estimate.unit != policy.unit:
+        raise ValueError(f"{name} was refused in another unit than {policy.unit!r}")
+
+
+def _require_for_git(owner: str, ref: str, *commits: str) -> None:
+    if _NO_REF.search(ref):
+        raise ValueError(f"{owner} has {brief(ref)} for a ref")
+    for commit in commits:
+        if not _OBJECT_ID.fullmatch(commit):
+            raise ValueError(f"{owner} has {brief(commit)} for a commit")
+
+
+def encode_node(node: Node, policy: CostPolicy) -> bytes:
+    fields = node.model_dump(exclude=None if policy.enabled else COST_FIELDS)
+    return (b",\n" if node.node_id else b"\n") + json.dumps(fields, allow_nan=False).encode()
+
+
+def encode(book: Book, setup: Setup, journal_bytes: int, nodes: Sequence[bytes]) -> Iterator[bytes]:
+    """`nodes` are encoded already, so that an event encodes only the one that it changed."""
     head = {
         "format_version": FORMAT_VERSION,
         "schema_version": KAPSO_SCHEMA_VERSION,
         "strategy_type": "generic",
-        "goal": campaign.goal,
-        "maximize_scoring": campaign.maximize,
-        **({"cost_config": campaign.policy.model_dump()} if campaign.policy.enabled else {}),
+        "goal": book.goal,
+        "maximize_scoring": book.maximize,
+        **({"cost_config": book.policy.model_dump()} if book.policy.enabled else {}),
         "setup": setup.model_dump(),
-        "completed_iterations": sum(node.stage == "done" for node in campaign.nodes),
-        "last_stop": BUDGET_STOP if campaign.stopped_reason == BUDGET_STOP else None,
-        "stopped_reason": campaign.stopped_reason,
+        "completed_iterations": len(book.done),
+        "last_stop": BUDGET_STOP if book.stopped_reason == BUDGET_STOP else None,
+        "stopped_reason": book.stopped_reason,
+        "journal_bytes": journal_bytes,
     }
-    history = ",\n".join(nodes)
-    state = f'{{"iteration_count": {len(nodes)}, "node_history": [\n{history}\n]}}'
-    members = [f'"{key}": {json.dumps(value)}' for key, value in head.items()]
-    return "\n".join(["{", ",\n".join([*members, f'"strategy_state": {state}']), "}\n"]).encode()
+    yield b"{\n"
+    yield from (f'"{key}": {json.dumps(value)},\n'.encode() for key, value in head.items())
+    yield b'"strategy_state": {"iteration_count": %d, "node_history": [' % len(nodes)
+    yield from nodes
+    yield b"\n]}\n}\n"

@@ -1,67 +1,79 @@
-"""The `.kapso/` folder: who owns it, and writes that are whole or not at all."""
+"""What is where in `.kapso/`, and writes that are whole or not at all."""
 
 import contextlib
-import fcntl
 import os
-import socket
-import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import Literal, NamedTuple
 
-from kapso_cost.campaign.model.campaign import now
 from kapso_cost.contract.errors import CampaignError
 
 FOLDER = ".kapso"
 CHECKPOINT = "run_state.json"
+JOURNAL = "journal.jsonl"
 STATUS = "status.json"
+LOCK = "lock"
 
 
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Be the campaign's only writer. The kernel drops the lock if this process dies."""
-    with contextlib.ExitStack() as stack:
-        with writing(folder):
-            folder.mkdir(exist_ok=True)
-            lock = stack.enter_context(open(folder / "lock", "a+b", buffering=0))
-            if not _claim(lock):
-                owner = (folder / "lock").read_text("utf-8", "replace") or "another process"
-                raise CampaignError(f"the campaign in {folder} is being run by {owner}")
-            stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a fork of ours may hold a copy
-            if not (folder / ".gitignore").exists():
-                replace(folder / ".gitignore", b"*\n")
-            lock.truncate(0)
-            lock.write(f"pid {os.getpid()} on {socket.gethostname()}, since {now()}".encode())
-        yield
+class Logs(NamedTuple):
+    stdout: Path
+    stderr: Path
+
+    def existing(self) -> "Logs":
+        """With an empty file in the place of one that was never written."""
+        return Logs(*(path if path.exists() else Path(os.devnull) for path in self))
 
 
-def _claim(lock: IO[bytes]) -> bool:
-    """Tries for a moment: a git that a killed owner was just starting holds a copy until exec."""
-    for _ in range(20):
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        time.sleep(0.05)
-    return False
+@dataclass(frozen=True)
+class NodeFiles:
+    """One node's files, in the folder that has its campaign's name."""
+
+    folder: Path
+    node_id: int
+
+    def logs(self, role: Literal["builder", "evaluator"]) -> Logs:
+        return Logs(*(self.folder / f"{self.node_id}.{role}.{name}" for name in Logs._fields))
+
+    @property
+    def left_out(self) -> Path:
+        return self.folder / f"{self.node_id}.uncommitted"
 
 
-def replace(path: Path, content: bytes) -> None:
-    """On disk when this returns. If it fails or is killed, the old content stands."""
+def folder_of(given: str | os.PathLike[str]) -> Path:
+    """A user may name `.kapso`, or the folder that holds it."""
+    return Path(given) if Path(given).name == FOLDER else Path(given, FOLDER)
+
+
+def replace(path: Path, parts: Iterable[bytes]) -> None:
+    """If this fails or is killed, or the power fails, the old content stands."""
     draft = path.with_name(f"{path.name}.new")
     with writing(path):
         try:
-            with open(draft, "wb") as file:
-                file.write(content)
+            with open(draft, "wb", buffering=2**18) as file:
+                file.writelines(parts)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+
+
+def sync(folder: Path) -> None:
+    """Have the names in a folder outlast a power failure."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def is_at(descriptor: int, path: Path) -> bool:
+    """Whether an open file still has this name."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except OSError:
+        return False
 
 
 @contextlib.contextmanager
@@ -70,6 +82,10 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise CampaignError(
-            f"cannot write {path}: {error.strerror}. What was recorded is intact, "
+            f"cannot write {path}: {error.strerror or error}. What was recorded is intact, "
             "so put that right, and resume"
         ) from error
+
+
+def corrupt(path: Path, problem: object) -> CampaignError:
+    return CampaignError(f"{path} is corrupt, and was left as it is: {problem}")

@@ -1,15 +1,20 @@
 """The one reader of a campaign's files. It never writes, and takes no lock."""
 
+import contextlib
 import json
+import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from kapso_cost.campaign.model import table
 from kapso_cost.campaign.model.campaign import Campaign
+from kapso_cost.campaign.store import journal
 from kapso_cost.campaign.store.checkpoint import FORMAT_VERSION, KAPSO_SCHEMA_VERSION, Checkpoint
-from kapso_cost.campaign.store.files import CHECKPOINT, FOLDER, STATUS
+from kapso_cost.campaign.store.files import CHECKPOINT, FOLDER, JOURNAL, STATUS, corrupt, folder_of
 from kapso_cost.campaign.store.status import Status
 from kapso_cost.contract.errors import CampaignError
 from kapso_cost.contract.values import explain
@@ -19,38 +24,75 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 def read_campaign(folder: str | os.PathLike[str]) -> Campaign:
     """Read the campaign in `folder`: ours or Kapso's, live or finished. Raises `CampaignError`."""
+    return require_checkpoint(folder).campaign
+
+
+def require_checkpoint(folder: str | os.PathLike[str]) -> Checkpoint:
     if checkpoint := read_checkpoint(folder):
-        return checkpoint.campaign
+        return checkpoint
     if read_status(folder):
         raise CampaignError(f"the campaign in {folder} has written no {CHECKPOINT} yet")
     raise no_campaign(folder)
 
 
 def read_checkpoint(folder: str | os.PathLike[str]) -> Checkpoint | None:
-    return _read(folder, CHECKPOINT, Checkpoint)
+    """The checkpoint, with the events that came after it was written."""
+    checkpoint = _read(folder_of(folder) / CHECKPOINT, Checkpoint)
+    if checkpoint is None or checkpoint.journal_bytes is None:
+        return checkpoint
+    with _reading(path := folder_of(folder) / JOURNAL):
+        lines = journal.lines_after(path, checkpoint.journal_bytes)
+        return _replay(checkpoint, lines) if lines else checkpoint
 
 
 def read_status(folder: str | os.PathLike[str]) -> Status | None:
-    return _read(folder, STATUS, Status)
+    return _read(folder_of(folder) / STATUS, Status)
 
 
 def no_campaign(folder: str | os.PathLike[str]) -> CampaignError:
     return CampaignError(f"{folder} holds no campaign; name the folder with {FOLDER}/{CHECKPOINT}")
 
 
-def _read(folder: str | os.PathLike[str], name: str, model: type[_Model]) -> _Model | None:
-    path = Path(folder, name) if Path(folder).name == FOLDER else Path(folder, FOLDER, name)
-    try:
-        content = json.loads(path.read_bytes(), parse_constant=lambda _: None)  # a NaN score
+def _replay(checkpoint: Checkpoint, lines: list[bytes]) -> Checkpoint:
+    nodes = {node.node_id: node for node in checkpoint.nodes}
+    for event in map(journal.decode, map(_parse, lines)):
+        nodes[event.node_id] = table.apply(nodes.get(event.node_id), event)
+    length = (checkpoint.journal_bytes or 0) + sum(len(line) + 1 for line in lines)
+    changes = {"nodes": tuple(nodes.values()), "journal_bytes": length}
+    checkpoint = checkpoint.model_copy(update=changes)
+    checkpoint.require_consistent()
+    return checkpoint
+
+
+def _read(path: Path, model: type[_Model]) -> _Model | None:
+    with _reading(path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        content = _parse(path.read_bytes())
         _require_known_version(path, content)
         return model.model_validate(content)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    return None
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise CampaignError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        problem = explain(error) if isinstance(error, ValidationError) else error
-        raise CampaignError(f"{path} is corrupt, and was left as it is: {problem}") from None
+    except ValidationError as error:
+        raise corrupt(path, explain(error)) from None
+    except (ValueError, TypeError, RecursionError) as error:  # TypeError: a time without a zone
+        raise corrupt(path, error) from None
+
+
+def _parse(text: bytes) -> Any:
+    """Kapso can write a score of NaN."""
+    return json.loads(text, parse_constant=lambda _: None, parse_float=_finite)
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"the number {text[:40]} is too large")
+    return number
 
 
 def _require_known_version(path: Path, content: Any) -> None:

@@ -4,7 +4,6 @@ import collections
 import json
 import os
 import socket
-import threading
 import time
 from datetime import datetime, timezone
 from pathlib import Path
@@ -13,12 +12,15 @@ from typing import Annotated, Any
 import psutil
 from pydantic import AwareDatetime, BaseModel, ConfigDict, PlainSerializer
 
+from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.campaign import BUDGET_STOP, Campaign, Node, now
+from kapso_cost.campaign.model.events import Event
 from kapso_cost.campaign.store import files
-from kapso_cost.campaign.store.checkpoint import FORMAT_VERSION
+from kapso_cost.campaign.views import console
 from kapso_cost.campaign.views.wording import PlatformBudget
 from kapso_cost.contract.values import Amount
 
+_FORMAT_VERSION = 1
 _PHASES = ("implementation", "estimating", "evaluation", "feedback")
 _HEARTBEAT_SECONDS = 10.0
 _MISSED_HEARTBEATS = 3
@@ -79,16 +81,15 @@ def seconds_since(moment: datetime) -> float:
 
 
 class StatusWriter:
-    """Lanes note what they do, and one thread writes it out."""
+    """Hears each event, and writes when asked to. Not thread-safe."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lock = threading.Lock()
+    def __init__(self, book: Book) -> None:
+        self._book = book
         self._started = time.monotonic()
         self._due = 0.0
         self._recent: collections.deque[str] = collections.deque(maxlen=10)
         self._fields: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
+            "format_version": _FORMAT_VERSION,
             "operation": "evolve",
             "phases": _PHASES,
             "state": "running",
@@ -98,42 +99,38 @@ class StatusWriter:
             "heartbeat_seconds": _HEARTBEAT_SECONDS,
         }
 
-    def enter(self, phase: str, node: Node) -> None:
-        self._set(phase=phase, phase_started_at=now(), iteration=node.node_id + 1)
+    def hear(self, event: Event, node: Node) -> None:
+        self._due = 0.0
+        if note := console.note(event, node, self._book.policy):
+            self._recent.append(f"{time.strftime('%H:%M')} {note}")
+        if phase := console.phase(node, self._book.policy):
+            self._fields |= {"phase": phase, "phase_started_at": event.at}
+            self._fields["iteration"] = node.node_id + 1
 
-    def note(self, text: str) -> None:
-        with self._lock:
-            self._recent.append(f"{time.strftime('%H:%M')} {text}")
-            self._due = 0.0
-
-    def end(self, campaign: Campaign, error: str | None) -> None:
+    def end(self, error: str | None) -> None:
+        self._due, reason = 0.0, self._book.stopped_reason
         if error is None:
-            detail = BUDGET_STOP if campaign.stopped_reason == BUDGET_STOP else None
-            self._set(state="done", stopped_reason=campaign.stopped_reason, stop_detail=detail)
+            detail = BUDGET_STOP if reason == BUDGET_STOP else None
+            self._fields |= {"state": "done", "stopped_reason": reason, "stop_detail": detail}
         else:
-            self._set(state="failed", error=error)
-        self._set(finished_at=now())
+            self._fields |= {"state": "failed", "error": error}
+        self._fields["finished_at"] = now()
 
-    def write(self, campaign: Campaign) -> None:
+    def write(self, path: Path) -> None:
         """Does nothing until there is news, or a heartbeat is due."""
-        with self._lock:
-            if time.monotonic() < self._due:
-                return
-            self._due = time.monotonic() + _HEARTBEAT_SECONDS
-            fields = {**self._fields, "recent": list(self._recent), "heartbeat_at": now()}
+        if time.monotonic() < self._due and path.exists():
+            return
+        self._due, book = time.monotonic() + _HEARTBEAT_SECONDS, self._book
+        fields = {**self._fields, "recent": list(self._recent), "heartbeat_at": now()}
         minutes = round((time.monotonic() - self._started) / 60, 1)
         fields["budget"] = {"elapsed_min": minutes, "total_min": None}
-        if budget := PlatformBudget.of(campaign):
+        if budget := PlatformBudget.of(book):
             fields["platform_budget"] = budget.model_dump()
-        for key, node in (("best", campaign.best), ("last", last_done(campaign))):
+        last = book.nodes[book.done[-1]] if book.done else None
+        for key, node in (("best", book.best), ("last", last)):
             if node:
                 fields[key] = {"score": node.score, "node": node.node_id}
-        files.replace(self._path, json.dumps(fields, indent=1).encode())
-
-    def _set(self, **fields: object) -> None:
-        with self._lock:
-            self._fields |= fields
-            self._due = 0.0
+        files.replace(path, [json.dumps(fields, indent=1).encode()])
 
 
 def last_done(campaign: Campaign) -> Node | None:

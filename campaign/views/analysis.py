@@ -17,7 +17,7 @@ from kapso_cost.admission import (
     cost_used,
     rank,
 )
-from kapso_cost.campaign.model.campaign import Campaign, Node, update
+from kapso_cost.campaign.model.campaign import Campaign, Node
 from kapso_cost.contract.values import exact
 
 
@@ -61,7 +61,7 @@ def accuracy(campaign: Campaign) -> Accuracy | None:
         Miss(node, node.estimated_cost.amount, node.measured_cost.amount)
         for node in campaign.nodes
         if node.estimated_cost and node.measured_cost
-        if node.evaluation_valid or node.frame_run_outcome.startswith("completed")
+        if node.evaluation_valid or node.ending == "completed"
     ]
     if not misses:
         return None
@@ -102,7 +102,7 @@ def replay(campaign: Campaign, policy: CostPolicy) -> Campaign:
             break
         node, retried = old, old.cost_refusal and last_turn[old.branch_name] is not old
         if old.estimated_cost and not retried:
-            node = update(old, cost_refusal=admit(policy, old.estimated_cost, spend))
+            node = old.model_copy(update={"cost_refusal": admit(policy, old.estimated_cost, spend)})
         nodes.append(node)
         if _stops(node) and not _stops(old):
             break

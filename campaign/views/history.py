@@ -6,10 +6,12 @@ import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 
-from kapso_cost.admission import rank
+from kapso_cost.admission import CostPolicy, rank
 from kapso_cost.campaign.model.campaign import Campaign, Node
 from kapso_cost.campaign.views.wording import outcome
 from kapso_cost.contract.text import one_line, printable
+
+NOTHING = "No experiments found."
 
 
 def top(campaign: Campaign, count: int) -> list[Node]:
@@ -37,32 +39,35 @@ def similar(campaign: Campaign, query: str, count: int) -> list[Node]:
 
 def describe(campaign: Campaign, nodes: Sequence[Node], query: str | None = None) -> str:
     """The whole campaign's spend, once, and then each node in full."""
-    policy, parts = campaign.policy, []
-    if policy.enabled:
-        budget = "" if policy.campaign_budget is None else f" / {policy.campaign_budget}"
-        parts.append(f"Campaign budget used: {campaign.cost_used}{budget} {one_line(policy.unit)}")
+    parts = spend(campaign.policy, campaign.cost_used)
     if query is not None:
-        parts.append(_entry("Query", query))
-    parts += [_section(campaign, node) for node in nodes] or ["No experiments found."]
+        parts.append(entry("Query", query))
+    parts += ["\n".join(section(campaign.policy, node).values()) for node in nodes] or [NOTHING]
     return "\n\n".join(parts)
 
 
-def _section(campaign: Campaign, node: Node) -> str:
+def spend(policy: CostPolicy, used: float) -> list[str]:
+    budget = "" if policy.campaign_budget is None else f" / {policy.campaign_budget}"
+    return [f"Campaign budget used: {used}{budget} {one_line(policy.unit)}"] * policy.enabled
+
+
+def section(policy: CostPolicy, node: Node) -> dict[str, str]:
+    """A node's heading, and then its entries by their labels."""
     standing = f"score={node.score}" if outcome(node) == "ok" else outcome(node).upper()
-    entries = (_entry(label, text) for label, text in _facts(campaign, node) if text)
-    return "\n".join([f"## Experiment {node.node_id} ({standing})", *entries])
+    entries = {label: entry(label, text) for label, text in _facts(policy, node) if text}
+    return {"": f"## Experiment {node.node_id} ({standing})", **entries}
 
 
-def _entry(label: str, text: str) -> str:
+def entry(label: str, text: str) -> str:
     """Further lines are indented, so that no text can pass for a section or a figure."""
     return f"{label}: {printable(text)}".replace("\n", "\n    ")
 
 
-def _facts(campaign: Campaign, node: Node) -> Iterator[tuple[str, str]]:
+def _facts(policy: CostPolicy, node: Node) -> Iterator[tuple[str, str]]:
     yield "Branch", node.branch_name
     yield "Parent", node.parent_branch_name
     yield "Solution", node.solution
-    if campaign.policy.enabled:
+    if policy.enabled:
         if estimate := node.estimated_cost:
             yield "Estimated cost", f"{estimate.amount} {estimate.unit}"
             yield "Estimate basis", estimate.basis
@@ -78,7 +83,7 @@ def _facts(campaign: Campaign, node: Node) -> Iterator[tuple[str, str]]:
 
 
 def _searchable(campaign: Campaign, node: Node) -> str:
-    facts = (text for label, text in _facts(campaign, node) if label != "Parent")
+    facts = (text for label, text in _facts(campaign.policy, node) if label != "Parent")
     return printable(" ".join([outcome(node), *facts]))
 
 

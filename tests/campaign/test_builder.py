@@ -81,7 +81,7 @@ def test_a_builders_own_git_work_stays_its_own(repo):
 
 
 def test_what_git_cannot_commit_is_a_failed_build(repo):
-    [node] = run(repo, builder="git init -q inner; touch inner/a", iterations=1).nodes
+    [node] = run(repo, builder="mkdir .GIT; touch .GIT/a", iterations=1).nodes
     assert "cannot be committed" in node.feedback
 
 

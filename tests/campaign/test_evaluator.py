@@ -42,11 +42,11 @@ def test_whatever_a_run_prints_it_is_charged_and_the_campaign_goes_on(repo):
     assert read_campaign(repo) == campaign
 
 
-def test_an_overrun_is_ended_and_charged_what_it_measured(repo, tmp_path):
+def test_a_run_past_its_deadline_is_ended_and_charged_at_least_its_estimate(repo, tmp_path):
     script = f"{MEASURED}setsid sleep 99 & echo $! > {tmp_path}/pid; trap '' TERM; sleep 99"
     lines = []
     [node] = run(repo, candidates(repo, (2, script)), deadline=1, on_line=lines.append).nodes
-    assert (node.score, node.evaluation_valid, node.cost.amount) == (None, False, 1.5)
+    assert (node.score, node.evaluation_valid, node.cost.amount) == (None, False, 2)
     assert "node 0 evaluation was killed at its 1s deadline" in lines[1]
     assert not alive((tmp_path / "pid").read_text())
 

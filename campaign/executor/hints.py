@@ -1,0 +1,46 @@
+"""Saying, once, that an option which is off would have helped."""
+
+import threading
+
+from kapso_cost.campaign.executor.ledger import Ledger
+from kapso_cost.campaign.model import events
+from kapso_cost.campaign.model.campaign import Node
+from kapso_cost.campaign.model.turns import Turns
+from kapso_cost.campaign.steps.links import Links
+
+_MANY_FAILURES = 3
+
+
+class Hints:
+    def __init__(self, ledger: Ledger, links: Links) -> None:
+        self._ledger, self._links = ledger, links
+        self._given: set[str] = set()
+        self._lock = threading.Lock()
+
+    def hear(self, event: events.Event, node: Node) -> None:
+        hints = self._ledger.ask(lambda turns: _from_the_state(turns, event, node))
+        if isinstance(event, events.RunEnded | events.BuildFailed) and "link" not in self._given:
+            output = f"{event.exit.last_error}\n{event.exit.last_output}\n{node.evaluation_output}"
+            if not node.evaluation_valid and (path := self._links.missed_by(output)):
+                hints["link"] = f"git ignores {path}, so no worktree has it; --link {path} adds it"
+        for option, hint in hints.items():
+            with self._lock:
+                is_new = option not in self._given
+                self._given.add(option)
+            if is_new:
+                self._ledger.say(f"[Hint] {hint}")
+
+
+def _from_the_state(turns: Turns, event: events.Event, node: Node) -> dict[str, str]:
+    hints, original = {}, turns.book.original_of(node)
+    if turns.failures >= _MANY_FAILURES and turns.guards.max_failures is None:
+        hints["max_failures"] = (
+            f"{turns.failures} candidates in a row have failed; "
+            f"--max-failures {_MANY_FAILURES} would stop here"
+        )
+    if isinstance(event, events.RunEnded) and original not in (None, node.node_id):
+        hints["skip_duplicates"] = (
+            f"node {node.node_id} has the files of node {original}; "
+            "--skip-duplicates would not have run it again"
+        )
+    return hints

@@ -1,0 +1,113 @@
+"""What can happen to a candidate. An event is a fact, with data and no sentence of ours.
+
+The journal stores events under these class and field names, so they are part of its format.
+"""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from kapso_cost.admission import CostRefusal, MeasuredCost
+from kapso_cost.campaign.model.campaign import Ending, now
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.judging import Judgement, Metrics
+from kapso_cost.contract.values import Amount
+
+
+class _Fact(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Exit(_Fact):
+    """How a builder or an evaluator ended. `seconds` is None when nobody saw it end."""
+
+    ending: Ending
+    returncode: int | None = None
+    seconds: Amount | None = None
+    deadline: Amount | None = None
+    last_error: str = ""  # after a failure, the last line of its stderr
+    last_output: str = ""  # or, when that is empty, the end of its stdout
+
+
+class LeftOut(_Fact):
+    """Some of a builder's work that its commit does not have, and the place that does."""
+
+    kind: Literal["size", "environment", "submodule", "branch"]
+    names: tuple[str, ...]
+    kept_in: str
+    limit: int | None = None
+
+
+class Event(_Fact):
+    node_id: int
+    at: str = Field(default_factory=now)
+
+
+class Started(Event):
+    """A lane took it up: for the first time, or again after a resume."""
+
+    branch_name: str
+    parent_node_id: int | None = None
+    parent_branch_name: str
+    parent_commit: str
+    commit: str = ""  # none until it is built
+    tree: str = ""
+    solution: str = ""
+
+
+class Built(Event):
+    commit: str
+    tree: str
+    solution: str
+    left_out: tuple[LeftOut, ...] = ()
+
+
+class BuildFailed(Built):
+    """The builder failed, or git would not take its files. Then there is no commit."""
+
+    exit: Exit
+    git_error: str = ""
+
+
+class Dropped(Event):
+    """It cannot be brought as far as admission."""
+
+    cause: Literal["unbuilt", "commit_gone", "no_checkout", "no_estimate"]
+    error: str = ""
+
+
+class Disqualified(Event):
+    """It changed these files of the registered evaluator. With none, it has no evaluator."""
+
+    paths: tuple[str, ...] = ()
+
+
+class Repeated(Event):
+    """Its files have been evaluated before."""
+
+    original: int
+
+
+class Refused(Event):
+    refusal: CostRefusal
+
+
+class Admitted(Event):
+    """Its estimate is charged. This is on disk before the evaluator starts."""
+
+    estimate: CostEstimate | None  # None with cost disabled
+    used: Amount  # before it
+
+
+class RunEnded(Event):
+    exit: Exit
+    output: str = ""
+    manifest: dict[str, Any] = Field(default_factory=dict)
+    measured: MeasuredCost | None = None
+    manifest_error: str = ""
+
+
+class Judged(Event):
+    judgement: Judgement
+    metrics: Metrics | None = None
+    metrics_error: str = ""

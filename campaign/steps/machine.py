@@ -1,0 +1,39 @@
+"""Telling a fault of the machine from a fault of a candidate."""
+
+import errno
+import os
+import tempfile
+from pathlib import Path
+
+from kapso_cost.campaign.store.files import writing
+from kapso_cost.contract.errors import CampaignError
+from kapso_cost.contract.text import clip, one_line
+
+_PROBE = bytes(2**16)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+_FAULTS = (*_DISK_FULL, errno.EFBIG, errno.EIO, errno.EROFS, errno.ENOMEM, errno.EAGAIN,
+           errno.EMFILE, errno.ENFILE)  # fmt: skip
+
+
+def require_room(*folders: Path) -> None:
+    """Raises `CampaignError` unless these folders and the temporary one can be written to."""
+    for folder in (Path(tempfile.gettempdir()), *folders):
+        with writing(folder), tempfile.TemporaryFile(dir=folder) as probe:
+            probe.write(_PROBE)
+
+
+def require_blameless(error: str, *, of_a_command: bool = False) -> None:
+    """Raises `CampaignError` if an error is the machine's.
+
+    A user's command can run out of much by its own doing, so there only a full disk counts.
+    """
+    if any(os.strerror(code) in error for code in (_DISK_FULL if of_a_command else _FAULTS)):
+        raise fault(error)
+    require_room()
+
+
+def fault(error: object) -> CampaignError:
+    return CampaignError(
+        f"the machine is at fault, and no candidate: {clip(one_line(str(error)), 1000)}. "
+        "What was recorded is intact, so put that right, and resume"
+    )

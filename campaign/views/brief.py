@@ -1,0 +1,118 @@
+"""What a builder reads on its stdin. Its size, and the time to write it, are bounded."""
+
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kapso_cost.campaign.model.book import Book
+from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, EVALUATION_SCRIPT, MARKER, Node
+from kapso_cost.campaign.views import history
+from kapso_cost.campaign.views.wording import count
+from kapso_cost.contract.text import clip, size
+
+_WHOLE_BYTES = 100_000
+_MOST_BYTES = 195_000  # of all but the few lines that hold it together
+_LATEST = 10
+_FAILURES = 5
+
+_Sections = dict[int, dict[str, str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Briefing:
+    """What all the briefs of a run have in common."""
+
+    program: str  # the way to start kapso-cost
+    folder: Path
+    has_evaluator: bool
+    links: Sequence[str] = ()
+    max_commit_size: int | None = None
+
+    def brief(self, book: Book, node: Node) -> str:
+        sections = _whole_history(book) or _digest(book, node)
+        goal = {"": book.goal or "None given."}
+        task = "\n".join(self._task(book, node))
+        self._fit(goal, sections, _MOST_BYTES - _bytes(task))
+        parts = history.spend(book.policy, book.cost_used)
+        if left_out := len(book.done) - len(sections):
+            parts.append(
+                f"This is the best, your parent, the latest and the recent failures. It leaves out "
+                f"{count(left_out, 'experiment')}. To read them, run `{self._command('history')} "
+                f"--json`, with `--top -k 10` or `--similar TEXT` if you like."
+            )
+        parts += ["\n".join(sections[n].values()) for n in sorted(sections)] or [history.NOTHING]
+        chapters = {"Goal": goal[""], "History": "\n\n".join(parts), "Task": task}
+        return "\n".join(f"# {title}\n\n{text}\n" for title, text in chapters.items())
+
+    def _fit(self, goal: dict[str, str], sections: _Sections, room: int) -> None:
+        """Put a command in the place of the longest fields, until the rest fit."""
+        owners = dict[int | None, dict[str, str]]([(None, goal), *sections.items()])
+        sizes = {(n, key): _bytes(text) for n, own in owners.items() for key, text in own.items()}
+        excess = sum(sizes.values()) - room
+        for number, label in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if excess <= 0:
+                return
+            command = self._command("report") if number is None else self._reading(number)
+            notice = f"It is too long for this brief. To read it, run `{command}`."
+            owners[number][label] = history.entry(label, notice) if label else notice
+            excess -= sizes[number, label] - _bytes(owners[number][label])
+
+    def _reading(self, number: int) -> str:
+        return f"{self._command('history')} --json | sed -n {number + 1}p"
+
+    def _command(self, name: str) -> str:
+        return shlex.join([self.program, name, str(self.folder)])
+
+    def _task(self, book: Book, node: Node) -> Iterator[str]:
+        policy = book.policy
+        yield (
+            f"Build candidate {node.node_id} by editing the files in the current folder, which "
+            f"start as {node.parent_branch_name}. What you leave there is committed for you. End "
+            "by printing a short account of your idea."
+        )
+        yield (
+            "Build without running: do not run the candidate or its evaluation. It is evaluated "
+            "afterwards, and no result that you report counts."
+        )
+        yield f"A {'higher' if book.maximize else 'lower'} score is better."
+        if self.has_evaluator:
+            yield f"Leave {EVALUATION_FOLDER}/ as it is, or the candidate is invalid."
+        else:
+            example = {"score": 0.9, **({"cost": f"2.5 {policy.unit}"} if policy.enabled else {})}
+            line = f"{MARKER} {json.dumps(example)}"
+            yield f"{EVALUATION_SCRIPT} must print what it measured, on a line like {line}"
+        if self.max_commit_size:
+            limit = size(self.max_commit_size)
+            yield f"At most {limit} of changed files is committed, and no virtual environment."
+        if self.links:
+            yield (
+                f"These are links to the user's real files: {clip(', '.join(self.links), 2000)}. "
+                "They are never committed, and a change that you make through one is permanent."
+            )
+        if policy.enabled and policy.cap_per_candidate is not None:
+            yield f"An estimate over {policy.cap_per_candidate} {policy.unit} is refused."
+        if policy.enabled and policy.weight:
+            yield f"In ranking, a cost of 1 ({policy.unit}) counts as {policy.weight} of score."
+
+
+def _whole_history(book: Book) -> _Sections | None:
+    """None as soon as it proves too long."""
+    sections, room = {}, _WHOLE_BYTES
+    for number in reversed(book.done):
+        sections[number] = history.section(book.policy, book.nodes[number])
+        if (room := room - _bytes("\n".join(sections[number].values()))) < 0:
+            return None
+    return sections
+
+
+def _digest(book: Book, node: Node) -> _Sections:
+    best = book.best.node_id if book.best else None
+    chosen = {best, node.parent_node_id, *book.done[-_LATEST:], *book.failures[-_FAILURES:]}
+    return {n: history.section(book.policy, book.nodes[n]) for n in chosen if n is not None}
+
+
+def _bytes(text: str) -> int:
+    """With the line break that follows."""
+    return len(text.encode(errors="replace")) + 1
