@@ -6,7 +6,7 @@ import fnmatch
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kapso_cost.contract.errors import UnknownRefError
 from kapso_cost.worktree.command import GitFailure
@@ -84,7 +84,8 @@ class Refs:
         """These refs and one new branch. Listing them all again takes longer with each."""
         refs = copy.copy(self)
         refs._packed = self._packed + os.fsencode(f"{commit} refs/heads/{name}\n")
-        refs._files = {**self._files, "packed-refs": refs._packed}
+        files = {**self._state.ref_files, "packed-refs": refs._packed}
+        refs._state = replace(self._state, ref_files=files)
         return refs
 
     def has_branch(self, name: str) -> bool:
