@@ -114,7 +114,7 @@ def _run(engine: Engine, request: Request, folder: Path, lock: Lock) -> Book:
                 request=request, engine=engine, commits=commits, ledger=ledger, queue=queue,
                 hints=hints, briefing=briefing, folder=folder / setup.name, stop=stop,
                 builder=Builder(shell, commits, links),
-                evaluator=Evaluator(shell, engine.repository, setup, links),
+                evaluator=Evaluator(shell, commits, setup, links),
                 judge=Judge(engine, request, stop.is_set),
             )
             for shell in (Shell(engine.server, request, n, stop) for n in range(request.lanes))

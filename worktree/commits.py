@@ -16,6 +16,9 @@ from kapso_cost.worktree.refs import Refs
 from kapso_cost.worktree.repository import Repository
 from kapso_cost.worktree.trees import Worktree
 
+_LOOK_UP = ("cat-file", "--batch-check=%(objectname)")
+_FEW = 100  # as many questions as surely fit in a pipe
+
 
 class Commits:
     """Thread-safe. `refs` are as they were at the start, with the branches made since."""
@@ -27,14 +30,14 @@ class Commits:
 
     def trees(self, commits: Iterable[str]) -> dict[str, str]:
         """The tree of each commit that the repository still has."""
-        if not (wanted := list(commits)):
-            return {}
-        questions = "".join(f"{commit}^{{tree}}\n" for commit in wanted).encode()
-        answers = self.repository.git.text(
-            "cat-file", "--batch-check=%(objectname)", stdin=questions
-        )
-        pairs = zip(wanted, answers.split("\n"), strict=True)
-        return {commit: tree for commit, tree in pairs if " " not in tree}
+        wanted = list(commits)
+        trees = self._objects([f"{commit}^{{tree}}" for commit in wanted])
+        return {commit: tree for commit, tree in zip(wanted, trees, strict=True) if tree}
+
+    def differences(self, old: str, new: str, folder: str) -> list[str]:
+        """The paths in a folder that differ between two commits. Quick when none does."""
+        before, after = self._objects([f"{old}:{folder}", f"{new}:{folder}"])
+        return [] if before == after else self.repository.differences(old, new, folder)
 
     def draft(self, worktree: Worktree, parent: str) -> "Draft":
         """Call this before anything is changed in the worktree."""
@@ -45,6 +48,13 @@ class Commits:
         self._git_for_refs("update-ref", f"refs/heads/{name}", commit, "")
         with self._lock:
             self.refs = self.refs.with_branch(name, commit)
+
+    def _objects(self, names: list[str]) -> list[str | None]:
+        """Only for names that cannot move: a git that is kept running may answer."""
+        questions = "".join(f"{name}\n" for name in names).encode()
+        answers = self.repository.ask(_LOOK_UP, questions, None) if len(names) <= _FEW else None
+        answers = self.repository.git(*_LOOK_UP, stdin=questions) if answers is None else answers
+        return [None if b" " in answer else answer.decode() for answer in answers.splitlines()]
 
     @functools.cached_property
     def _git_for_refs(self) -> Git:

@@ -154,4 +154,5 @@ def _limit(value: object) -> float:
 def _evaluator_changed(commits: Commits, setup: Setup) -> bool:
     if not commits.refs.has_branch(setup.baseline_ref):
         return False
-    return bool(tampering(commits.repository, setup, f"refs/heads/{setup.baseline_ref}"))
+    tip = commits.refs.pin(f"refs/heads/{setup.baseline_ref}").commit
+    return bool(tampering(commits, setup, tip))

@@ -15,7 +15,7 @@ from kapso_cost.campaign.steps.manifest import Manifests
 from kapso_cost.campaign.steps.shell import Shell, opened, tail
 from kapso_cost.campaign.store.checkpoint import Setup
 from kapso_cost.campaign.store.files import NodeFiles
-from kapso_cost.worktree.repository import Repository
+from kapso_cost.worktree.commits import Commits
 from kapso_cost.worktree.scratch import remove
 
 _KEPT_BYTES = 1000  # of each stream, in the checkpoint; the logs have all
@@ -26,15 +26,15 @@ class Evaluator:
     """The registered command, or else each candidate's own script."""
 
     shell: Shell
-    repository: Repository
+    commits: Commits
     setup: Setup
     links: Links
 
     def objection(self, node: Node) -> events.Disqualified | None:
         if self.setup.evaluator is None:
-            has_script = self.repository.entry(node.commit, EVALUATION_SCRIPT)
+            has_script = self.commits.repository.entry(node.commit, EVALUATION_SCRIPT)
             return None if has_script else events.Disqualified(node_id=node.node_id)
-        paths = tampering(self.repository, self.setup, node.commit)
+        paths = tampering(self.commits, self.setup, node.commit)
         return events.Disqualified(node_id=node.node_id, paths=paths) if paths else None
 
     @contextlib.contextmanager
@@ -49,7 +49,7 @@ class Evaluator:
         command = self.setup.evaluator
         argv = ["/bin/sh", "-c", command] if command else [sys.executable, EVALUATION_SCRIPT]
         env = self.shell.environment(node, root)
-        if checkout := self.repository.working_copy:
+        if checkout := self.commits.repository.working_copy:
             env |= own_code.variables(env, checkout, root)
         return self._result(node, self.shell.run(argv, env, logs), logs)
 
@@ -64,7 +64,7 @@ class Evaluator:
         """It is no tampering, because it never runs: Python could take it for the evaluator's."""
         if any((root / EVALUATION_FOLDER).rglob("*.pyc")):
             baseline = self.setup.baseline_commit
-            for path in self.repository.differences(baseline, commit, EVALUATION_FOLDER):
+            for path in self.commits.differences(baseline, commit, EVALUATION_FOLDER):
                 remove(root / path)
 
     def _result(self, node: Node, exit: events.Exit, logs: Sequence[int]) -> events.RunEnded:
@@ -80,7 +80,7 @@ class Evaluator:
         )
 
 
-def tampering(repository: Repository, setup: Setup, commit: str) -> tuple[str, ...]:
+def tampering(commits: Commits, setup: Setup, commit: str) -> tuple[str, ...]:
     """The files of the registered evaluator that differ at a commit."""
-    paths = repository.differences(setup.baseline_commit, commit, EVALUATION_FOLDER)
+    paths = commits.differences(setup.baseline_commit, commit, EVALUATION_FOLDER)
     return tuple(path for path in paths if not is_bytecode(path))
