@@ -37,6 +37,16 @@ def run(repo, refs=(), config=None, **options):
     return run_campaign(repo, config or policy(), refs=refs, **{"evaluator": EVALUATOR, **options})
 
 
+def built(repo, script, evaluator="true", **options):
+    """The one node that a builder's script makes."""
+    [node] = run(repo, builder=script, iterations=1, evaluator=evaluator, **options).nodes
+    return node
+
+
+def hints(lines):
+    return [line for line in lines if line.startswith("[Hint]")]
+
+
 def saved(repo, name="run_state.json"):
     return json.loads((repo / ".kapso" / name).read_text())
 

@@ -61,7 +61,7 @@ def lines_after(path: Path, offset: int) -> list[bytes] | None:
     try:
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size < offset:
-                raise ValueError(f"it is shorter than {files.CHECKPOINT} says")
+                raise ValueError(f"it is shorter than {offset} bytes")
             file.seek(offset)
             return file.read().split(b"\n")[:-1]
     except FileNotFoundError:

@@ -40,7 +40,7 @@ def read_checkpoint(folder: str | os.PathLike[str]) -> Checkpoint | None:
     checkpoint = _read(folder_of(folder) / CHECKPOINT, Checkpoint)
     if checkpoint is None or checkpoint.journal_bytes is None:
         return checkpoint
-    with _reading(path := folder_of(folder) / JOURNAL):
+    with _reading(path := folder_of(folder) / JOURNAL, f"it does not go on from {CHECKPOINT}: "):
         lines = journal.lines_after(path, checkpoint.journal_bytes)
         return _replay(checkpoint, lines) if lines else checkpoint
 
@@ -73,15 +73,15 @@ def _read(path: Path, model: type[_Model]) -> _Model | None:
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: Path, lead: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise CampaignError(f"cannot read {path}: {error.strerror}") from None
     except ValidationError as error:
-        raise corrupt(path, explain(error)) from None
+        raise corrupt(path, lead + explain(error)) from None
     except (ValueError, TypeError, RecursionError) as error:  # TypeError: a time without a zone
-        raise corrupt(path, error) from None
+        raise corrupt(path, f"{lead}{error}") from None
 
 
 def _parse(text: bytes) -> Any:

@@ -107,3 +107,12 @@ def test_a_bad_config_is_refused_by_name(text, message):
 def test_a_mode_that_cannot_be_charged_once_is_refused(mode, message):
     with pytest.raises(ConfigError, match=message):
         CostPolicy.from_yaml(KAPSO, mode)
+
+
+def test_a_limit_that_kapso_would_ignore_is_applied_and_pointed_out():
+    config = """
+        defaults: {search_strategy: {params: {cost: {campaign_budget: 8, weight: 1}}}}
+        modes: {A: {search_strategy: {params: {cost: {weight: 2}}}}}
+    """
+    with pytest.warns(UserWarning, match="`defaults:` gives cost.campaign_budget. We apply that"):
+        assert CostPolicy.from_yaml(config).campaign_budget == 8

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import sys
 
@@ -5,13 +6,28 @@ import pytest
 
 from campaigns import candidates, manifest, policy, run
 from kapso_cost.campaign import read_campaign
+from kapso_cost.worktree.trees import Trees
 from support import alive, branch, commit, output, python, write
 
 MEASURED = manifest(score=0.5, cost="1.5 credits")
+SEVEN = manifest(score=1, cost="7 credits")
+KILL_SUPERVISOR = "kill -9 $SUPERVISOR; sleep 99"
 RUNS = {
     "the last line": (manifest(score=9, cost="9 credits") + MEASURED + "echo bye", 0.5, 1.5, ""),
     "not stderr": (f"{MEASURED}({manifest(score=9)}) >&2", 0.5, 1.5, ""),
     "not mid-line": (MEASURED + "echo 'see KAPSO_EVAL_MANIFEST {}'", 0.5, 1.5, ""),
+    "after a colour": (f"printf '\\033[32m'; {SEVEN}", 1, 7, ""),
+    "in colour": (f"printf '\\033[1m%s\\033[0m\\n' \"$({SEVEN})\"", 1, 7, ""),
+    "after a bar with no newline": (f"printf '99%%|###|'; {SEVEN}", 1, 7, ""),
+    "after a logging prefix": (f"printf 'INFO:root:'; {SEVEN}", 1, 7, ""),
+    "mentioned": (MEASURED + "echo 'a KAPSO_EVAL_MANIFEST {\"score\": 3} line'", 0.5, 1.5, ""),
+    "only on stderr": (f"echo hello; ({SEVEN}) >&2", 1, 7, ""),
+    "only its cost on stderr": (f"({SEVEN}) >&2; {manifest(score=3)}", 3, 7, ""),
+    "the cost, then the score": (manifest(cost="7 credits") + manifest(score=3), 3, 7, ""),
+    "a cost, then a torn line": (SEVEN + "printf 'KAPSO_EVAL_MANIFEST {'", None, 7, "malformed"),
+    "a cost, then a bad one": (SEVEN + manifest(score=1, cost="x"), None, 7, "malformed"),
+    "only stdout": ("echo Please log in; exit 1", None, 2, "Its last output: Please log in"),
+    "a lost supervisor": (manifest(cost="0 credits") + KILL_SUPERVISOR, None, 2, "supervising"),
     "after a progress bar": (f"printf '99%%\\r'; {MEASURED}", 0.5, 1.5, ""),
     "across chunks": (f"head -c 1048570 /dev/zero; echo; {MEASURED}", 0.5, 1.5, ""),
     "bad bytes": (f"printf '\\377\\376\\n'; printf '\\377' >&2; {MEASURED}", 0.5, 1.5, ""),
@@ -32,7 +48,8 @@ RUNS = {
 
 
 def test_whatever_a_run_prints_it_is_charged_and_the_campaign_goes_on(repo):
-    campaign = run(repo, candidates(repo, *((2, script) for script, *_ in RUNS.values())))
+    refs = candidates(repo, *((2, script) for script, *_ in RUNS.values()))
+    campaign = run(repo, refs, evaluator="SUPERVISOR=$PPID sh run.sh")
     for node, (name, (_, score, charge, feedback)) in zip(
         campaign.nodes, RUNS.items(), strict=True
     ):
@@ -68,6 +85,41 @@ def test_a_registered_evaluator_keeps_its_folder_and_its_manifest(repo):
         assert (node.score, node.evaluation_valid, node.cost) == (None, False, None)
         assert "changed kapso_evaluation/" in node.evaluation_integrity_error
     assert (campaign.nodes[2].manifest, campaign.cost_used) == (fields, 1)
+
+
+def test_a_candidates_bytecode_is_no_tampering_and_never_runs(repo):
+    branch(repo, "cached", {"kapso_evaluation/__pycache__/score.cpython-311.pyc": b"forged"})
+    [node] = run(repo, ["cached"], evaluator="find . -name '*.pyc'").nodes
+    assert (node.evaluation_valid, node.evaluation_output) == (True, "")
+
+
+@pytest.mark.parametrize("word", ["running evaluation", "ran in", "scored"])
+def test_a_paid_run_is_kept_when_on_line_raises(repo, word):
+    def on_line(line):
+        if word in line:
+            raise BrokenPipeError
+
+    with pytest.raises(BrokenPipeError):
+        run(repo, candidates(repo, (2, SEVEN), (2, SEVEN)), on_line=on_line)
+    assert [(node.score, node.cost.amount) for node in read_campaign(repo).nodes] == [(1, 7)]
+
+
+def test_a_run_is_on_disk_before_its_worktree_is_removed(repo, monkeypatch):
+    lend, seen = Trees.lend, []
+
+    @contextlib.contextmanager
+    def watched(*args):
+        with lend(*args) as worktree:
+            yield worktree
+            seen.append(read_campaign(repo).nodes[0])
+
+    monkeypatch.setattr(Trees, "lend", watched)
+    run(repo, candidates(repo, (2, SEVEN)))
+    assert (seen[-1].ending, seen[-1].cost.amount, seen[-1].manifest["score"]) == (
+        "completed",
+        7,
+        1,
+    )
 
 
 def test_a_candidate_with_nothing_to_run_is_not_charged(repo):

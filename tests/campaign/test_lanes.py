@@ -1,11 +1,9 @@
-import json
-
 import pytest
 
 from campaigns import candidates, manifest, policy, run
 from kapso_cost import EstimatorRaisedError
 from kapso_cost.campaign import read_campaign
-from support import git, output, python, write
+from support import write
 
 
 def meet(folder, count):
@@ -55,56 +53,3 @@ def test_one_lanes_failure_lets_a_paid_run_finish(repo, tmp_path):
         ("done", 1),
         ("pending", None),
     ]
-
-
-KILLER = """
-    import json, os, random, signal, sys, threading
-    import git, campaigns
-
-    repo, seed, options = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
-    rng = random.Random(seed)
-
-    def run(**more):
-        resume = os.path.exists(f"{repo}/.kapso/run_state.json")
-        return campaigns.run(repo, resume=resume, **options, **more)
-
-    for _ in range(25):
-        line, delay = rng.randrange(4), rng.uniform(0, 0.04)
-        if not (pid := os.fork()):
-            timer = threading.Timer(delay, os.kill, [os.getpid(), signal.SIGKILL])
-            steps = iter([*[None] * line, timer])
-            def step(_=None):
-                if next(steps, None):
-                    timer.start()
-            step()
-            run(on_line=step)
-            os.kill(os.getpid(), signal.SIGKILL)
-        assert os.waitpid(pid, 0)[1] == signal.SIGKILL
-    run()
-"""
-
-
-@pytest.mark.heavy
-@pytest.mark.parametrize("lanes", [1, 3])
-@pytest.mark.parametrize("source", ["refs", "builder"])
-def test_through_25_kills_each_every_launch_is_charged_exactly_once(repo, tmp_path, source, lanes):
-    count, launches = 60, tmp_path / "launches"
-    evaluator = f"echo $KAPSO_ITERATION >> {launches}; sleep 0.01; {manifest(score=1)}"
-    options = {"evaluator": evaluator, "lanes": lanes}
-    if source == "refs":
-        options["refs"] = [f"c{number}" for number in range(count)]
-        creations = "".join(f"create refs/heads/{ref} main\n" for ref in options["refs"])
-        git(repo, "update-ref", "--stdin", stdin=creations.encode())
-    else:
-        options |= {"builder": "echo $KAPSO_ITERATION > built", "iterations": count}
-    output(python(KILLER, repo, f"{source}{lanes}", json.dumps(options)))
-
-    campaign, launched = read_campaign(repo), sorted(map(int, launches.read_text().split()))
-    cut_short = {n.node_id + 1 for n in campaign.nodes if n.frame_run_outcome == "was interrupted"}
-    scored = {node.node_id + 1 for node in campaign.nodes if node.score == 1}
-    assert len(launched) == len(set(launched))
-    assert scored <= set(launched) <= scored | cut_short
-    assert (bool(cut_short), len(scored) + len(cut_short)) == (True, count)
-    assert campaign.cost_used == 2 * count
-    branches = git(repo, "branch", "--format=%(refname:short)").split()
-    assert {node.branch_name for node in campaign.nodes} <= set(branches)

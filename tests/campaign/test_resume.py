@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from campaigns import candidates, manifest, policy, run, saved, store_four
-from kapso_cost import CampaignError, ConfigError
+from kapso_cost import CampaignError, ConfigError, EstimatorError
 from kapso_cost.campaign import read_campaign
 from support import ROOT, alive, commit, git, python, snapshot, wait_for_text, wait_until, write
 
@@ -166,6 +166,16 @@ def test_our_own_campaign_is_not_overwritten(repo):
     with pytest.raises(CampaignError, match="add --resume"):
         run(repo, ["dear"])
     assert read_campaign(repo) == before
+
+
+def test_a_build_that_was_recorded_but_not_named_gets_its_branch(repo):
+    options = {"builder": "rm plan.json", "iterations": 1}
+    with pytest.raises(EstimatorError):
+        run(repo, **options)
+    [node] = read_campaign(repo).nodes
+    git(repo, "branch", "--delete", "--force", node.branch_name)
+    run(repo, resume=True, keep_going=True, **options)
+    assert git(repo, "rev-parse", node.branch_name) == node.commit
 
 
 def test_format_1_opens_whole_and_resumes(repo):

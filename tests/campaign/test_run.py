@@ -5,7 +5,7 @@ import pytest
 
 from campaigns import candidates, manifest, policy, run, saved
 from four_candidates import CANDIDATES, COST, LINES, cost_lines
-from kapso_cost import ConfigError, UnknownRefError
+from kapso_cost import ConfigError, EstimatorError, UnknownRefError
 from kapso_cost.campaign import read_campaign
 from support import branch, git, snapshot, write
 
@@ -143,6 +143,17 @@ def test_a_policy_that_was_never_switched_on_is_pointed_out(repo, tmp_path):
     write(tmp_path, {"c.yaml": "cost: {estimator: support.plan, campaign_budget: 0}"})
     with pytest.warns(UserWarning, match="lacks `enabled: true`"):
         run(repo, ["main"], tmp_path / "c.yaml")
+
+
+def test_limits_that_are_off_are_pointed_out_to_a_python_caller_too(repo):
+    with pytest.warns(UserWarning, match="no limit applies"):
+        run(repo, ["main"], policy(enabled=False, cap_per_candidate=1))
+
+
+def test_an_estimate_in_another_unit_is_never_charged(repo):
+    with pytest.raises(EstimatorError, match="its unit is 'credits', but 'usd' is expected"):
+        run(repo, ["main"], policy(unit="usd"))
+    assert read_campaign(repo).nodes[0].stage == "pending"
 
 
 def test_a_bare_repository_holds_its_own_campaign(repo, tmp_path):

@@ -1,0 +1,45 @@
+import re
+import subprocess
+
+from campaigns import node, store
+from kapso_cost.campaign import Node, read_campaign
+from kapso_cost.campaign.model.book import Book
+from kapso_cost.campaign.views.brief import Briefing
+from support import COMMAND
+
+TEXT = "é" * 1000
+
+
+def brief(folder, nodes, goal="Go faster"):
+    book = Book(read_campaign(store(folder, nodes)))
+    book.goal = goal
+    briefing = Briefing(program=COMMAND, folder=folder, has_evaluator=True)
+    text = briefing.brief(book, Node(node_id=len(nodes), parent_node_id=3))
+    assert len(text.encode()) < 200_000
+    return text
+
+
+def shown(text):
+    return [int(number) for number in re.findall(r"(?m)^## Experiment (\d+)", text)]
+
+
+def test_a_short_history_is_whole(tmp_path):
+    text = brief(tmp_path, [node(n, 1, 1, solution=TEXT) for n in range(45)])
+    assert (shown(text), "leaves out" in text) == (list(range(45)), False)
+
+
+def test_a_long_history_has_the_best_the_parent_the_latest_and_the_failures(tmp_path):
+    scores = {7: 9, 50: None, 60: None}
+    text = brief(tmp_path, [node(n, scores.get(n, 1), 1, solution=TEXT) for n in range(500)])
+    assert shown(text) == [3, 7, 50, 60, *range(490, 500)]
+    assert (text.count(TEXT), "Campaign budget used: 500.0" in text) == (14, True)
+    assert f"leaves out 486 experiments. To read them, run `{COMMAND} history {tmp_path}" in text
+
+
+def test_a_field_that_cannot_fit_is_replaced_by_the_command_that_reads_it(tmp_path):
+    huge = "word " * 60_000 + "end"
+    nodes = [node(n, 1, 1, solution=TEXT, feedback=huge * (n == 2)) for n in range(4)]
+    text = brief(tmp_path, nodes, goal=huge)
+    assert (text.count(TEXT), "word" in text, text.count("too long")) == (4, False, 2)
+    [command] = re.findall(r"Feedback: .* run `(.*)`", text)
+    assert huge in subprocess.check_output(command, shell=True, text=True)
