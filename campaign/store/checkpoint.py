@@ -56,6 +56,7 @@ class Setup(BaseModel):
 
 
 class Checkpoint(BaseModel):
+    format_version: int | None = None  # None in Kapso's, as are `setup` and `journal_bytes`
     goal: str
     cost_config: CostPolicy | None = None
     maximize_scoring: bool = True
@@ -63,8 +64,8 @@ class Checkpoint(BaseModel):
     stopped_reason: str | None = Field(
         None, validation_alias=AliasChoices("stopped_reason", "last_stop")
     )
-    setup: Setup | None = None  # None in Kapso's
-    journal_bytes: Annotated[int, Field(ge=0)] | None = None  # None there, and in format 1
+    setup: Setup | None = None
+    journal_bytes: Annotated[int, Field(ge=0)] | None = None
 
     @field_validator("nodes")
     @classmethod
@@ -78,6 +79,10 @@ class Checkpoint(BaseModel):
 
     def require_consistent(self) -> None:
         """Raises ValueError."""
+        if self.format_version and not self.setup:
+            raise ValueError("setup is missing")
+        if self.format_version == FORMAT_VERSION and self.journal_bytes is None:
+            raise ValueError("journal_bytes is missing")
         ids = [node.node_id for node in self.nodes]
         if len(set(ids)) < len(ids) or (self.setup and ids != list(range(len(ids)))):
             raise ValueError("its nodes are misnumbered")

@@ -1,4 +1,7 @@
-"""Campaigns as each format's own code stored them, stopped with node 1 at each stage."""
+"""Campaigns as each format's own code stored them, stopped with node 1 at each stage.
+
+From format 2, their checkpoints lag behind their journals, as a large campaign's does.
+"""
 
 import shutil
 
@@ -17,7 +20,7 @@ def restore(tmp_path, sample):
     return repo
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize(
     ("stage", "spent", "score"),
     [("pending", 3, 2), ("evaluating", 5, None), ("evaluated", 6, 2), ("done", 6, 2)],
