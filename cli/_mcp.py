@@ -5,8 +5,14 @@ from typing import Annotated
 import click
 from pydantic import Field
 
-from kapso_cost.campaign import Campaign, history
-from kapso_cost.campaign.reader import no_campaign, read_campaign, read_checkpoint, read_status
+from kapso_cost.campaign.model.campaign import Campaign
+from kapso_cost.campaign.store.reader import (
+    no_campaign,
+    read_campaign,
+    read_checkpoint,
+    read_status,
+)
+from kapso_cost.campaign.views import history
 from kapso_cost.cli._output import needing_extra
 from kapso_cost.contract.errors import KapsoCostError
 

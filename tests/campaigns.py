@@ -37,6 +37,16 @@ def run(repo, refs=(), config=None, **options):
     return run_campaign(repo, config or policy(), refs=refs, **{"evaluator": EVALUATOR, **options})
 
 
+def built(repo, script, evaluator="true", **options):
+    """The one node that a builder's script makes."""
+    [node] = run(repo, builder=script, iterations=1, evaluator=evaluator, **options).nodes
+    return node
+
+
+def hints(lines):
+    return [line for line in lines if line.startswith("[Hint]")]
+
+
 def saved(repo, name="run_state.json"):
     return json.loads((repo / ".kapso" / name).read_text())
 
@@ -80,3 +90,7 @@ def store_four(folder):
         node(3, None, 4, refused="campaign_budget", parent_node_id=0, solution="Sample"),
     ]
     return store(folder, nodes, cap_per_candidate=5, campaign_budget=8, weight=0.1)
+
+
+def by_score(evaluation):
+    return evaluation.manifest.get("score")

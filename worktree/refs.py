@@ -1,11 +1,12 @@
 """From the names that people type to commits that cannot move."""
 
+import copy
 import difflib
 import fnmatch
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kapso_cost.contract.errors import UnknownRefError
 from kapso_cost.worktree.command import GitFailure
@@ -81,6 +82,14 @@ class Refs:
         holds = self._lookup(f"refs/heads/{name}").get(f"refs/heads/{name}") == commit
         git_ref = name if holds else commit
         return Pinned(self._repository, commit, git_ref, parent or commit, self._state)
+
+    def with_branch(self, name: str, commit: str) -> "Refs":
+        """These refs and one new branch. Listing them all again takes longer with each."""
+        refs = copy.copy(self)
+        refs._packed = self._packed + os.fsencode(f"{commit} refs/heads/{name}\n")
+        files = {**self._state.ref_files, "packed-refs": refs._packed}
+        refs._state = replace(self._state, ref_files=files)
+        return refs
 
     def has_branch(self, name: str) -> bool:
         return bool(self._lookup(f"refs/heads/{name}"))

@@ -43,6 +43,7 @@ _NO_INOTIFY = (
 class Worktree:
     path: Path
     git: Git
+    git_dir: Path
     touched: Callable[[], list[str]]  # what the borrower has written so far, where known
 
 
@@ -192,7 +193,7 @@ class _Tree:
             remove(file)  # ext4 flushes a file that is overwritten in place
             file.write_bytes(content)
         self.watch.start(os.fsencode(root), written)
-        return Worktree(root, git, lambda: self._touched(root))
+        return Worktree(root, git, git_dir, lambda: self._touched(root))
 
     def _touched(self, root: Path) -> list[str]:
         """But for what the borrower made and then removed itself."""

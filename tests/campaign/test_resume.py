@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from campaigns import candidates, manifest, policy, run, saved, store_four
-from kapso_cost import CampaignError, ConfigError
+from kapso_cost import CampaignError, ConfigError, EstimatorError
 from kapso_cost.campaign import read_campaign
 from support import ROOT, alive, commit, git, python, snapshot, wait_for_text, wait_until, write
 
@@ -149,7 +149,7 @@ def test_a_full_disk_loses_nothing_and_starts_nothing(repo, tmp_path):
     [
         ({}, "a campaign of Kapso's"),
         ({"run_state.json": '{"goal": "cut sh'}, "is corrupt, and was left as it is"),
-        ({"run_state.json": {"format_version": 2}}, "format_version 2, which is newer"),
+        ({"run_state.json": {"format_version": 3}}, "format_version 3, which is newer"),
         ({"run_state.json": None, "status.json": "{}"}, "a campaign of Kapso's"),
     ],
 )
@@ -168,8 +168,18 @@ def test_our_own_campaign_is_not_overwritten(repo):
     assert read_campaign(repo) == before
 
 
+def test_a_build_that_was_recorded_but_not_named_gets_its_branch(repo):
+    options = {"builder": "rm plan.json", "iterations": 1}
+    with pytest.raises(EstimatorError):
+        run(repo, **options)
+    [node] = read_campaign(repo).nodes
+    git(repo, "branch", "--delete", "--force", node.branch_name)
+    run(repo, resume=True, keep_going=True, **options)
+    assert git(repo, "rev-parse", node.branch_name) == node.commit
+
+
 def test_format_1_opens_whole_and_resumes(repo):
-    shutil.copytree(ROOT / "tests/campaign/format_1", repo / ".kapso")
+    shutil.copytree(ROOT / "tests/campaign/format_1/four", repo / ".kapso")
     text = (repo / ".kapso/run_state.json").read_text()
     old = saved(repo)["setup"]["baseline_commit"]
     write(repo, {".kapso/run_state.json": text.replace(old, git(repo, "rev-parse", "main"))})

@@ -1,0 +1,117 @@
+"""The state that lanes share. An event is on disk before anyone hears of it."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from kapso_cost.campaign.model import events
+from kapso_cost.campaign.model.campaign import Node
+from kapso_cost.campaign.model.turns import Turns
+from kapso_cost.campaign.store.files import STATUS
+from kapso_cost.campaign.store.status import StatusWriter
+from kapso_cost.campaign.store.writer import Store
+from kapso_cost.campaign.views import console
+from kapso_cost.contract.errors import CampaignError
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.text import clip, one_line
+
+_Answer = TypeVar("_Answer")
+
+
+class Halted(Exception):
+    """The campaign is ending, so this candidate stays pending for a resume."""
+
+
+class Ledger:
+    """Thread-safe. After an `error`, no more is admitted, but what is paid for may finish."""
+
+    def __init__(self, turns: Turns, store: Store, on_line: Callable[[str], object]) -> None:
+        self.error: BaseException | None = None  # the first
+        self._turns, self._book, self._store = turns, turns.book, store
+        self._status = StatusWriter(turns.book)
+        self._on_line = on_line
+        self._changed = threading.Condition()
+
+    def ask(self, question: Callable[[Turns], _Answer]) -> _Answer:
+        """Look at the state while nothing changes it."""
+        with self._changed:
+            return question(self._turns)
+
+    def take(self, queue: Iterator[events.Started]) -> Node | None:
+        """The next candidate to work on, unless the campaign is over."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.error or self._turns.may_start() is not None)
+            if self.error or not self._turns.may_start() or not (event := next(queue, None)):
+                return None
+            return self._save(event)
+
+    def admit(self, node: Node, estimate: CostEstimate | None) -> Node:
+        """Wait for a candidate's turn, and then charge its estimate or turn it away."""
+        with self._changed:
+            while True:
+                if self.error or self._turns.stop:
+                    raise Halted
+                if event := self._turns.admission(node, estimate):
+                    break
+                self._changed.wait()
+            node = self._save(event)
+        return self._announce(event, node)
+
+    def record(self, event: events.Event) -> Node:
+        with self._changed:
+            node = self._save(event)
+        return self._announce(event, node)
+
+    def say(self, line: str) -> None:
+        try:
+            self._on_line(clip(one_line(line), 1000))
+        except BaseException as error:
+            self.halt(error)
+
+    def halt(self, error: BaseException, *, overriding: bool = False) -> None:
+        with self._changed:
+            self.error = error if overriding else self.error or error
+            self._changed.notify_all()
+
+    def tend(self) -> None:
+        """Keep the files up to date while the lanes are busy."""
+        with self._changed:
+            self._tend_store()
+            with contextlib.suppress(CampaignError):  # no reason to stop
+                self._status.write(self._store.folder / STATUS)
+
+    def close(self) -> None:
+        """Record the end, and why. Raises the error, if there was one."""
+        with self._changed:
+            if not self.error:
+                self._book.stopped_reason = self._turns.stopped_reason()
+            self._tend_store(last=True)
+            self._status.end(_summary(self.error) if self.error else None)
+            self.tend()
+        if self.error:
+            raise self.error
+
+    def _save(self, event: events.Event) -> Node:
+        node = self._store.record(event)
+        self._turns.hear(event, node)
+        self._status.hear(event, node)
+        self._tend_store()
+        self._changed.notify_all()
+        return node
+
+    def _tend_store(self, *, last: bool = False) -> None:
+        try:
+            self._store.tend(last=last)
+        except CampaignError as error:
+            self.halt(error)
+
+    def _announce(self, event: events.Event, node: Node) -> Node:
+        for line in console.lines(event, node, self._book.policy):
+            self.say(line)
+        return node
+
+
+def _summary(error: BaseException) -> str:
+    reason = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error)
+    return reason.partition("\n")[0]

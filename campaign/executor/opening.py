@@ -1,0 +1,158 @@
+"""Opening a campaign: a new one, or one that must be the same as it was."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from kapso_cost.admission import CostPolicy
+from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, Campaign, now
+from kapso_cost.campaign.request import Request
+from kapso_cost.campaign.steps.evaluate import tampering
+from kapso_cost.campaign.store.checkpoint import Setup
+from kapso_cost.campaign.store.files import CHECKPOINT, JOURNAL, STATUS
+from kapso_cost.campaign.store.reader import read_checkpoint
+from kapso_cost.contract.errors import CampaignError, ConfigError
+from kapso_cost.runner.loading import name_of
+from kapso_cost.worktree.command import GitFailure
+from kapso_cost.worktree.commits import Commits
+
+_LIMITS = ("cost.cap_per_candidate", "cost.campaign_budget")
+
+
+class Opened(NamedTuple):
+    campaign: Campaign
+    setup: Setup
+    journal_bytes: int = 0
+
+
+def find_ours(folder: Path) -> Opened | None:
+    """The campaign in a `.kapso` folder, if any. Raises if it is not ours to touch."""
+    checkpoint = read_checkpoint(folder)
+    if checkpoint and checkpoint.setup:
+        return Opened(checkpoint.campaign, checkpoint.setup, checkpoint.journal_bytes or 0)
+    if checkpoint or (folder / STATUS).exists() or (folder / JOURNAL).exists():
+        raise CampaignError(
+            f"{folder} holds a campaign of Kapso's, or what is left of one; "
+            "move that folder away, or run in another clone"
+        )
+    return None
+
+
+def open_campaign(folder: Path, commits: Commits, request: Request) -> Opened:
+    if (found := find_ours(folder)) is None:
+        return _start(commits, request)
+    if not request.resume:
+        raise CampaignError(f"{folder} holds a campaign; add --resume, or move that folder away")
+    campaign, setup, offset = found
+    trees = commits.trees([setup.baseline_commit, *_commits_to_ask_for(campaign)])
+    if setup.baseline_commit not in trees:
+        setup = _with_new_baseline(commits, setup)
+    campaign, setup = _resume(commits, request, campaign, setup)
+    if offset and not (folder / JOURNAL).exists():
+        offset = 0
+        if found.campaign.stopped_reason is None:
+            missing = f"{folder / JOURNAL} is missing, with any charge that {CHECKPOINT} lacks"
+            warnings.warn(missing, stacklevel=1)
+    restore_branches(campaign, setup, commits)
+    nodes = (
+        n.model_copy(update={"tree": n.tree or trees.get(n.commit, "")}) for n in campaign.nodes
+    )
+    return Opened(dataclasses.replace(campaign, nodes=tuple(nodes)), setup, offset)
+
+
+def restore_branches(campaign: Campaign, setup: Setup, commits: Commits) -> None:
+    """A kill can fall between recording a build and naming it."""
+    for node in campaign.nodes:
+        name = node.branch_name
+        is_unfinished_build = node.stage != "done" and name == setup.branch(node.node_id)
+        if is_unfinished_build and node.commit and not commits.refs.has_branch(name):
+            with contextlib.suppress(GitFailure):  # the killed run's git got there, or it is pruned
+                commits.create_branch(name, node.commit)
+
+
+def _commits_to_ask_for(campaign: Campaign) -> list[str]:
+    """Format 1 has no trees."""
+    return [node.commit for node in campaign.nodes if node.commit and not node.tree]
+
+
+def _start(commits: Commits, request: Request) -> Opened:
+    commit = commits.refs.pin("HEAD").commit
+    branch = commits.repository.git.text("branch", "--show-current")
+    setup = Setup(
+        name=f"exp-{os.urandom(3).hex()}",
+        baseline_ref=branch or commit,
+        baseline_commit=commit,
+        evaluator=request.evaluator,
+        judge=request.judge and name_of(request.judge),
+    )
+    campaign = Campaign(goal=request.goal, policy=_policy(request), maximize=request.maximize)
+    return Opened(campaign, setup)
+
+
+def _with_new_baseline(commits: Commits, setup: Setup) -> Setup:
+    has_branch = commits.refs.has_branch(setup.baseline_ref)
+    commit = commits.refs.pin(f"refs/heads/{setup.baseline_ref}" if has_branch else "HEAD").commit
+    ref = setup.baseline_ref if has_branch else commit
+    warnings.warn(
+        f"the baseline {setup.baseline_commit[:12]} is no longer in the repository, so "
+        f"{ref} takes its place, with whatever {EVALUATION_FOLDER}/ that has",
+        stacklevel=1,
+    )
+    return setup.model_copy(update={"baseline_ref": ref, "baseline_commit": commit})
+
+
+def _resume(
+    commits: Commits, request: Request, campaign: Campaign, setup: Setup
+) -> tuple[Campaign, Setup]:
+    policy, raised, problems = _policy(request), [], []
+    for name, old, new in _changes(request, campaign, setup):
+        is_raise = name in _LIMITS and _limit(new) > _limit(old)
+        if is_raise and request.raise_limits:
+            raised.append({"setting": name, "from": old, "to": new, "at": now()})
+        else:
+            remedy = " (--raise-limits allows that)" if is_raise else ""
+            problems.append(f"{name} was {old!r}, and is now {new!r}{remedy}")
+    if setup.evaluator and _evaluator_changed(commits, setup):
+        problems.append(f"the evaluator's {EVALUATION_FOLDER}/ changed on {setup.baseline_ref}")
+    if problems:
+        raise ConfigError(f"cannot resume with other settings: {'; '.join(problems)}")
+    return (
+        dataclasses.replace(campaign, policy=policy, stopped_reason=None),
+        setup.model_copy(update={"raised_limits": (*setup.raised_limits, *raised)}),
+    )
+
+
+def _policy(request: Request) -> CostPolicy:
+    return request.policy if request.policy.enabled else CostPolicy()
+
+
+def _changes(
+    request: Request, campaign: Campaign, setup: Setup
+) -> Iterator[tuple[str, object, object]]:
+    old, new = campaign.policy, _policy(request)
+    keys = CostPolicy.model_fields if old.enabled == new.enabled else ["enabled"]
+    direction = {True: "maximize", False: "minimize"}
+    settings = [
+        *((f"cost.{key}", getattr(old, key), getattr(new, key)) for key in keys),
+        ("the goal", campaign.goal, request.goal),
+        ("the direction", direction[campaign.maximize], direction[request.maximize]),
+        ("the evaluator", setup.evaluator, request.evaluator),
+        ("the judge", setup.judge, request.judge and name_of(request.judge)),
+    ]
+    return (setting for setting in settings if setting[1] != setting[2])
+
+
+def _limit(value: object) -> float:
+    return value if isinstance(value, float) else math.inf
+
+
+def _evaluator_changed(commits: Commits, setup: Setup) -> bool:
+    if not commits.refs.has_branch(setup.baseline_ref):
+        return False
+    tip = commits.refs.pin(f"refs/heads/{setup.baseline_ref}").commit
+    return bool(tampering(commits, setup, tip))

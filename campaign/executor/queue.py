@@ -1,0 +1,109 @@
+"""Which candidates a run of a campaign has still to work on."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+
+from kapso_cost.admission.rules import refusal_after
+from kapso_cost.campaign.model.book import Book
+from kapso_cost.campaign.model.campaign import Node
+from kapso_cost.campaign.model.events import Started
+from kapso_cost.campaign.request import Request
+from kapso_cost.campaign.store.checkpoint import Setup
+from kapso_cost.contract.errors import UnknownRefError
+from kapso_cost.worktree.commits import Commits
+from kapso_cost.worktree.refs import Pinned
+
+_UNNUMBERED = -1
+_LINEAGE = {"branch_name", "solution", "parent_node_id", "parent_branch_name", "parent_commit"}
+
+
+class Queue(Iterator[Started]):
+    """The nodes left pending, refused ones that a raised limit admits, new refs, and builds.
+
+    Every ref is pinned at the start, so that a mistyped one is found before any
+    money is spent. Take the next only while nothing changes the book.
+    """
+
+    def __init__(self, request: Request, commits: Commits, book: Book, setup: Setup) -> None:
+        self._request, self._commits, self._book, self._setup = request, commits, book, setup
+        self._pins: dict[str, Pinned] = {}
+        self._gone: set[str] = set()
+        self._starts = self._in_order(self._ready())
+
+    def __next__(self) -> Started:
+        return next(self._starts)
+
+    def pin(self, node: Node) -> Pinned:
+        pinned = self._pins.get(node.branch_name)
+        if pinned and pinned.commit == node.commit:  # else it is for a later node of that name
+            return dataclasses.replace(pinned, parent_ref=node.parent_commit)
+        return self._commits.refs.at(node.commit, node.branch_name, node.parent_commit)
+
+    def _ready(self) -> list[Node]:
+        """Those that are known now."""
+        latest = {node.branch_name: node for node in self._book.nodes}
+        pending = [self._book.nodes[number] for number in sorted(self._book.pending)]
+        retried = [self._again(node) for node in latest.values() if self._fits_now(node)]
+        old = [self._as_mended(node) for node in pending + retried]
+        fresh, queued = {}, {node.branch_name for node in old}
+        for ref in self._request.refs:
+            known = latest.get(ref)
+            commit = self._as_mended(known).commit if known else self._pin_ref(ref)
+            if ref not in queued and not (known and known.commit == commit):
+                fresh[ref] = commit
+        messages = self._commits.repository.messages(list(fresh.values()))
+        ready = old + [
+            self._new(branch_name=ref, commit=commit, solution=messages[commit])
+            for ref, commit in fresh.items()
+        ]
+        trees = self._commits.trees(node.commit for node in ready if node.commit)
+        ready = [node.model_copy(update={"tree": trees.get(node.commit, "")}) for node in ready]
+        return [node for node in ready if node.tree or node.node_id != _UNNUMBERED]
+
+    def _in_order(self, ready: list[Node]) -> Iterator[Started]:
+        yield from map(self._start, ready)
+        while len(self._book.nodes) < (self._request.iterations or 0):
+            yield self._start(self._new(branch_name=self._setup.branch(len(self._book.nodes))))
+
+    def _start(self, node: Node) -> Started:
+        number = len(self._book.nodes) if node.node_id == _UNNUMBERED else node.node_id
+        fields = node.model_dump(include={*_LINEAGE, "commit", "tree"})
+        return Started(node_id=number, **(fields if node.commit else fields | self._parent(number)))
+
+    def _parent(self, number: int) -> dict[str, object]:
+        """The best earlier node whose commit still exists, or else the baseline."""
+        for best in self._book.ranked() if self._request.params.parent_policy == "best" else ():
+            if best.node_id < number and best.commit not in self._gone:
+                if self._commits.trees([best.commit]):
+                    return _child_of(best.node_id, best.branch_name, best.commit)
+                self._gone.add(best.commit)
+        return _child_of(None, self._setup.baseline_ref, self._setup.baseline_commit)
+
+    def _new(self, **fields: object) -> Node:
+        baseline = _child_of(None, self._setup.baseline_ref, self._setup.baseline_commit)
+        return Node.model_validate({"node_id": _UNNUMBERED, **baseline, **fields})
+
+    def _again(self, node: Node) -> Node:
+        return self._new(**node.model_dump(include={*_LINEAGE, "commit"}))
+
+    def _as_mended(self, node: Node) -> Node:
+        """The user may have moved a candidate's branch since, or deleted it."""
+        with contextlib.suppress(UnknownRefError):
+            if node.commit:
+                return node.model_copy(update={"commit": self._pin_ref(node.branch_name)})
+        return node
+
+    def _pin_ref(self, ref: str) -> str:
+        self._pins[ref] = self._commits.refs.pin(ref)
+        return self._pins[ref].commit
+
+    def _fits_now(self, node: Node) -> bool:
+        refusal, policy = node.cost_refusal, self._book.policy
+        if refusal is None or refusal.cap == getattr(policy, refusal.reason):
+            return False
+        return refusal_after(policy, refusal.estimate, self._book.used) is None
+
+
+def _child_of(node_id: int | None, branch: str, commit: str) -> dict[str, object]:
+    return {"parent_node_id": node_id, "parent_branch_name": branch, "parent_commit": commit}

@@ -1,0 +1,72 @@
+"""Having a command build a candidate, and committing what it leaves."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from kapso_cost.campaign.model import events, feedback
+from kapso_cost.campaign.model.campaign import Node
+from kapso_cost.campaign.steps import machine
+from kapso_cost.campaign.steps.harvest import Harvest
+from kapso_cost.campaign.steps.links import Links
+from kapso_cost.campaign.steps.shell import Shell, opened, tail
+from kapso_cost.campaign.store.files import NodeFiles, writing
+from kapso_cost.contract.errors import CampaignError
+from kapso_cost.runner.client import Stopped
+from kapso_cost.worktree.command import GitFailure
+from kapso_cost.worktree.commits import Commits
+from kapso_cost.worktree.trees import Worktree
+
+_SOLUTION_BYTES = 2000
+_CANNOT_RUN = (126, 127)  # the shell's codes for not executable, and not found
+
+
+def message_for(node: Node) -> str:
+    return f"Build candidate {node.node_id}"
+
+
+@dataclass(frozen=True)
+class Builder:
+    shell: Shell
+    commits: Commits
+    links: Links
+
+    def build(self, node: Node, worktree: Worktree, brief: str, files: NodeFiles) -> events.Built:
+        """Its commit is in the repository afterwards, but on no branch yet."""
+        draft = self.commits.draft(worktree, node.parent_commit)
+        harvest = Harvest(draft, worktree.path, files.left_out, self.shell.request.max_commit_size)
+        exit, solution = self._run(node, worktree.path, brief, files)
+        commit = tree = error = ""
+        try:
+            commit, tree = harvest.commit(message_for(node))
+        except (GitFailure, OSError) as failure:
+            machine.require_blameless(error := str(failure))
+            machine.require_room(self.commits.repository.common_dir / "objects")
+        built = events.Built(
+            node_id=node.node_id,
+            commit=commit,
+            tree=tree,
+            solution=solution,
+            left_out=tuple(harvest.left_out),
+        )
+        if commit and exit.ending == "completed":
+            return built
+        return events.BuildFailed(**dict(built), exit=exit, git_error=error)
+
+    def _run(self, node: Node, root: Path, brief: str, files: NodeFiles) -> tuple[events.Exit, str]:
+        argv = ["/bin/sh", "-c", self.shell.request.builder or ""]
+        with writing(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as stdin:
+            stdin.write(brief.encode(errors="replace"))
+            stdin.seek(0)
+            with opened(files.logs("builder")) as logs, self.links.placed_in(root):
+                exit = self.shell.run(argv, self.shell.environment(node, root), logs, stdin)
+                solution = tail(logs[0], _SOLUTION_BYTES)
+        if exit.ending == "interrupted":
+            raise Stopped("the build was interrupted")
+        machine.require_blameless(exit.last_error or exit.last_output, of_a_command=True)
+        if exit.returncode in _CANNOT_RUN:  # and no more could it for the next candidate
+            raise CampaignError(
+                f"the builder cannot be run.{feedback.last_words(exit)}\nIt starts in a worktree, "
+                "so give an uncommitted script's absolute path, and resume."
+            )
+        return exit, solution

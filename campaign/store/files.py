@@ -1,0 +1,91 @@
+"""What is where in `.kapso/`, and writes that are whole or not at all."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from kapso_cost.contract.errors import CampaignError
+
+FOLDER = ".kapso"
+CHECKPOINT = "run_state.json"
+JOURNAL = "journal.jsonl"
+STATUS = "status.json"
+LOCK = "lock"
+
+
+class Logs(NamedTuple):
+    stdout: Path
+    stderr: Path
+
+    def existing(self) -> "Logs":
+        """With an empty file in the place of one that was never written."""
+        return Logs(*(path if path.exists() else Path(os.devnull) for path in self))
+
+
+@dataclass(frozen=True)
+class NodeFiles:
+    """One node's files, in the folder that has its campaign's name."""
+
+    folder: Path
+    node_id: int
+
+    def logs(self, role: Literal["builder", "evaluator"]) -> Logs:
+        return Logs(*(self.folder / f"{self.node_id}.{role}.{name}" for name in Logs._fields))
+
+    @property
+    def left_out(self) -> Path:
+        return self.folder / f"{self.node_id}.uncommitted"
+
+
+def folder_of(given: str | os.PathLike[str]) -> Path:
+    """A user may name `.kapso`, or the folder that holds it."""
+    return Path(given) if Path(given).name == FOLDER else Path(given, FOLDER)
+
+
+def replace(path: Path, parts: Iterable[bytes]) -> None:
+    """If this fails or is killed, or the power fails, the old content stands."""
+    draft = path.with_name(f"{path.name}.new")
+    with writing(path):
+        try:
+            with open(draft, "wb", buffering=2**18) as file:
+                file.writelines(parts)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def sync(folder: Path) -> None:
+    """Have the names in a folder outlast a power failure."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def is_at(descriptor: int, path: Path) -> bool:
+    """Whether an open file still has this name."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except OSError:
+        return False
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CampaignError(
+            f"cannot write {path}: {error.strerror or error}. What was recorded is intact, "
+            "so put that right, and resume"
+        ) from error
+
+
+def corrupt(path: Path, problem: object) -> CampaignError:
+    return CampaignError(f"{path} is corrupt, and was left as it is: {problem}")
