@@ -29,6 +29,8 @@ max-increase = "10%"
 
 [run]  # for campaigns
 config = "cost.yaml"
+max-failures = 3  # in a row, and the campaign stops
+skip-duplicates = true
 """
 
 

@@ -60,7 +60,8 @@ def test_the_files_gate_a_branch_pass_their_test_and_run_a_campaign(here, repo):
     assert set(git(repo, "ls-files", "--others").split()) == FILES
     tested = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
     assert "1 passed" in tested.stdout
-    assert "Platform cost: 2" in here("run", ".", "--ref=main", "--evaluator=true").out
+    repeats = here("run", ".", "--builder=true", "--iterations=2", "--evaluator=true")
+    assert "Platform cost: 2.0 credits" in repeats.out  # the duplicate is not run
     write(repo, {"platform_plan.json": {"estimated_credits": 2.3}})
     assert here("try", "--uncommitted", "--base=HEAD").code == 1
 
