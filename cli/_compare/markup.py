@@ -24,8 +24,13 @@ def code(text: str) -> str:
 
 def prose(text: str) -> str:
     """Plain words and numbers stay as they are, and any other becomes code."""
-    words = one_line(text).split()
-    return " ".join(word if _HARMLESS.fullmatch(word) else code(word) for word in words)
+    return " ".join(map(_word, one_line(text).split()))
+
+
+def _word(word: str) -> str:
+    if _HARMLESS.fullmatch(word):
+        return word
+    return code(word[:-1]) + word[-1] if word[1:].endswith(tuple(",.;:")) else code(word)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -148,6 +148,11 @@ def test_the_comment_opens_with_its_verdict(limits, line):
     assert first == f"{line} The total is 24.9 usd, +6.9 usd (+38.3%)."
 
 
+def test_a_name_in_a_note_is_code_and_its_punctuation_is_not():
+    text = comment([Verdict(priced("main", {}, notes=["stg_a: It reads @b."]))])
+    assert text.endswith("- Note: `stg_a`: It reads `@b`.")
+
+
 def test_the_comment_never_passes_a_ref_whose_base_failed():
     base = Verdict(Trial("main", None, EstimatorRaisedError("a secret")), is_base=True)
     text = comment([base, Verdict(priced("topic", OURS), base, gates(total=["10%"]))])
