@@ -1,4 +1,4 @@
-"""Three branches of a dbt project, priced on a warehouse that only `main` has built.
+"""Two branches of a dbt project, priced on a warehouse that only `main` has built.
 
 python examples/dbt_project/demo.py FOLDER
 """

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.heavy
 
 ALL = "select n, kind from t"
 FEW = f"{ALL} where n > 90000"
-HEAVY = "select a.n, sum(a.n + b.n) as kind from small.t a, t b {} group by a.n"
+HEAVY = "select a.n, sum(b.n + c.n) as kind from small.t a, small.t b, small.t c {} group by 1"
 NEXT_RUN = f"{ALL} {{% if is_incremental() %}} where n > 99000 {{% endif %}} order by kind, n"
 
 

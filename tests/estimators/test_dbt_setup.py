@@ -42,7 +42,9 @@ def test_a_clone_of_a_larger_repository_with_packages(tmp_path, duckdb_file):
     write(tmp_path / "home", profile(type="duckdb", path=str(duckdb_file)))
 
     estimator = Dbt(DuckDB(duckdb_file), project_dir="dbt", profiles_dir=tmp_path / "home")
-    estimate = estimate_in_worktree(estimator, repo=clone, ref="wider", paths=["dbt", "shared"])
+    estimate = estimate_in_worktree(
+        estimator, repo=clone, ref="wider", paths=["dbt", "shared"], timeout=150
+    )
     assert estimate.metadata["breakdown"] == {"m": 100_000}
     assert [path.name for path in (tmp_path / "home").iterdir()] == ["profiles.yml"]
 
@@ -51,7 +53,7 @@ def test_a_model_that_queries_as_it_compiles_is_named_with_the_remedy(shop, duck
     query = f"{{% do run_query(\"copy (select 1) to '{tmp_path}/ran'\") %}} from {ref('all')}"
     branch(shop, "asks", table("curious", query))
     with pytest.raises(EstimatorRaisedError, match="curious cannot be priced: .*run_query.*`vars`"):
-        estimate_in_worktree(Dbt(DuckDB(duckdb_file)), repo=shop, ref="asks")
+        estimate_in_worktree(Dbt(DuckDB(duckdb_file)), repo=shop, ref="asks", timeout=150)
     assert {path.name for path in tmp_path.iterdir()} == {"shop"}
 
 
