@@ -73,12 +73,16 @@ class ForkServer:
 
         `descriptors` become its stdin, stdout, stderr and reply channel.
         Meanwhile, what arrives on each pipe in `sinks` is handed to its sink.
+        Once `stop` is true, this raises `Stopped`, unless the job had ended by itself.
         """
         for _ in range(3):
             process = self._running()
             answer = process.request(RUN, job, descriptors, sinks, stop)
+            ending = Ending(**json.loads(answer or "{}"))
+            if ending.returncode is None and not ending.exceeded and stop():
+                raise Stopped("the call was stopped, because its pool was closed")
             if answer is not None:
-                return Ending(**json.loads(answer or "{}"))
+                return ending
             process.ends_within(0.1)  # if it is the server that died, let it finish dying
         raise KapsoCostError(f"the fork server does not start: {process.read_log()}")
 
@@ -196,7 +200,9 @@ def _listen(control: socket.socket, sinks: Mapping[int, Sink], stop: Stop) -> by
             if not listening and not ready:
                 return answer
             if listening and stop():
-                raise Stopped("the call was stopped, because its pool was closed")
+                stop = never
+                with contextlib.suppress(OSError):
+                    control.shutdown(socket.SHUT_WR)
             for key, _ in ready:
                 try:
                     data = os.read(key.fd, 2**16)
