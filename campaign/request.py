@@ -18,7 +18,7 @@ from kapso_cost.campaign.model.turns import Guards
 from kapso_cost.contract.context import Function, NodeFields
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import brief
-from kapso_cost.contract.values import Number, explain
+from kapso_cost.contract.values import Number, explain, non_negative
 from kapso_cost.engine.options import Options, require_count, require_limit
 
 DEFAULT_DEADLINE = 3600.0
@@ -106,6 +106,9 @@ class Request:
     max_commit_size: int | None
     max_failures: int | None
     skip_duplicates: bool
+    skip_over_budget: bool
+    stop_overruns: bool
+    cost_per_hour: float | None
     on_line: Callable[[str], object]
 
     def __post_init__(self) -> None:
@@ -114,8 +117,6 @@ class Request:
                 raise TypeError(f"{name} must be a list; write [{given!r}]")
         if not isinstance(self.goal, str) or not isinstance(self.maximize, bool):
             raise TypeError("goal must be text, and maximize True or False")
-        if self.refs and self.builder is not None:
-            raise ValueError("give refs or a builder, not both")
         if not self.refs and self.builder is None and not self.resume:
             raise ValueError("give refs or a builder, for the candidates")
         if (self.builder is None) != (self.iterations is None):
@@ -130,11 +131,22 @@ class Request:
                 require_count(name, number, least=1)
         require_count("lanes", self.lanes, least=1)
         require_limit("deadline", self.deadline)
+        if self.cost_per_hour is not None:
+            try:
+                non_negative(self.cost_per_hour)
+            except ValueError as error:
+                raise ValueError(f"cost_per_hour {error}") from None
 
     @property
     def seconds(self) -> float:
         """The time limit of all that is not the estimator."""
         return self.deadline or self.params.implementation_timeout
+
+    @property
+    def hourly_rate(self) -> float | None:
+        """Like all else about cost, it counts only while that is enabled."""
+        is_paid_by_time = self.policy.enabled and self.cost_per_hour is not None
+        return non_negative(self.cost_per_hour) if is_paid_by_time else None
 
     @property
     def guards(self) -> Guards:

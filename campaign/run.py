@@ -64,8 +64,11 @@ def run_campaign(
     max_commit_size: int | None = DEFAULT_MAX_COMMIT_SIZE,
     max_failures: int | None = None,
     skip_duplicates: bool = False,
+    skip_over_budget: bool = False,
+    stop_overruns: bool = False,
+    cost_per_hour: float | None = None,
 ) -> Campaign:
-    """Estimate, admit, evaluate and rank `refs`, or `iterations` candidates from `builder`.
+    """Estimate, admit, evaluate and rank `refs`, and then what `builder` makes.
 
     The options are those of `kapso-cost run`, and `on_line` is handed each line
     that it would print, from the lanes' threads. Every estimate is on disk as charged
@@ -81,6 +84,7 @@ def run_campaign(
         iteration_evaluator=iteration_evaluator, keep_going=keep_going, resume=resume,
         raise_limits=raise_limits, on_line=on_line, link=link, max_commit_size=max_commit_size,
         max_failures=max_failures, skip_duplicates=skip_duplicates,
+        skip_over_budget=skip_over_budget, stop_overruns=stop_overruns, cost_per_hour=cost_per_hour,
         estimating=Options(timeout=timeout, memory_limit=memory_limit),
     )  # fmt: skip
     return execute(repo, request)
@@ -133,6 +137,7 @@ def _briefing(request: Request, folder: Path, setup: Setup, links: Links) -> Bri
         has_evaluator=setup.evaluator is not None,
         links=links.paths,
         max_commit_size=request.max_commit_size,
+        skips_over_budget=request.skip_over_budget,
     )
 
 

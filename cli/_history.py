@@ -15,6 +15,7 @@ from kapso_cost.cli._output import say, say_csv, say_json, say_table
 from kapso_cost.contract.text import one_line
 
 _FIELDS = {"node_id", "parent_node_id", "branch_name", "score", "solution", "feedback", "metrics"}
+_FIELDS |= {"commit", "started_at", "duration_seconds", "manifest"}
 _SHORT_REASONS = {"cap_per_candidate": "refused: cap", "campaign_budget": "refused: budget"}
 
 

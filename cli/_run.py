@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 from typing import Any
 
 import click
@@ -59,6 +60,12 @@ _options = _params.stack(
                  help="Stop, with exit code 2, after N failed builds or runs in a row."),
     click.option("--skip-duplicates", is_flag=True,
                  help="Do not run a candidate whose files have already run."),
+    click.option("--skip-over-budget", is_flag=True,
+                 help="Refuse a candidate that does not fit what is left, and go on."),
+    click.option("--stop-overruns", is_flag=True,
+                 help="End a run whose running total passes the cap or the budget."),
+    click.option("--cost-per-hour", type=_params.amount, metavar="RATE",
+                 help="Charge a run that reports no cost for its time, at this rate."),
 )  # fmt: skip
 
 
@@ -76,8 +83,8 @@ def command(
 ) -> int:
     """Estimate, admit, evaluate and rank candidates in REPO.
 
-    Candidates are existing refs (--ref), or are built (--builder, --iterations).
-    The campaign is kept in REPO/.kapso. A stop on budget is a normal end.
+    Candidates are existing refs (--ref), which run first, or are built (--builder,
+    --iterations). The campaign is kept in REPO/.kapso. A stop on budget is a normal end.
     """
     policy, params = read_config(config, mode)
     options = _params.to_options(timeout=timeout, memory_limit=memory_limit)
@@ -98,7 +105,7 @@ def command(
         complain(f"error: {error}\n")
         complain("The candidate is kept. Add --resume to go on, and --keep-going to pass over it.")
         return Exit.ESTIMATOR
-    for line in _summary(campaign):
+    for line in _summary(campaign, repo):
         _say_unless_closed(one_line(line))
     if campaign.stopped_reason == FAILURE_STOP:
         failures = count(request.max_failures or 0, "failure")
@@ -107,7 +114,7 @@ def command(
     return Exit.FINE
 
 
-def _summary(campaign: Campaign) -> list[str]:
+def _summary(campaign: Campaign, repo: str) -> list[str]:
     lines = [f"Stopped: {campaign.stopped_reason}, at {count(len(campaign.nodes), 'candidate')}"]
     if best := campaign.best:
         lines.append(f"Best: {best.branch_name} (node {best.node_id}), score {best.score}")
@@ -115,6 +122,10 @@ def _summary(campaign: Campaign) -> list[str]:
         lines.append("Best: none, as no candidate has a valid score")
     if budget := PlatformBudget.of(campaign):
         lines.append(f"Platform cost: {budget}")
+    if campaign.nodes:
+        node = [] if best else [str(campaign.nodes[-1].node_id)]
+        show = shlex.join(["kapso-cost", "show", repo, *node])
+        lines.append(f"To see {'the best' if best else 'the last'}: {show}")
     return lines
 
 

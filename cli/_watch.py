@@ -73,6 +73,8 @@ class _View:
     def as_json(self, tree: bool) -> dict[str, object]:
         fields = self.status.model_dump(exclude_unset=True) if self.status else {}
         fields.pop("platform_budget", None)
+        if self.health == "done":  # Kapso, and format 1, leave the last one standing
+            fields |= dict.fromkeys(fields.keys() & {"phase", "phase_started_at"})
         if self.budget:
             fields["platform_budget"] = self.budget.model_dump()
         if tree:
@@ -102,7 +104,7 @@ class _View:
             beat = f"♥ {_duration(seconds_since(status.heartbeat_at))} ago"
             gone = " is gone" if self.health == "dead" else ""
             yield f"{one_line(self.health).upper()} {beat}, pid {status.pid}{gone}"
-            if status.phase:
+            if status.phase and self.health != "done":
                 started = None if status.ended or gone else status.phase_started_at
                 elapsed = f", for {_duration(seconds_since(started))}" if started else ""
                 yield f"phase: {one_line(status.phase)}{elapsed}"

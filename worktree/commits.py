@@ -6,7 +6,7 @@ import functools
 import os
 import shutil
 import threading
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from kapso_cost.worktree import lfs
@@ -18,6 +18,13 @@ from kapso_cost.worktree.trees import Worktree
 
 _LOOK_UP = ("cat-file", "--batch-check=%(objectname)")
 _FEW = 100  # as many questions as surely fit in a pipe
+
+
+@dataclasses.dataclass(frozen=True)
+class Branch:
+    commit: str
+    subject: str
+    is_checked_out: bool  # in any worktree, even in the middle of a rebase or a bisection
 
 
 class Commits:
@@ -48,6 +55,30 @@ class Commits:
         self._git_for_refs("update-ref", f"refs/heads/{name}", commit, "")
         with self._lock:
             self.refs = self.refs.with_branch(name, commit)
+
+    def branches(self, prefix: str) -> dict[str, Branch]:
+        """Those in a folder of names, as they are now."""
+        fields = "%(refname:lstrip=2)%00%(objectname)%00%(subject)%00%(worktreepath)%00"
+        listing = self.repository.git.text(
+            "for-each-ref", f"--format={fields}", f"refs/heads/{prefix}/"
+        )
+        common = self.repository.common_dir
+        busy = {
+            os.fsdecode(file.read_bytes()).strip().removeprefix("refs/heads/")
+            for git_dir in (common, *common.glob("worktrees/*"))
+            for pattern in ("rebase-*/head-name", "BISECT_START")
+            for file in git_dir.glob(pattern)
+        }
+        records = (line.split("\0") for line in f"{listing}\n".split("\0\n")[:-1])
+        return {
+            name: Branch(commit, subject, bool(worktree) or name in busy)
+            for name, commit, subject, worktree in records
+        }
+
+    def delete_branches(self, commits: Mapping[str, str]) -> None:
+        """All or none. Fails if one is no longer at the commit that is given for it."""
+        lines = "".join(f"delete refs/heads/{name} {commit}\n" for name, commit in commits.items())
+        self._git_for_refs("update-ref", "--no-deref", "--stdin", stdin=os.fsencode(lines))
 
     def _objects(self, names: list[str]) -> list[str | None]:
         """Only for names that cannot move: a git that is kept running may answer."""

@@ -24,11 +24,14 @@ class Hints:
             if not node.evaluation_valid and (path := self._links.missed_by(output)):
                 hints["link"] = f"git ignores {path}, so no worktree has it; --link {path} adds it"
         for option, hint in hints.items():
-            with self._lock:
-                is_new = option not in self._given
-                self._given.add(option)
-            if is_new:
-                self._ledger.say(f"[Hint] {hint}")
+            self.say_once(option, f"[Hint] {hint}")
+
+    def say_once(self, topic: str, line: str) -> None:
+        with self._lock:
+            is_new = topic not in self._given
+            self._given.add(topic)
+        if is_new:
+            self._ledger.say(line)
 
 
 def _from_the_state(turns: Turns, event: events.Event, node: Node) -> dict[str, str]:
@@ -42,5 +45,10 @@ def _from_the_state(turns: Turns, event: events.Event, node: Node) -> dict[str, 
         hints["skip_duplicates"] = (
             f"node {node.node_id} has the files of node {original}; "
             "--skip-duplicates would not have run it again"
+        )
+    if type(event) is events.Refused and event.refusal.stops_campaign and not turns.book.is_spent:
+        left = f"{turns.book.left} {turns.book.policy.unit}"
+        hints["skip_over_budget"] = (
+            f"{left} of the budget is left; --skip-over-budget would go on to cheaper candidates"
         )
     return hints

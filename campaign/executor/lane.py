@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+from kapso_cost.admission import MeasuredCost
 from kapso_cost.campaign.executor.hints import Hints
 from kapso_cost.campaign.executor.ledger import Halted, Ledger
 from kapso_cost.campaign.executor.queue import Queue
@@ -17,6 +19,7 @@ from kapso_cost.campaign.steps.build import Builder
 from kapso_cost.campaign.steps.evaluate import Evaluator
 from kapso_cost.campaign.steps.judge import Judge
 from kapso_cost.campaign.store.files import NodeFiles
+from kapso_cost.campaign.views import console
 from kapso_cost.campaign.views.brief import Briefing
 from kapso_cost.contract.errors import EstimatorError, WorktreeError
 from kapso_cost.contract.estimate import CostEstimate
@@ -87,15 +90,22 @@ class Lane:
             except (EstimatorError, WorktreeError) as error:
                 return self._blame(self._dropped(node, error))
             machine.require_room()
-            logs = stack.enter_context(self.evaluator.prepared(node, root, files))
-            node = self.ledger.admit(node, estimate)
-            if node.stage != "evaluating":
+            launch = stack.enter_context(self.evaluator.prepared(node, root, files))
+            event, node = self.ledger.admit(node, estimate)
+            if not isinstance(event, events.Admitted):
+                self.hints.hear(event, node)
                 return node
-            ended = self.evaluator.run(node, root, logs)
+            ended = self.evaluator.run(launch, event.limit, functools.partial(self._report, node))
             node = self._record(ended)  # before the tree is removed, which can take long
         if ended.exit.ending == "failed":
             machine.require_blameless(ended.exit.last_error, of_a_command=True)
         return node
+
+    def _report(self, node: Node, total: MeasuredCost) -> events.Overrun | None:
+        overrun = self.ledger.ask(lambda turns: turns.report(node, total))
+        if overrun and not self.request.stop_overruns:
+            self.hints.say_once(f"overrun of {node.node_id}", console.overrun_line(node, overrun))
+        return overrun
 
     def _estimate(self, node: Node) -> CostEstimate | None:
         policy = self.request.policy

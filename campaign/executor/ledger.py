@@ -46,7 +46,7 @@ class Ledger:
                 return None
             return self._save(event)
 
-    def admit(self, node: Node, estimate: CostEstimate | None) -> Node:
+    def admit(self, node: Node, estimate: CostEstimate | None) -> tuple[events.Event, Node]:
         """Wait for a candidate's turn, and then charge its estimate or turn it away."""
         with self._changed:
             while True:
@@ -56,7 +56,7 @@ class Ledger:
                     break
                 self._changed.wait()
             node = self._save(event)
-        return self._announce(event, node)
+        return event, self._announce(event, node)
 
     def record(self, event: events.Event) -> Node:
         with self._changed:

@@ -1,6 +1,5 @@
 """Opening a campaign: a new one, or one that must be the same as it was."""
 
-import contextlib
 import dataclasses
 import math
 import os
@@ -13,12 +12,11 @@ from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, Campaign, now
 from kapso_cost.campaign.request import Request
 from kapso_cost.campaign.steps.evaluate import tampering
-from kapso_cost.campaign.store.checkpoint import Setup
+from kapso_cost.campaign.store.checkpoint import RaisedLimit, Setup
 from kapso_cost.campaign.store.files import CHECKPOINT, JOURNAL, STATUS
 from kapso_cost.campaign.store.reader import read_checkpoint
 from kapso_cost.contract.errors import CampaignError, ConfigError
 from kapso_cost.runner.loading import name_of
-from kapso_cost.worktree.command import GitFailure
 from kapso_cost.worktree.commits import Commits
 
 _LIMITS = ("cost.cap_per_candidate", "cost.campaign_budget")
@@ -58,21 +56,10 @@ def open_campaign(folder: Path, commits: Commits, request: Request) -> Opened:
         if found.campaign.stopped_reason is None:
             missing = f"{folder / JOURNAL} is missing, with any charge that {CHECKPOINT} lacks"
             warnings.warn(missing, stacklevel=1)
-    restore_branches(campaign, setup, commits)
     nodes = (
         n.model_copy(update={"tree": n.tree or trees.get(n.commit, "")}) for n in campaign.nodes
     )
     return Opened(dataclasses.replace(campaign, nodes=tuple(nodes)), setup, offset)
-
-
-def restore_branches(campaign: Campaign, setup: Setup, commits: Commits) -> None:
-    """A kill can fall between recording a build and naming it."""
-    for node in campaign.nodes:
-        name = node.branch_name
-        is_unfinished_build = node.stage != "done" and name == setup.branch(node.node_id)
-        if is_unfinished_build and node.commit and not commits.refs.has_branch(name):
-            with contextlib.suppress(GitFailure):  # the killed run's git got there, or it is pruned
-                commits.create_branch(name, node.commit)
 
 
 def _commits_to_ask_for(campaign: Campaign) -> list[str]:
@@ -89,6 +76,8 @@ def _start(commits: Commits, request: Request) -> Opened:
         baseline_commit=commit,
         evaluator=request.evaluator,
         judge=request.judge and name_of(request.judge),
+        cost_per_hour=request.hourly_rate,
+        skip_over_budget=request.skip_over_budget,
     )
     campaign = Campaign(goal=request.goal, policy=_policy(request), maximize=request.maximize)
     return Opened(campaign, setup)
@@ -113,7 +102,8 @@ def _resume(
     for name, old, new in _changes(request, campaign, setup):
         is_raise = name in _LIMITS and _limit(new) > _limit(old)
         if is_raise and request.raise_limits:
-            raised.append({"setting": name, "from": old, "to": new, "at": now()})
+            change = {"setting": name, "from": old, "to": new, "at": now()}
+            raised.append(RaisedLimit.model_validate(change))
         else:
             remedy = " (--raise-limits allows that)" if is_raise else ""
             problems.append(f"{name} was {old!r}, and is now {new!r}{remedy}")
@@ -121,10 +111,14 @@ def _resume(
         problems.append(f"the evaluator's {EVALUATION_FOLDER}/ changed on {setup.baseline_ref}")
     if problems:
         raise ConfigError(f"cannot resume with other settings: {'; '.join(problems)}")
-    return (
-        dataclasses.replace(campaign, policy=policy, stopped_reason=None),
-        setup.model_copy(update={"raised_limits": (*setup.raised_limits, *raised)}),
-    )
+    named = (ref.removeprefix("refs/heads/") for ref in (*setup.named_branches, *request.refs))
+    updates = {
+        "raised_limits": (*setup.raised_limits, *raised),
+        "skip_over_budget": request.skip_over_budget,
+        "named_branches": tuple(sorted(set(filter(setup.owns, named)))),
+    }
+    campaign = dataclasses.replace(campaign, policy=policy, stopped_reason=None)
+    return campaign, setup.model_copy(update=updates)
 
 
 def _policy(request: Request) -> CostPolicy:
@@ -142,6 +136,7 @@ def _changes(
         ("the goal", campaign.goal, request.goal),
         ("the direction", direction[campaign.maximize], direction[request.maximize]),
         ("the evaluator", setup.evaluator, request.evaluator),
+        ("the cost per hour (--cost-per-hour)", setup.cost_per_hour, request.hourly_rate),
         ("the judge", setup.judge, request.judge and name_of(request.judge)),
     ]
     return (setting for setting in settings if setting[1] != setting[2])

@@ -11,6 +11,7 @@ from kapso_cost.campaign.model.events import Started
 from kapso_cost.campaign.request import Request
 from kapso_cost.campaign.store.checkpoint import Setup
 from kapso_cost.contract.errors import UnknownRefError
+from kapso_cost.worktree.command import GitFailure
 from kapso_cost.worktree.commits import Commits
 from kapso_cost.worktree.refs import Pinned
 
@@ -45,6 +46,7 @@ class Queue(Iterator[Started]):
         latest = {node.branch_name: node for node in self._book.nodes}
         pending = [self._book.nodes[number] for number in sorted(self._book.pending)]
         retried = [self._again(node) for node in latest.values() if self._fits_now(node)]
+        self._restore_branches([*(n for n in self._book.nodes if n.stage != "done"), *retried])
         old = [self._as_mended(node) for node in pending + retried]
         fresh, queued = {}, {node.branch_name for node in old}
         for ref in self._request.refs:
@@ -60,6 +62,14 @@ class Queue(Iterator[Started]):
         trees = self._commits.trees(node.commit for node in ready if node.commit)
         ready = [node.model_copy(update={"tree": trees.get(node.commit, "")}) for node in ready]
         return [node for node in ready if node.tree or node.node_id != _UNNUMBERED]
+
+    def _restore_branches(self, nodes: list[Node]) -> None:
+        """A kill can fall between recording a build and naming it, and `clean` deletes names."""
+        for node in nodes:
+            name = node.branch_name
+            if node.commit and self._setup.owns(name) and not self._commits.refs.has_branch(name):
+                with contextlib.suppress(GitFailure):  # a killed run's git made it, or it is pruned
+                    self._commits.create_branch(name, node.commit)
 
     def _in_order(self, ready: list[Node]) -> Iterator[Started]:
         yield from map(self._start, ready)

@@ -25,7 +25,7 @@ class Book:
         self.running: set[int] = set()
         self.done: list[int] = []  # in order, as are the failures
         self.failures: list[int] = []
-        self.refused = 0
+        self.refused: set[tuple[str, str]] = set()  # the branches and commits of `refusals`
         self._ranking: list[tuple[Decimal, int]] = []
         self._runs: dict[str, int] = {}
         for node in campaign.nodes:
@@ -47,6 +47,8 @@ class Book:
         self.nodes[number : number + 1] = [node]
         for stage, members in (("pending", self.pending), ("evaluating", self.running)):
             (members.add if node.stage == stage else members.discard)(number)
+        candidate = node.branch_name, node.commit
+        (self.refused.add if node.cost_refusal else self.refused.discard)(candidate)
         self._note_run(node)
         if node.stage == "done":
             self._note_result(node)
@@ -71,14 +73,15 @@ class Book:
         return rules.as_float(self.used)
 
     @property
-    def left(self) -> Decimal | None:
-        """Of the budget, if there is one. It can be negative."""
-        budget = self.policy.campaign_budget if self.policy.enabled else None
-        return None if budget is None else rules.EXACT.subtract(exact(budget), self.used)
+    def left(self) -> float | None:
+        """Of the budget, if there is one."""
+        if not self.policy.enabled or (budget := self.policy.campaign_budget) is None:
+            return None
+        return max(0.0, float(rules.EXACT.subtract(exact(budget), self.used)))
 
     @property
     def is_spent(self) -> bool:
-        return self.left is not None and self.left <= 0
+        return self.left == 0
 
     def _get(self, number: int) -> Node | None:
         return self.nodes[number] if number < len(self.nodes) else None
@@ -92,7 +95,6 @@ class Book:
 
     def _note_result(self, node: Node) -> None:
         bisect.insort(self.done, node.node_id)
-        self.refused += node.cost_refusal is not None
         if (value := rules.selection(self.policy, node, self.maximize)).is_finite():
             bisect.insort(self._ranking, (value.copy_negate(), node.node_id))
         else:

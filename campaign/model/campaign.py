@@ -1,5 +1,6 @@
 """A campaign as a value."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any, Literal
@@ -18,7 +19,7 @@ EVALUATION_SCRIPT = f"{EVALUATION_FOLDER}/evaluate.py"
 MARKER = "KAPSO_EVAL_MANIFEST"
 
 Stage = Literal["pending", "evaluating", "evaluated", "done"]
-Ending = Literal["completed", "failed", "deadline", "lost", "interrupted"]
+Ending = Literal["completed", "failed", "deadline", "lost", "interrupted", "overrun"]
 
 
 class Node(Candidate):
@@ -75,6 +76,12 @@ class Campaign:
     @property
     def cost_used(self) -> float:
         return cost_used(self.policy, self.nodes)
+
+
+def refusals(nodes: Iterable[Node]) -> list[Node]:
+    """The refused candidates, but for those that were given another turn."""
+    last_turns = {(node.branch_name, node.commit): node for node in nodes}
+    return [node for node in last_turns.values() if node.cost_refusal]
 
 
 def now() -> str:

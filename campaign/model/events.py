@@ -38,6 +38,14 @@ class LeftOut(_Fact):
     limit: int | None = None
 
 
+class Overrun(_Fact):
+    """A limit that a run's total has passed: alone for the cap, with all else for the budget."""
+
+    reason: Literal["cap_per_candidate", "campaign_budget"]
+    limit: Amount
+    total: MeasuredCost
+
+
 class Event(_Fact):
     node_id: int
     at: str = Field(default_factory=now)
@@ -92,11 +100,18 @@ class Refused(Event):
     refusal: CostRefusal
 
 
+class Skipped(Refused):
+    """It does not fit what is left of the budget, and the campaign goes on."""
+
+    left: Amount
+
+
 class Admitted(Event):
     """Its estimate is charged. This is on disk before the evaluator starts."""
 
     estimate: CostEstimate | None  # None with cost disabled
     used: Amount  # before it
+    limit: Amount | None = None  # the most that it may cost
 
 
 class RunEnded(Event):
@@ -105,6 +120,12 @@ class RunEnded(Event):
     manifest: dict[str, Any] = Field(default_factory=dict)
     measured: MeasuredCost | None = None
     manifest_error: str = ""
+
+
+class RunStopped(RunEnded):
+    """We ended it for its cost."""
+
+    overrun: Overrun
 
 
 class Judged(Event):

@@ -19,6 +19,8 @@ def outcome(exit: events.Exit) -> str:
             return "lost its supervising process"
         case "interrupted":
             return "was interrupted"
+        case "overrun":
+            what = "was ended for its cost"
         case "deadline":
             what = f"was killed at its {exit.deadline or 0:g}s deadline"
         case "failed" if (exit.returncode or 0) > 0:
@@ -67,6 +69,21 @@ def on_disqualification(event: events.Disqualified) -> str:
 
 def on_repeat(event: events.Repeated) -> str:
     return f"Not evaluated: its files are those of node {event.original}. Try something else."
+
+
+def on_skip(event: events.Skipped) -> str:
+    left = f"Only {event.left} {event.refusal.estimate.unit} of the budget is left."
+    return join(event.refusal.feedback, left)
+
+
+def on_overrun(overrun: events.Overrun) -> str:
+    return f"It had {passed(overrun)}. Look for a design that costs less."
+
+
+def passed(overrun: events.Overrun) -> str:
+    unit = overrun.total.unit
+    what = "passing" if overrun.reason == "cap_per_candidate" else "taking the campaign past"
+    return f"cost {overrun.total.amount} {unit}, {what} {overrun.reason}, which is {overrun.limit}"
 
 
 def on_run(event: events.RunEnded) -> str:

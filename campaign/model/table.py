@@ -2,12 +2,12 @@
 
        Started      Admitted               RunEnded             Judged
     ----------> pending ----> evaluating ----------> evaluated --------> done
-                | | |  ^                                ^                 ^
+                | | |  ^                   RunStopped   ^                 ^
                 | | '--' Started, Built                 |                 |
                 | '-------------------------------------'                 |
                 |        BuildFailed, Dropped, Disqualified               |
                 '---------------------------------------------------------'
-                         Refused, Repeated
+                         Refused, Skipped, Repeated
 
 No row leads back to `pending`, so no candidate can be charged or launched twice.
 """
@@ -74,6 +74,10 @@ def _refuse(node: Node, event: events.Refused) -> Changes:
     return _not_run(node, event, event.refusal.feedback) | costs
 
 
+def _skip(node: Node, event: events.Skipped) -> Changes:
+    return _refuse(node, event) | _not_run(node, event, feedback.on_skip(event))
+
+
 def _admit(node: Node, event: events.Admitted) -> Changes:
     return {"estimated_cost": event.estimate}
 
@@ -94,6 +98,13 @@ def _end_run(node: Node, event: events.RunEnded) -> Changes:
         "manifest": event.manifest,
         "feedback": feedback.join(node.feedback, feedback.on_run(event)),
         "duration_seconds": None if exit.seconds is None else _duration(node, event),
+    }
+
+
+def _stop_run(node: Node, event: events.RunStopped) -> Changes:
+    ended = _end_run(node, event)
+    return ended | {
+        "feedback": feedback.join(ended["feedback"], feedback.on_overrun(event.overrun))
     }
 
 
@@ -140,7 +151,9 @@ TABLE: dict[tuple[Stage | None, type[events.Event]], _Row] = {
     ("pending",    events.Disqualified): ("evaluated",  _disqualify),
     ("pending",    events.Repeated):     ("done",       _repeat),
     ("pending",    events.Refused):      ("done",       _refuse),
+    ("pending",    events.Skipped):      ("done",       _skip),
     ("pending",    events.Admitted):     ("evaluating", _admit),
     ("evaluating", events.RunEnded):     ("evaluated",  _end_run),
+    ("evaluating", events.RunStopped):   ("evaluated",  _stop_run),
     ("evaluated",  events.Judged):       ("done",       _judge),
 }  # fmt: skip

@@ -12,13 +12,25 @@ from kapso_cost.campaign.steps import own_code
 from kapso_cost.campaign.steps.harvest import is_bytecode
 from kapso_cost.campaign.steps.links import Links
 from kapso_cost.campaign.steps.manifest import Manifests
+from kapso_cost.campaign.steps.meter import Meter, Report, by_the_clock
 from kapso_cost.campaign.steps.shell import Shell, opened, tail
 from kapso_cost.campaign.store.checkpoint import Setup
-from kapso_cost.campaign.store.files import NodeFiles
+from kapso_cost.campaign.store.files import NodeFiles, writing
+from kapso_cost.contract.values import exact
 from kapso_cost.worktree.commits import Commits
 from kapso_cost.worktree.scratch import remove
 
 _KEPT_BYTES = 1000  # of each stream, in the checkpoint; the logs have all
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that a run needs, made ready before it is charged for."""
+
+    node: Node
+    root: Path
+    logs: Sequence[int]
+    artifacts: Path
 
 
 @dataclass(frozen=True)
@@ -38,20 +50,36 @@ class Evaluator:
         return events.Disqualified(node_id=node.node_id, paths=paths) if paths else None
 
     @contextlib.contextmanager
-    def prepared(self, node: Node, root: Path, files: NodeFiles) -> Iterator[list[int]]:
-        """All that can fail before the launch, and so before the charge. Gives the logs."""
+    def prepared(self, node: Node, root: Path, files: NodeFiles) -> Iterator[Launch]:
         if self.setup.evaluator:
             self._remove_foreign_bytecode(node.commit, root)
-        with opened(files.logs("evaluator")) as logs, self.links.placed_in(root):
-            yield logs
+        with writing(files.artifacts):
+            files.artifacts.mkdir(parents=True, exist_ok=True)
+        try:
+            with opened(files.logs("evaluator")) as logs, self.links.placed_in(root):
+                yield Launch(node, root, logs, files.artifacts)
+        finally:
+            with contextlib.suppress(OSError):  # unless it holds something
+                files.artifacts.rmdir()
 
-    def run(self, node: Node, root: Path, logs: Sequence[int]) -> events.RunEnded:
+    def run(self, launch: Launch, limit: float | None, report: Report) -> events.RunEnded:
+        """`limit` is the most that it may cost. `report` hears what it does cost, as it runs."""
         command = self.setup.evaluator
         argv = ["/bin/sh", "-c", command] if command else [sys.executable, EVALUATION_SCRIPT]
-        env = self.shell.environment(node, root)
-        if checkout := self.commits.repository.working_copy:
-            env |= own_code.variables(env, checkout, root)
-        return self._result(node, self.shell.run(argv, env, logs), logs)
+        meter = Meter(self._manifests(launch.logs), self.shell.request, report)
+
+        def is_overrun() -> bool:
+            with contextlib.suppress(OSError):  # in case a `git clean` has removed it
+                launch.artifacts.mkdir(exist_ok=True)
+            return limit is not None and meter.says_stop()
+
+        exit = self.shell.run(argv, self._environment(launch, limit), launch.logs, None, is_overrun)
+        ended = self._result(launch.node, exit, launch.logs)
+        if exit.ending == "overrun" and meter.stopped_for:
+            return events.RunStopped(**dict(ended), overrun=meter.stopped_for)
+        if ended.measured:
+            report(ended.measured)
+        return ended
 
     def recover(self, node: Node, files: NodeFiles) -> events.RunEnded:
         """What a run that nobody saw end had printed."""
@@ -67,15 +95,27 @@ class Evaluator:
             for path in self.commits.differences(baseline, commit, EVALUATION_FOLDER):
                 remove(root / path)
 
-    def _result(self, node: Node, exit: events.Exit, logs: Sequence[int]) -> events.RunEnded:
+    def _environment(self, launch: Launch, limit: float | None) -> dict[str, str]:
+        env = self.shell.environment(launch.node, launch.root)
+        env["KAPSO_ARTIFACTS_DIR"] = str(launch.artifacts)
+        env.pop("KAPSO_COST_LIMIT", None)
+        if limit is not None:
+            env["KAPSO_COST_LIMIT"] = f"{exact(limit).normalize():f}"
+        checkout = self.commits.repository.working_copy
+        return env | (own_code.variables(env, checkout, launch.root) if checkout else {})
+
+    def _manifests(self, logs: Sequence[int]) -> Manifests:
         policy = self.shell.request.policy
-        found = Manifests(logs, policy.unit if policy.enabled else None).read()
+        return Manifests(logs, policy.unit if policy.enabled else None)
+
+    def _result(self, node: Node, exit: events.Exit, logs: Sequence[int]) -> events.RunEnded:
+        found = self._manifests(logs).read()
         return events.RunEnded(
             node_id=node.node_id,
             exit=exit,
             output="\n".join(tail(log, _KEPT_BYTES) for log in logs).strip(),
             manifest=found.manifest,
-            measured=found.cost,
+            measured=found.cost or by_the_clock(self.shell.request, exit.seconds),
             manifest_error=found.error or found.cost_error,
         )
 

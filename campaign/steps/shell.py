@@ -20,7 +20,7 @@ from kapso_cost.campaign.store.files import Logs, is_at, writing
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import one_line
 from kapso_cost.runner import job
-from kapso_cost.runner.client import ForkServer, Stopped
+from kapso_cost.runner.client import ForkServer, Stop, Stopped, never
 from kapso_cost.worktree.command import clean_environment
 
 _QUOTED_BYTES = 500
@@ -50,6 +50,7 @@ class Shell:
         env: Mapping[str, str],
         logs: Sequence[int],
         stdin: IO[bytes] | None = None,
+        is_overrun: Stop = never,
     ) -> Exit:
         """Run a command in the folder that `env` has for PWD."""
         task = job.Job(job.Command(argv), env["PWD"], env, self.request.seconds)
@@ -57,9 +58,12 @@ class Shell:
         with open(os.devnull, "rb") as nothing:
             streams = [(stdin or nothing).fileno(), *logs, nothing.fileno()]
             try:
-                ended = self.server.run(task, streams, {}, self.stop.is_set)
+                ended = self.server.run(
+                    task, streams, {}, lambda: self.stop.is_set() or is_overrun()
+                )
             except Stopped:
-                return Exit(ending="interrupted", seconds=time.monotonic() - start)
+                cause: Ending = "interrupted" if self.stop.is_set() else "overrun"
+                return Exit(ending=cause, seconds=time.monotonic() - start)
         if ended.returncode == 0:
             return Exit(ending="completed", returncode=0, seconds=ended.seconds)
         # A signal to every process may reach the command a moment before it reaches us.

@@ -6,7 +6,7 @@ Format 2 added the journal. The checkpoint has the events in its first `journal_
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import (
     AliasChoices,
@@ -22,6 +22,7 @@ from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.campaign import BUDGET_STOP, Campaign, Ending, Node
 from kapso_cost.contract.text import brief
+from kapso_cost.contract.values import Amount
 
 FORMAT_VERSION = 2
 KAPSO_SCHEMA_VERSION = 3
@@ -39,6 +40,15 @@ _ENDINGS: dict[str, Ending] = {
 }
 
 
+class RaisedLimit(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    setting: str
+    old: Amount = Field(alias="from")
+    to: Amount | None
+    at: str
+
+
 class Setup(BaseModel):
     """What a campaign of ours was started with, beyond what Kapso records."""
 
@@ -49,10 +59,16 @@ class Setup(BaseModel):
     baseline_commit: str
     evaluator: str | None
     judge: str | None
-    raised_limits: tuple[dict[str, Any], ...] = ()
+    raised_limits: tuple[RaisedLimit, ...] = ()
+    cost_per_hour: Amount | None = None
+    skip_over_budget: bool = False  # in the last run
+    named_branches: tuple[str, ...] = ()  # of its own, that were given as refs
 
     def branch(self, node_id: int) -> str:
         return f"{self.name}/{node_id}"
+
+    def owns(self, branch: str) -> bool:
+        return re.fullmatch(rf"{self.name}/\d+", branch) is not None
 
 
 class Checkpoint(BaseModel):
@@ -144,6 +160,7 @@ def encode_node(node: Node, policy: CostPolicy) -> bytes:
 
 def encode(book: Book, setup: Setup, journal_bytes: int, nodes: Sequence[bytes]) -> Iterator[bytes]:
     """`nodes` are encoded already, so that an event encodes only the one that it changed."""
+    unset = {"cost_per_hour"} if setup.cost_per_hour is None else None
     head = {
         "format_version": FORMAT_VERSION,
         "schema_version": KAPSO_SCHEMA_VERSION,
@@ -151,7 +168,7 @@ def encode(book: Book, setup: Setup, journal_bytes: int, nodes: Sequence[bytes])
         "goal": book.goal,
         "maximize_scoring": book.maximize,
         **({"cost_config": book.policy.model_dump()} if book.policy.enabled else {}),
-        "setup": setup.model_dump(),
+        "setup": setup.model_dump(by_alias=True, exclude=unset),
         "completed_iterations": len(book.done),
         "last_stop": BUDGET_STOP if book.stopped_reason == BUDGET_STOP else None,
         "stopped_reason": book.stopped_reason,

@@ -1,7 +1,9 @@
 """What is where in `.kapso/`, and writes that are whole or not at all."""
 
+import collections
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,8 +38,21 @@ class NodeFiles:
         return Logs(*(self.folder / f"{self.node_id}.{role}.{name}" for name in Logs._fields))
 
     @property
+    def artifacts(self) -> Path:
+        return self.folder / f"{self.node_id}.artifacts"
+
+    @property
     def left_out(self) -> Path:
         return self.folder / f"{self.node_id}.uncommitted"
+
+
+def by_node(folder: Path) -> dict[int, list[Path]]:
+    """The `NodeFiles` that exist."""
+    found = collections.defaultdict(list)
+    for path in sorted(folder.glob("*")):
+        if match := re.fullmatch(r"(\d+)\.(\w+\.std(out|err)|artifacts|uncommitted)", path.name):
+            found[int(match[1])].append(path)
+    return found
 
 
 def folder_of(given: str | os.PathLike[str]) -> Path:

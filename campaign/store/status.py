@@ -112,6 +112,7 @@ class StatusWriter:
         if error is None:
             detail = BUDGET_STOP if reason == BUDGET_STOP else None
             self._fields |= {"state": "done", "stopped_reason": reason, "stop_detail": detail}
+            self._fields |= {"phase": None, "phase_started_at": None}
         else:
             self._fields |= {"state": "failed", "error": error}
         self._fields["finished_at"] = now()

@@ -20,6 +20,10 @@ from kapso_cost.admission import (
 from kapso_cost.campaign.model.campaign import Campaign, Node
 from kapso_cost.contract.values import exact
 
+_WORST = 5
+_NOTICEABLE = 1.005  # a smaller miss would show as a ratio of 1
+_LOW = 1.05
+
 
 @dataclass(frozen=True)
 class Miss:
@@ -45,6 +49,19 @@ class Accuracy:
     overall: float
     median: float
 
+    @property
+    def worst(self) -> list[Miss]:
+        return [miss for miss in self.misses[:_WORST] if miss.factor >= _NOTICEABLE]
+
+    @property
+    def covered(self) -> int:
+        """How many runs cost no more than their estimate."""
+        return sum(miss.measured <= miss.estimated for miss in self.misses)
+
+    @property
+    def runs_low(self) -> bool:
+        return max(self.overall, self.median) >= _LOW
+
 
 @dataclass(frozen=True)
 class Point:
@@ -55,13 +72,16 @@ class Point:
     weights: tuple[float, float] | None
 
 
+def has_run_its_course(node: Node) -> bool:
+    """A run cut short says little about its estimate, unless its cost is why it was cut."""
+    return node.evaluation_valid or node.ending in ("completed", "overrun")
+
+
 def accuracy(campaign: Campaign) -> Accuracy | None:
-    """Over the runs that completed: one cut short says little about its estimate."""
     misses = [
         Miss(node, node.estimated_cost.amount, node.measured_cost.amount)
-        for node in campaign.nodes
+        for node in filter(has_run_its_course, campaign.nodes)
         if node.estimated_cost and node.measured_cost
-        if node.evaluation_valid or node.ending == "completed"
     ]
     if not misses:
         return None
@@ -86,7 +106,7 @@ def pareto_front(campaign: Campaign) -> list[Point]:
     return [Point(p.node, float(p.cost), weights.get(p.node.node_id)) for p in front]
 
 
-def replay(campaign: Campaign, policy: CostPolicy) -> Campaign:
+def replay(campaign: Campaign, policy: CostPolicy, *, skip_over_budget: bool = False) -> Campaign:
     """The same candidates, in the same order, under another policy, as far as it would get.
 
     One that was refused and would now run is charged its estimate, and has no score.
@@ -104,7 +124,7 @@ def replay(campaign: Campaign, policy: CostPolicy) -> Campaign:
         if old.estimated_cost and not retried:
             node = old.model_copy(update={"cost_refusal": admit(policy, old.estimated_cost, spend)})
         nodes.append(node)
-        if _stops(node) and not _stops(old):
+        if _stops(node) and not _stops(old) and not skip_over_budget:
             break
         total = MeasuredCost(amount=cost_used(policy, [*spend, node]), unit=policy.unit)
         spend = [Candidate(measured_cost=total)]

@@ -29,6 +29,7 @@ class Briefing:
     has_evaluator: bool
     links: Sequence[str] = ()
     max_commit_size: int | None = None
+    skips_over_budget: bool = False
 
     def brief(self, book: Book, node: Node) -> str:
         sections = _whole_history(book) or _digest(book, node)
@@ -60,7 +61,7 @@ class Briefing:
             excess -= sizes[number, label] - _bytes(owners[number][label])
 
     def _reading(self, number: int) -> str:
-        return f"{self._command('history')} --json | sed -n {number + 1}p"
+        return f"{self._command('show')} {number} --json"
 
     def _command(self, name: str) -> str:
         return shlex.join([self.program, name, str(self.folder)])
@@ -93,6 +94,9 @@ class Briefing:
             )
         if policy.enabled and policy.cap_per_candidate is not None:
             yield f"An estimate over {policy.cap_per_candidate} {policy.unit} is refused."
+        if self.skips_over_budget and book.left is not None:
+            left = f"{book.left} {policy.unit}"
+            yield f"Only {left} of the budget is left, and an estimate over that is refused."
         if policy.enabled and policy.weight:
             yield f"In ranking, a cost of 1 ({policy.unit}) counts as {policy.weight} of score."
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kapso_cost.admission import CostPolicy
-from kapso_cost.campaign.model import events
+from kapso_cost.campaign.model import events, feedback
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.views.wording import out_of
 
@@ -29,6 +29,11 @@ def lines(event: events.Event, node: Node, policy: CostPolicy) -> Iterator[str]:
             if error:
                 yield f"[Orchestrator] {error}"
             yield _result_line(node)
+
+
+def overrun_line(node: Node, overrun: events.Overrun) -> str:
+    start = f"[Orchestrator] node {node.node_id} has {feedback.passed(overrun)}"
+    return f"{start}; --stop-overruns ends such a run"
 
 
 def note(event: events.Event, node: Node, policy: CostPolicy) -> str | None:

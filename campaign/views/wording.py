@@ -1,9 +1,11 @@
 """The words and clauses that several views share."""
 
+from collections.abc import Callable
+
 from pydantic import BaseModel
 
 from kapso_cost.campaign.model.book import Book
-from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.model.campaign import Campaign, Node, refusals
 from kapso_cost.contract.values import Amount
 
 
@@ -17,19 +19,19 @@ class PlatformBudget(BaseModel):
     def of(cls, campaign: Campaign | Book) -> "PlatformBudget | None":
         if not (policy := campaign.policy).enabled:
             return None
-        if isinstance(campaign, Book):
-            refused = campaign.refused
-        else:
-            refused = sum(node.cost_refusal is not None for node in campaign.nodes)
+        refused = campaign.refused if isinstance(campaign, Book) else refusals(campaign.nodes)
         return cls(
             used=campaign.cost_used,
             budget=policy.campaign_budget,
             unit=policy.unit,
-            refused=refused,
+            refused=len(refused),
         )
 
     def __str__(self) -> str:
-        text = f"{out_of(self.used, self.budget)} {self.unit}"
+        return self.describe(str)
+
+    def describe(self, show: Callable[[float], str]) -> str:
+        text = f"{out_of(self.used, self.budget, show)} {self.unit}"
         return f"{text}, {count(self.refused, 'candidate')} refused" if self.refused else text
 
 
@@ -52,5 +54,5 @@ def outcome(node: Node) -> str:
     return "unscored" if node.score is None else "ok"
 
 
-def out_of(used: float, budget: float | None) -> str:
-    return f"{used}" if budget is None else f"{used}/{budget}"
+def out_of(used: float, budget: float | None, show: Callable[[float], str] = str) -> str:
+    return show(used) if budget is None else f"{show(used)}/{show(budget)}"

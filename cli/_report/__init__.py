@@ -7,12 +7,14 @@ from pathlib import Path
 
 import click
 
-from kapso_cost.campaign.store.files import CHECKPOINT, STATUS
-from kapso_cost.campaign.store.reader import read_campaign
+from kapso_cost.campaign.store.files import CHECKPOINT, JOURNAL, STATUS
+from kapso_cost.campaign.store.reader import require_checkpoint
 from kapso_cost.campaign.views.analysis import replay
+from kapso_cost.campaign.views.result import result_of
 from kapso_cost.cli import _params
-from kapso_cost.cli._output import needing_extra, say, say_table
-from kapso_cost.cli._report.sections import NUMBERS, Section, sections
+from kapso_cost.cli._output import needing_extra, say, say_json, say_table
+from kapso_cost.cli._report.facts import facts
+from kapso_cost.cli._report.sections import NUMBERS, Report, Section, sections
 from kapso_cost.contract.text import one_line
 
 _NO_LIMIT = float("inf")
@@ -32,17 +34,22 @@ def _limit(text: str) -> float:
               help="Show what this weight would have decided.")  # fmt: skip
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE",
               help="Also write one page with plots.")  # fmt: skip
-def command(*, folder: str, html: Path | None, **settings: float | None) -> None:
-    """Judge the estimator and the candidates of the campaign in DIR, ours or Kapso's."""
-    campaign, other = read_campaign(folder), None
+@click.option("--json", "as_json", is_flag=True, help="Print the same facts as one JSON object.")
+def command(*, folder: str, html: Path | None, as_json: bool, **settings: float | None) -> None:
+    """Say what the campaign in DIR, ours or Kapso's, came to, and judge its estimator."""
+    checkpoint = require_checkpoint(folder)
+    campaign, setup, other = checkpoint.campaign, checkpoint.setup, None
     if given := {key: value for key, value in settings.items() if value is not None}:
         if not campaign.policy.enabled:
             raise click.UsageError("this campaign ran with cost disabled, so it has no estimates")
         changes = {key: None if value == _NO_LIMIT else value for key, value in given.items()}
-        other = replay(campaign, campaign.policy.model_copy(update=changes))
-    parts = sections(campaign, other)
+        policy = campaign.policy.model_copy(update=changes)
+        other = replay(campaign, policy, skip_over_budget=bool(setup and setup.skip_over_budget))
+    result = result_of(campaign, setup.baseline_commit if setup else None)
+    report = Report(campaign, result, setup.raised_limits if setup else (), other)
+    parts = sections(report)
     if html:
-        if html.name in (CHECKPOINT, STATUS):
+        if html.name in (CHECKPOINT, JOURNAL, STATUS):
             raise click.UsageError(f"--html would overwrite {html}; name an HTML file")
         with needing_extra("html"):
             from kapso_cost.cli._report.page import page
@@ -50,6 +57,9 @@ def command(*, folder: str, html: Path | None, **settings: float | None) -> None
             html.write_text(page(parts, campaign, other), "utf-8")
         except OSError as error:
             raise click.ClickException(f"cannot write {html}: {error.strerror}") from None
+    if as_json:
+        say_json(facts(report))
+        return
     for part in parts:
         if part is not parts[0]:
             say()

@@ -7,15 +7,24 @@ from dataclasses import dataclass
 
 from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.store.checkpoint import RaisedLimit
 from kapso_cost.campaign.views import analysis, history
+from kapso_cost.campaign.views.calibration import is_calibrated
+from kapso_cost.campaign.views.result import Result
 from kapso_cost.campaign.views.wording import PlatformBudget, count
-from kapso_cost.cli._figures import figure
+from kapso_cost.cli._figures import figure, rounded
+from kapso_cost.cli._report.answer import answer, describe
 
 NUMBERS = ("node", "score", "cost", "estimated", "measured", "ratio")
+LISTED = 20
 
-_WORST = 5
-_NOTICEABLE = 1.005  # a smaller miss would show as a ratio of 1
-_LISTED = 20
+
+@dataclass(frozen=True)
+class Report:
+    campaign: Campaign
+    result: Result
+    raised_limits: Sequence[RaisedLimit]
+    other: Campaign | None  # the campaign as replayed under another policy
 
 
 @dataclass(frozen=True)
@@ -27,25 +36,32 @@ class Section:
     rows: Sequence[Sequence[str]] = ()
 
 
-def sections(campaign: Campaign, other: Campaign | None) -> list[Section]:
-    """`other` is the campaign as replayed under another policy."""
+def sections(report: Report) -> list[Section]:
+    campaign = report.campaign
+    parts = [Section("answer", "Result", list(answer(campaign, report.result))), _overview(report)]
     if not campaign.policy.enabled:
-        return [_overview(campaign), _ranking(campaign)]
-    parts = [_overview(campaign), _accuracy(campaign), _front(campaign)]
-    return [*parts, _what_if(campaign, other)] if other else parts
+        return [*parts, _ranking(campaign)]
+    parts += [_accuracy(campaign), _front(campaign)]
+    return [*parts, _what_if(campaign, report.other)] if report.other else parts
 
 
-def _overview(campaign: Campaign) -> Section:
+def _overview(report: Report) -> Section:
+    campaign = report.campaign
     direction = "higher" if campaign.maximize else "lower"
     lines = [f"Goal: {campaign.goal}"] if campaign.goal else []
     lines.append(f"{count(len(campaign.nodes), 'candidate')}; a {direction} score is better.")
-    if budget := PlatformBudget.of(campaign):
-        lines += [f"Policy: {_limits(campaign.policy)}", f"Platform cost: {budget}"]
-    return Section("overview", "Campaign", [*lines, f"Best: {_best(campaign)}"])
+    if campaign.policy.enabled:
+        lines.append(f"Policy: {_limits(campaign.policy)}")
+    for change in report.raised_limits:
+        new = "no limit" if change.to is None else rounded(change.to)
+        lines.append(
+            f"Raised on {change.at[:10]}: {change.setting}, from {rounded(change.old)} to {new}"
+        )
+    return Section("overview", "Campaign", lines)
 
 
 def _ranking(campaign: Campaign) -> Section:
-    rows = [[*_identify(node), figure(node.score)] for node in history.top(campaign, _LISTED)]
+    rows = [[*_identify(node), figure(node.score)] for node in history.top(campaign, LISTED)]
     lines = [] if rows else ["No candidate has a valid score."]
     return Section("ranking", "Best candidates", lines, ("node", "branch", "score"), rows)
 
@@ -54,15 +70,28 @@ def _accuracy(campaign: Campaign) -> Section:
     title = "How good is the estimator?"
     if not (found := analysis.accuracy(campaign)):
         return Section("accuracy", title, ["Unknown: no completed run reported its cost."])
+    runs = len(found.misses)
     lines = [
-        f"Measured over estimated, for {count(len(found.misses), 'completed run')}: "
+        f"Measured over estimated, for {count(runs, 'completed run')}: "
         f"median {found.median:.3g}, worst {found.misses[0].ratio:.3g}.",
+        f"The estimate covered the real cost in {found.covered} of {runs} "
+        f"({found.covered / runs:.0%}).",
         f"Bias: {_bias(found.overall)}.",
     ]
+    estimates = (node.estimated_cost for node in campaign.nodes if node.estimated_cost)
+    if found.runs_low and not any(map(is_calibrated, estimates)):
+        lines.append(
+            "Limits act on estimates, and these run low. Wrap the estimator in "
+            "kapso_cost.campaign.calibrated, and run with --skip-over-budget."
+        )
     rows = [
-        [*_identify(miss.node), figure(miss.estimated), figure(miss.measured), f"{miss.ratio:.3g}"]
-        for miss in found.misses[:_WORST]
-        if miss.factor >= _NOTICEABLE
+        [
+            *_identify(miss.node),
+            rounded(miss.estimated),
+            rounded(miss.measured),
+            f"{miss.ratio:.3g}",
+        ]
+        for miss in found.worst
     ]
     header = ("node", "branch", "estimated", "measured", "ratio")
     return Section("accuracy", title, [*lines, *["It missed most on:"] * bool(rows)], header, rows)
@@ -85,7 +114,7 @@ def _front(campaign: Campaign) -> Section:
         [
             *_identify(point.node),
             figure(point.node.score),
-            figure(point.cost),
+            rounded(point.cost),
             _range(point.weights),
         ]
         for point in front
@@ -106,13 +135,13 @@ def _range(weights: tuple[float, float] | None) -> str:
 
 
 def _what_if(campaign: Campaign, other: Campaign) -> Section:
-    pairs = list(itertools.zip_longest(campaign.nodes, other.nodes))
-    changed = [(old, new) for old, new in pairs if _decision(old) != _decision(new)]
-    unknown = sum(bool(old.cost_refusal) and _decision(new) == "run" for old, new in changed)
+    changed = changed_decisions(campaign, other)
+    unknown = sum(bool(old.cost_refusal) and decision(new) == "run" for old, new in changed)
+    best = describe(other, other.best) if other.best else "none"
     lines = [
         f"Policy: {_limits(other.policy)}",
-        f"Platform cost: {PlatformBudget.of(other)}",
-        f"Best{' known' if unknown else ''}: {_best(other)}",
+        f"Platform cost: {_spend(other)}",
+        f"Best{' known' if unknown else ''}: {best}",
     ]
     if unknown:
         lines.append(
@@ -124,15 +153,20 @@ def _what_if(campaign: Campaign, other: Campaign) -> Section:
         "the same order; a search would have built others after a different decision."
     )
     rows = [
-        [*_identify(old), _decision(old), _decision(new), _known_score(old)]
-        for old, new in changed[:_LISTED]
+        [*_identify(old), decision(old), decision(new), _known_score(old)]
+        for old, new in changed[:LISTED]
     ]
-    lines += [f"The first {_LISTED}:"] * (len(changed) > _LISTED)
+    lines += [f"The first {LISTED}:"] * (len(changed) > LISTED)
     header = ("node", "branch", "was", "would be", "score")
     return Section("what-if", "What would another policy have decided?", lines, header, rows)
 
 
-def _decision(node: Node | None) -> str:
+def changed_decisions(campaign: Campaign, other: Campaign) -> list[tuple[Node, Node | None]]:
+    pairs = itertools.zip_longest(campaign.nodes, other.nodes)
+    return [(old, new) for old, new in pairs if decision(old) != decision(new)]
+
+
+def decision(node: Node | None) -> str:
     if node is None:
         return "not reached"
     if node.cost_refusal:
@@ -146,15 +180,13 @@ def _known_score(node: Node) -> str:
 
 def _limits(policy: CostPolicy) -> str:
     limits = {"cap": policy.cap_per_candidate, "budget": policy.campaign_budget}
-    words = [f"no {name}" if limit is None else f"{name} {limit}" for name, limit in limits.items()]
-    return f"{', '.join(words)}, weight {policy.weight}, in {policy.unit}"
+    words = [f"no {name}" if x is None else f"{name} {rounded(x)}" for name, x in limits.items()]
+    return f"{', '.join(words)}, weight {figure(policy.weight)}, in {policy.unit}"
 
 
-def _best(campaign: Campaign) -> str:
-    if not (best := campaign.best):
-        return "none"
-    cost = f", cost {figure(best.cost.amount)}" if campaign.policy.enabled and best.cost else ""
-    return f"{best.branch_name} (node {best.node_id}), score {figure(best.score)}{cost}"
+def _spend(campaign: Campaign) -> str:
+    budget = PlatformBudget.of(campaign)
+    return budget.describe(rounded) if budget else ""
 
 
 def _identify(node: Node) -> list[str]:

@@ -26,6 +26,7 @@ SCORES = manifest(score=1)
         ({"config": policy(enabled=False)}, "cost.enabled was True, and is now False$"),
         ({"evaluator": "true"}, "the evaluator was 'sh run.sh'"),
         ({"judge": "support.plan"}, "the judge was None"),
+        ({"cost_per_hour": 3}, "--cost-per-hour. was None, and is now 3.0"),
         ({"goal": "Other"}, "the goal was ''"),
         ({"maximize": False}, "the direction was 'maximize'"),
     ],

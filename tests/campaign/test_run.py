@@ -7,7 +7,7 @@ from campaigns import candidates, manifest, policy, run, saved
 from four_candidates import CANDIDATES, COST, LINES, cost_lines
 from kapso_cost import ConfigError, EstimatorError, UnknownRefError
 from kapso_cost.campaign import read_campaign
-from support import branch, git, snapshot, write
+from support import branch, commit, git, snapshot, write
 
 
 def test_the_four_candidates_meet_kapsos_decisions(cli, repo):
@@ -56,6 +56,12 @@ def test_a_budget_can_be_spent_to_the_last_decimal(repo):
     assert read_campaign(repo) == campaign
 
 
+def test_refs_run_before_the_builder(repo):
+    commit(repo, {"run.sh": manifest(score=1)})
+    campaign = run(repo, ["main"], builder="touch new", iterations=2)
+    assert [(node.parent_node_id, node.score) for node in campaign.nodes] == [(None, 1), (0, 1)]
+
+
 def test_minimizing_prefers_the_lower_score(repo):
     refs = candidates(repo, (1, manifest(score=2)), (1, manifest(score=1)))
     campaign = run(repo, [*refs, refs[0]], maximize=False)
@@ -88,12 +94,22 @@ def test_with_cost_disabled_nothing_speaks_of_it(cli, repo):
     write(".", {"c.yaml": "cost: {enabled: false, campaign_budget: 0, estimator: no.such}"})
     shown = cli("run", repo, "--config", "c.yaml", "--evaluator", "sh run.sh", "--ref", *refs).out
     assert "Best: c0 (node 0), score 1.0" in shown
-    for view in ("watch --tree", "watch --json --tree", "history", "history --csv", "report"):
+    for view in (
+        "watch --tree",
+        "watch --json --tree",
+        "history",
+        "history --csv",
+        "report",
+        "report --json",
+        "show",
+    ):
         done = cli(*view.split(), repo)
         assert "c0" in done.out
         shown += done.out
     shown += json.dumps([saved(repo), saved(repo, "status.json")["recent"]])
-    assert not re.search(r"cost|credit|estimate|platform", shown, re.IGNORECASE)
+    assert not re.search(
+        r"cost|credit|estimate|platform", shown.replace("kapso-cost", ""), re.IGNORECASE
+    )
 
 
 def test_mistakes_are_found_before_anything_runs(repo):
@@ -113,6 +129,7 @@ def test_mistakes_are_found_before_anything_runs(repo):
     [
         ([], "give refs or a builder"),
         (["--builder", "true"], "go together"),
+        (["--ref", "main", "--cost-per-hour", "-1"], "not a number from 0 up"),
         (["--ref", "main", "--evaluator", " "], "must be a shell command"),
         (["--ref", "main", "--evaluator", "pyhton run.py"], "program 'pyhton' is not found"),
         (["--builder", "./absent.sh", "--iterations", "3"], "builder cannot be run"),

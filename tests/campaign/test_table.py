@@ -23,7 +23,7 @@ class World:
         self.rng = rng = random.Random(seed)
         limits = policy(cap_per_candidate=0.8, campaign_budget=rng.choice([None, 3.0]), weight=0.3)
         self.start = Campaign(goal="", policy=limits, maximize=rng.random() < 0.5)
-        self.guards = Guards(skip_duplicates=rng.random() < 0.5)
+        self.guards = Guards(skip_duplicates=seed % 2 > 0, skip_over_budget=seed % 3 > 0)
         self.lines, self.launches, self.bills = [], [], {}
         self.resume()
 

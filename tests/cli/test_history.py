@@ -70,6 +70,10 @@ def test_the_json_fields_are_pinned(cli, tmp_path):
         "estimated_cost": {"amount": 2, "unit": "credits", "basis": "A plan", "metadata": {}},
         "measured_cost": {"amount": 1.5, "unit": "credits"},
         "cost_refusal": None,
+        "commit": "",
+        "started_at": "",
+        "duration_seconds": None,
+        "manifest": {},
     }
 
 

@@ -1,14 +1,16 @@
 import base64
 import dataclasses
 import html.parser
+import json
 import random
 from xml.etree import ElementTree
 
 import pytest
 
-from campaigns import node, store, store_four
+from campaigns import candidates, manifest, node, policy, run, saved, store, store_four
 from kapso_cost.campaign import read_campaign
 from kapso_cost.campaign.views.analysis import pareto_front, replay
+from support import commit
 
 
 def rows(text):
@@ -30,9 +32,50 @@ def test_accuracy_is_over_completed_runs_with_the_worst_miss_first(cli, tmp_path
     assert [number for number, _ in rows(shown)[:3]] == ["1", "0", "2"]
 
 
+def test_it_says_how_often_estimates_covered_the_cost_and_when_to_calibrate(cli, tmp_path):
+    store(tmp_path, [node(0, 1, 2, 6), node(1, 1, 2, 2), node(2, 1, 2, 3), node(3, 1, 2, 4)])
+    shown = cli("report", ".").out
+    assert ("covered the real cost in 1 of 4 (25%)" in shown, "calibrated" in shown) == (True, True)
+    assert "calibrated" not in cli("report", store_four(tmp_path)).out
+
+
+def test_it_opens_with_the_winner_against_the_baseline(cli, repo):
+    baseline = commit(repo, {"run.sh": manifest(score=0.8, cost="4.0001 credits")})
+    refs = candidates(repo, (2, manifest(score=0.9, cost="3.0001 credits")), (7, ""), (8, ""))
+    limits = policy(cap_per_candidate=5, campaign_budget=20)
+    run(repo, refs, limits)
+    assert f"resume with --ref {baseline[:12]}\n" in cli("report", repo).out
+    run(repo, [baseline[:12]], limits, resume=True)
+    assert cli("report", repo).out.splitlines()[2:7] == [
+        "Best: c0 (node 0), score 0.9, cost 3 credits",
+        f"Baseline: {baseline[:12]} (node 3), score 0.8, cost 4 credits",
+        "The best scores 0.1 better (12.5%), and costs 1 credits less (25.0%).",
+        "The campaign spent 7 credits of its 20 credits.",
+        "It refused 2 candidates, estimated at 15 credits.",
+    ]
+    facts = json.loads(cli("report", repo, "--json", "--cap", 7).out)
+    assert (facts["best"]["cost"], facts["baseline"]["commit"]) == (3.0001, baseline)
+    assert (facts["score_change"], facts["cost_change"], facts["refused_estimate"]) == (0.1, -1, 15)
+    assert (facts["accuracy"]["covered"], facts["front"][0]["weights"]) == (0, [0, None])
+    assert [(n["node_id"], n["would_be"]) for n in facts["what_if"]["changed"]] == [(1, "run")]
+
+
+def test_a_candidate_that_ran_after_a_raised_limit_is_not_counted_as_refused(cli, repo):
+    refs = candidates(repo, (6, manifest(score=1)), (9, ""))
+    run(repo, refs, policy(cap_per_candidate=5))
+    run(repo, refs, policy(cap_per_candidate=7), resume=True, raise_limits=True)
+    shown = cli("report", repo).out
+    assert "It refused 1 candidate, estimated at 9 credits." in shown
+    assert "cost.cap_per_candidate, from 5 to 7" in shown
+    facts = json.loads(cli("report", repo, "--json").out)
+    assert facts["platform_budget"] == saved(repo, "status.json")["platform_budget"]
+    assert (facts["platform_budget"]["refused"], facts["raised_limits"][0]["from"]) == (1, 5)
+
+
 def test_an_estimate_of_zero_is_the_worst_miss(cli, tmp_path):
     store(tmp_path, [node(0, 1, 0, 0), node(1, 1, 0, 1)])
     assert "worst inf" in cli("report", ".").out
+    assert json.loads(cli("report", ".", "--json").out)["accuracy"]["worst"][0]["ratio"] is None
 
 
 def test_a_candidate_on_the_front_may_never_win(cli, tmp_path):
@@ -79,7 +122,7 @@ def test_the_page_never_replaces_the_checkpoint(cli, tmp_path):
     ("args", "lines"),
     [
         ("--weight 0", ["Best: generic_exp_2", "0 decisions would change"]),
-        ("--cap 1.5", ["0.0/8.0 credits, 4 candidates refused", "Best: none"]),
+        ("--cap 1.5", ["0/8 credits, 4 candidates refused", "Best: none"]),
         ("--budget 1.5", ["Best: none", "not reached"]),
         ("--cap none --budget none", ["14.5 credits\n", "Best known:", "score is unknown"]),
     ],

@@ -56,6 +56,12 @@ def test_it_tells_a_dead_campaign_from_a_running_one(cli, tmp_path, fields, heal
     assert "no candidates yet" in cli("watch", tmp_path, "--tree").out
 
 
+def test_a_campaign_that_is_done_has_no_phase(cli, tmp_path):
+    status(store_four(tmp_path), state="done", phase="feedback")
+    assert "phase" not in cli("watch", tmp_path).out
+    assert json.loads(cli("watch", tmp_path, "--json").out)["phase"] is None
+
+
 def test_a_chain_5000_deep_stays_within_80_columns(cli, tmp_path):
     store(tmp_path, [node(n, n, 1, parent_node_id=n - 1 if n else None) for n in range(5000)])
     shown = cli("watch", tmp_path, "--tree").out
@@ -73,7 +79,9 @@ def test_follow_redraws_a_terminal_until_the_end(tmp_path):
     assert on_terminal([COMMAND, "watch", ".", "--follow"], tmp_path).startswith("\x1b[2J")
 
 
-@pytest.mark.parametrize("view", ["watch --tree", "history", "history --csv", "report --cap 1"])
+@pytest.mark.parametrize(
+    "view", ["watch --tree", "history", "history --csv", "report --cap 1", "show"]
+)
 def test_hostile_text_stays_text_on_a_terminal(tmp_path, view):
     store(tmp_path, [node(0, 1, 2, 3, branch_name=HOSTILE, solution=HOSTILE)])
     status(tmp_path, recent=[HOSTILE], error=HOSTILE, phase=HOSTILE)
@@ -82,7 +90,7 @@ def test_hostile_text_stays_text_on_a_terminal(tmp_path, view):
     assert "red]x[/]" in shown
 
 
-@pytest.mark.parametrize("command", ["watch", "history", "report", "mcp"])
+@pytest.mark.parametrize("command", ["watch", "history", "show", "report", "clean", "mcp"])
 @pytest.mark.parametrize(
     ("content", "message"),
     [

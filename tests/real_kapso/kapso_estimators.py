@@ -20,6 +20,10 @@ def plain(context):
     return CostEstimate(plan["amount"], "credits", "The plan", {"ref": context.git_ref})
 
 
+def too_low(context):
+    return CostEstimate(plain(context).amount / 4, "credits", "A quarter of the plan")
+
+
 @isolated(timeout=30)
 def decorated(context):
     assert type(context.node) is SearchNode

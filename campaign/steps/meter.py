@@ -1,0 +1,40 @@
+"""Watching what an evaluator spends while it runs."""
+
+import time
+from collections.abc import Callable
+
+from kapso_cost.admission import MeasuredCost
+from kapso_cost.campaign.model.events import Overrun
+from kapso_cost.campaign.request import Request
+from kapso_cost.campaign.steps.manifest import Manifests
+
+Report = Callable[[MeasuredCost], Overrun | None]
+"""Is told a run's total, and answers with the limit that it passes."""
+
+_GRACE_SECONDS = 1.0  # so that a run whose final manifest passes a limit can still exit
+
+
+class Meter:
+    def __init__(self, manifests: Manifests, request: Request, report: Report) -> None:
+        self.stopped_for: Overrun | None = None
+        self._manifests, self._request, self._report = manifests, request, report
+        self._started = time.monotonic()
+        self._over_since: float | None = None
+
+    def says_stop(self) -> bool:
+        """Ask this often. Once true, it stays so."""
+        if self.stopped_for is None:
+            now = time.monotonic()
+            total = self._manifests.read().cost or by_the_clock(self._request, now - self._started)
+            overrun = self._report(total) if total else None
+            self._over_since = (self._over_since or now) if overrun else None
+            if self._request.stop_overruns and now - (self._over_since or now) >= _GRACE_SECONDS:
+                self.stopped_for = overrun
+        return self.stopped_for is not None
+
+
+def by_the_clock(request: Request, seconds: float | None) -> MeasuredCost | None:
+    if request.hourly_rate is None or seconds is None:
+        return None
+    amount = float(f"{request.hourly_rate / 3600 * seconds:.6g}")  # the clock has no more digits
+    return MeasuredCost(amount=amount, unit=request.policy.unit)

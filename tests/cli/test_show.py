@@ -1,0 +1,55 @@
+import json
+import shlex
+import subprocess
+
+from campaigns import candidates, node, policy, run, store, store_four
+from support import git, write
+
+EVALUATOR = """echo model > $KAPSO_ARTIFACTS_DIR/weights
+echo KAPSO_EVAL_MANIFEST "{\\"score\\": $(wc -l < notes), \\"cost\\": \\"1.23456 credits\\"}\""""
+
+
+def test_a_run_ends_with_the_command_that_shows_its_winner_and_how_to_merge_it(cli, repo):
+    write(".", {"c.yaml": {"cost": policy().model_dump()}})
+    builder = ["--builder", "echo $KAPSO_ITERATION >> notes; echo One more", "--iterations", 2]
+    summary = cli("run", "repo", "--config=c.yaml", "--evaluator", EVALUATOR, *builder).out
+    assert summary.endswith("To see the best: kapso-cost show repo\n")
+    [name] = [path.name for path in repo.glob(".kapso/exp-*")]
+    shown = cli("show", "repo", "--diff").out.replace(name, "exp")
+    assert shown.partition("\n\n")[0].splitlines() == [
+        "Node 1, exp/1 (the best)",
+        "Idea: One more",
+        "Lineage: main -> exp/0 -> exp/1",
+        "Score: 2",
+        "Estimate: 2 credits (The plan)",
+        "Cost: 1.23 credits (measured)",
+        "Logs: repo/.kapso/exp/1.builder.stdout",
+        "    repo/.kapso/exp/1.builder.stderr",
+        "    repo/.kapso/exp/1.evaluator.stdout",
+        "    repo/.kapso/exp/1.evaluator.stderr",
+        "Artifacts: repo/.kapso/exp/1.artifacts",
+        "Merge it: git -C repo merge exp/1",
+    ]
+    assert shown.endswith("+1\n+2\n")
+    assert (repo / ".kapso" / name / "1.artifacts/weights").read_text() == "model\n"
+
+    record = json.loads(cli("show", "repo", 0, "--json").out)
+    assert record == json.loads(cli("history", "repo", "--json").out.splitlines()[0])
+    assert record["commit"] == git(repo, "rev-parse", f"{name}/0")
+    assert (record["manifest"]["score"], record["duration_seconds"] > 0) == (1, True)
+
+
+def test_it_merges_what_was_evaluated_though_the_branch_has_moved(cli, repo):
+    run(repo, candidates(repo, (1, "true")))
+    git(repo, "branch", "--force", "c0", "dear")
+    command = cli("show", repo, "c0").out.partition("Merge it: ")[2]
+    subprocess.run(shlex.split(command), check=True, capture_output=True)
+    assert (repo / "run.sh").read_text() == "true"
+
+
+def test_it_shows_kapsos_candidates_and_names_what_is_missing(cli, tmp_path):
+    shown = cli("show", store_four(tmp_path), 1).out
+    assert ("(refused)" in shown, "Cost:" in shown) == (True, False)
+    assert shown.endswith("Merge it: git merge generic_exp_1\n")
+    assert "has no node '9'; it has 4 candidates" in cli("show", ".", 9).err
+    assert "no candidate has a valid score" in cli("show", store(tmp_path, [node(0)])).err
