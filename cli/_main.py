@@ -42,8 +42,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except BrokenPipeError:  # click would exit 1, which here means a refusal
-            with open(os.devnull, "w") as nowhere:  # for what is still in the buffer
-                os.dup2(nowhere.fileno(), sys.stdout.fileno())
+            _discard_stdout()
             raise KapsoCostError(_NO_STDOUT) from None
 
 
@@ -70,12 +69,20 @@ def main() -> int:
         complain(f"error: {error}")
         return Exit.of(error)
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            _discard_stdout()
         remedy = "; raise the limit with `ulimit -n`" * (error.errno == errno.EMFILE)
         complain(f"error: {error}{remedy}")
         return Exit.USAGE
     except (click.Abort, KeyboardInterrupt):
         complain("interrupted")
         return Exit.INTERRUPTED
+
+
+def _discard_stdout() -> None:
+    """Or Python tries to write its buffer again at exit, and that changes the exit code."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 def _check_surroundings() -> None:

@@ -6,7 +6,7 @@ import pytest
 
 from support import COMMAND, ROOT
 
-TRY = f'PYTHONPATH={ROOT / "tests"} {COMMAND} try support.plan --repo "$0"'
+TRY = f'PYTHONUNBUFFERED= PYTHONPATH={ROOT / "tests"} {COMMAND} try support.plan --repo "$0"'
 
 
 @pytest.mark.parametrize(
