@@ -8,6 +8,7 @@ import ctypes
 import errno
 import os
 import struct
+import weakref
 from collections.abc import Iterable
 
 # MODIFY, ATTRIB, CLOSE_WRITE (the only sign of a write through mmap),
@@ -37,6 +38,7 @@ class Watch:
                 self._give_up()
             else:
                 self._events = os.fdopen(descriptor, "rb", buffering=0)
+                weakref.finalize(self, self._events.close)
 
     def start(self, root: bytes, written: Iterable[bytes]) -> None:
         """Also watch these files and their folders, and forget the changes so far."""
