@@ -29,6 +29,7 @@ def project(tmp_path):
         ("docs/pool.md", "'gone' names no commit"),
         ("docs/policy.md", "1.5 0.9"),
         ("docs/campaigns.md", "7.5 main [0.92, 0.92, 0.92, 0.92, 0.92, None]"),
+        ("docs/budgets.md", "passing cap_per_candidate, which is 3"),
         ("docs/ready-made.md", "0 failures, 0 warnings"),
     ],
 )
