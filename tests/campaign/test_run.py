@@ -107,6 +107,7 @@ def test_with_cost_disabled_nothing_speaks_of_it(cli, repo):
         assert "c0" in done.out
         shown += done.out
     shown += json.dumps([saved(repo), saved(repo, "status.json")["recent"]])
+    shown = shown.replace(str(repo), "")  # its path has the name of this test
     assert not re.search(
         r"cost|credit|estimate|platform", shown.replace("kapso-cost", ""), re.IGNORECASE
     )
