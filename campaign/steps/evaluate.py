@@ -70,7 +70,7 @@ class Evaluator:
 
         def is_overrun() -> bool:
             with contextlib.suppress(OSError):  # in case a `git clean` has removed it
-                launch.artifacts.mkdir(exist_ok=True)
+                launch.artifacts.mkdir(parents=True, exist_ok=True)
             return limit is not None and meter.says_stop()
 
         exit = self.shell.run(argv, self._environment(launch, limit), launch.logs, None, is_overrun)

@@ -37,6 +37,13 @@ def test_git_clean_loses_nothing_and_lets_no_second_run_in(repo):
     assert "7 credits" in next(repo.glob(".kapso/*/2.evaluator.stdout")).read_text()
 
 
+def test_the_folder_for_artifacts_comes_back_after_a_git_clean(repo):
+    script = f"""git -C {repo} clean -xfdq
+    until echo model > $KAPSO_ARTIFACTS_DIR/weights; do sleep 0.01; done"""
+    run(repo, candidates(repo, (2, script)), deadline=20)
+    assert [path.read_text() for path in repo.glob(".kapso/*/0.artifacts/*")] == ["model\n"]
+
+
 def test_a_campaign_moves_aside_for_anothers_files(repo, tmp_path):
     theirs = snapshot(store_four(tmp_path / "theirs") / ".kapso")
     swap = f"mv {tmp_path}/theirs/.kapso/run_state.json {repo}/.kapso/; {SEVEN}"
