@@ -107,7 +107,7 @@ def command(
         complain("The candidate is kept. Add --resume to go on, and --keep-going to pass over it.")
         return Exit.ESTIMATOR
     for line in _summary(campaign, repo):
-        _say_unless_closed(one_line(line))
+        _say_unless_closed(line)
     if campaign.stopped_reason == FAILURE_STOP:
         failures = count(request.max_failures or 0, "failure")
         complain(f"error: {failures} in a row. Put the cause right, and add --resume to go on.")
@@ -123,7 +123,8 @@ def _summary(campaign: Campaign, repo: str) -> list[str]:
         lines.append("Best: none, as no candidate has a valid score")
     if budget := PlatformBudget.of(campaign):
         lines.append(f"Platform cost: {budget}")
-    if campaign.nodes:
+    lines = [one_line(line) for line in lines]
+    if campaign.nodes:  # the command must keep the path's white space
         node = [] if best else [str(campaign.nodes[-1].node_id)]
         show = shlex.join(["kapso-cost", "show", repo, *node])
         lines.append(f"To see {'the best' if best else 'the last'}: {show}")

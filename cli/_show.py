@@ -20,7 +20,7 @@ from kapso_cost.cli._history import as_record
 from kapso_cost.cli._output import say, say_json
 from kapso_cost.contract.errors import CampaignError, WorktreeError
 from kapso_cost.contract.text import one_line
-from kapso_cost.worktree.refs import Refs
+from kapso_cost.worktree.commits import Commits
 from kapso_cost.worktree.repository import Repository
 
 
@@ -65,11 +65,10 @@ def _find(campaign: Campaign, name: str | None) -> Node:
 
 def _facts(campaign: Campaign, node: Node) -> Iterator[tuple[str, str]]:
     line = lineage(campaign, node)
+    names = [line[0].parent_branch_name or "?", *(each.branch_name for each in line)]
+    is_from_the_baseline = names[0] == names[1] and line[0].commit == line[0].parent_commit
     yield "Idea", node.solution
-    yield (
-        "Lineage",
-        " -> ".join([line[0].parent_branch_name or "?", *(n.branch_name for n in line)]),
-    )
+    yield "Lineage", " -> ".join(names[is_from_the_baseline:])
     yield "Score", "none" if node.score is None else figure(node.score)
     if estimate := node.estimated_cost:
         yield "Estimate", f"{with_unit(estimate.amount, estimate.unit)} ({estimate.basis})"
@@ -82,7 +81,8 @@ def _facts(campaign: Campaign, node: Node) -> Iterator[tuple[str, str]]:
 
 def _files(folder: Path, node: Node) -> Iterator[tuple[str, str]]:
     own = files.NodeFiles(folder, node.node_id)
-    logs = [*own.logs("builder"), *own.logs("evaluator")]
+    has_run = node.ending or node.stage == "evaluating"  # its logs are opened before admission
+    logs = [*own.logs("builder"), *(own.logs("evaluator") if has_run else ())]
     for label, paths in (
         ("Logs", logs),
         ("Artifacts", [own.artifacts]),
@@ -92,14 +92,24 @@ def _files(folder: Path, node: Node) -> Iterator[tuple[str, str]]:
 
 
 def _merge_command(repo: Path, node: Node) -> str:
-    """By its branch while that still has what was evaluated, and otherwise by its commit."""
-    if node.had_error and not node.commit:
+    """By its branch while that name means what was evaluated, and otherwise by its commit."""
+    if not node.commit and (node.had_error or node.stage != "done"):
         return ""
-    target = node.commit or node.branch_name
+    target = node.commit or node.branch_name  # Kapso records no commit
     with contextlib.suppress(WorktreeError):
-        target = Refs(Repository.open(repo)).at(target, node.branch_name).git_ref
+        if node.commit:
+            commits = Commits(Repository.open(repo))
+            if not commits.trees([node.commit]):
+                return f"you cannot, as {_gone(node)}"
+            # git takes a tag before a branch of the same name.
+            name = commits.refs.at(node.commit, node.branch_name).git_ref
+            target = name if commits.refs.pin(name).commit == node.commit else target
     place = [] if os.path.samefile(repo, os.curdir) else ["-C", str(repo)]
     return shlex.join(["git", *place, "merge", *["--"] * target.startswith("-"), target])
+
+
+def _gone(node: Node) -> str:
+    return f"its commit {node.commit[:12]} is no longer in the repository"
 
 
 def _diff(repo: Path, campaign: Campaign, node: Node, setup: Setup | None) -> str:
@@ -107,6 +117,8 @@ def _diff(repo: Path, campaign: Campaign, node: Node, setup: Setup | None) -> st
         raise CampaignError(f"node {node.node_id} has no commit, so it has no diff")
     baseline = setup.baseline_commit if setup else lineage(campaign, node)[0].parent_branch_name
     repository = Repository.open(repo)
-    refs = Refs(repository)
-    commits = [refs.pin(ref).commit for ref in (baseline, node.commit or node.branch_name)]
-    return repository.git("diff-tree", "--patch", "-M", *commits).decode(errors="replace")
+    commits = Commits(repository)
+    if node.commit and not commits.trees([node.commit]):
+        raise CampaignError(f"node {node.node_id} has no diff, as {_gone(node)}")
+    ends = [commits.refs.pin(ref).commit for ref in (baseline, node.commit or node.branch_name)]
+    return repository.git("diff-tree", "--patch", "-M", *ends).decode(errors="replace")

@@ -53,3 +53,29 @@ def test_it_shows_kapsos_candidates_and_names_what_is_missing(cli, tmp_path):
     assert shown.endswith("Merge it: git merge generic_exp_1\n")
     assert "has no node '9'; it has 4 candidates" in cli("show", ".", 9).err
     assert "no candidate has a valid score" in cli("show", store(tmp_path, [node(0)])).err
+
+
+def test_it_never_gives_a_merge_of_something_else_or_of_nothing(cli, repo):
+    [node] = run(repo, candidates(repo, (1, "true"))).nodes
+    git(repo, "tag", "c0", "dear")
+    assert cli("show", repo, 0).out.endswith(f" merge {node.commit}\n")
+    git(repo, "branch", "--delete", "--force", "c0")
+    git(repo, "reflog", "expire", "--expire=now", "--all")
+    git(repo, "gc", "--prune=now")
+    gone = f"as its commit {node.commit[:12]} is no longer in the repository\n"
+    assert cli("show", repo, 0).out.endswith(f"Merge it: you cannot, {gone}")
+    assert cli("show", repo, 0, "--diff").err.endswith(f"node 0 has no diff, {gone}")
+
+
+def test_it_names_the_baseline_once_and_no_logs_of_a_run_that_never_was(cli, repo):
+    run(repo, ["main"], policy(cap_per_candidate=1))
+    shown = cli("show", repo, 0).out
+    assert ("Lineage: main\n" in shown, "Logs" in shown) == (True, False)
+
+
+def test_the_command_that_ends_a_run_keeps_the_spaces_in_a_path(cli, repo):
+    write(".", {"c.yaml": "cost: {enabled: false}"})
+    repo.rename("two  spaces")
+    summary = cli("run", "two  spaces", "--config=c.yaml", "--evaluator=true", "--ref=main").out
+    command = shlex.split(summary.partition("To see the last: kapso-cost")[2])
+    assert cli(*command).out.startswith("Node 0, main")
