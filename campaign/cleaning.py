@@ -39,13 +39,20 @@ def clean(given: str | os.PathLike[str], *, keep: int, delete: bool) -> list[Los
         lock.mark()
         checkpoint, commits = require_checkpoint(folder), Commits(repository)
         campaign, setup = checkpoint.campaign, checkpoint.setup
-        if not (setup and (kept := history.top(campaign, keep))):
+        if not (setup and (kept := _best(campaign, commits)[:keep])):
             return None
         branches = commits.branches(setup.name)
         losers = list(_losers(campaign, setup, kept, branches, folder / setup.name))
         if delete:
             _delete([loser for loser in losers if not loser.spared], commits)
     return losers
+
+
+def _best(campaign: Campaign, commits: Commits) -> list[Node]:
+    """One whose commit is gone can never be merged, so it takes no place."""
+    ranked = history.top(campaign, len(campaign.nodes))
+    existing = commits.trees(node.commit for node in ranked)
+    return [node for node in ranked if node.commit in existing]
 
 
 def _losers(

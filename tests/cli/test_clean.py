@@ -82,3 +82,10 @@ def test_it_refuses_a_live_campaign_and_kapsos(cli, repo, tmp_path):
     before = snapshot(store_four(tmp_path / "theirs"))
     assert "a campaign of Kapso's" in cli("clean", "theirs", "--yes").err
     assert snapshot(tmp_path / "theirs") == before
+
+
+def test_if_the_best_is_gone_it_keeps_the_next_best(cli, repo):
+    git(repo, "branch", "--delete", "--force", run(repo, iterations=3, **OPTIONS).best.branch_name)
+    git(repo, "gc", "--prune=now")
+    cli("clean", repo, "--yes")
+    assert left(repo)[0] == [1]
