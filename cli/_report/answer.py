@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from kapso_cost.admission import budget_spent
 from kapso_cost.campaign.model.campaign import Campaign, Node
 from kapso_cost.campaign.views.result import Result
 from kapso_cost.campaign.views.wording import count, outcome
@@ -35,7 +36,7 @@ def _against_the_baseline(campaign: Campaign, result: Result) -> Iterator[str]:
     if baseline is None:
         start = "The baseline was never evaluated, so the gain is unknown."
         commit = result.baseline_commit
-        yield f"{start} To add it, resume with --ref {commit[:12]}" if commit else start
+        yield f"{start} To add it, {_way_to_add(campaign, commit)}" if commit else start
     elif baseline == result.best:
         yield "That is the baseline: no candidate beat it."
     elif result.score_change is None:
@@ -49,6 +50,12 @@ def _against_the_baseline(campaign: Campaign, result: Result) -> Iterator[str]:
             sentence += f", and costs {_change(amount, change, baseline.cost.amount)}"
         yield f"Baseline: {describe(campaign, baseline)}"
         yield f"{sentence}."
+
+
+def _way_to_add(campaign: Campaign, commit: str) -> str:
+    if budget_spent(campaign.policy, campaign.nodes):  # then a resume would start nothing
+        return f"raise campaign_budget, and resume with --raise-limits --ref {commit[:12]}"
+    return f"resume with --ref {commit[:12]}"
 
 
 def _change(

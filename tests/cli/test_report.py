@@ -156,3 +156,10 @@ def test_the_page_is_self_contained_and_its_text_is_inert(cli, tmp_path, count, 
     assert [kind for kind, _ in images] == ["data:image/svg+xml;base64"] * plots
     drawn = ["".join(ElementTree.fromstring(base64.b64decode(svg)).itertext()) for _, svg in images]
     assert not plots or "<b>$\\nope$" in drawn[0]
+
+
+def test_adding_the_baseline_to_a_spent_campaign_takes_a_raised_budget(cli, repo):
+    baseline = commit(repo, {"run.sh": manifest(score=1)})[:12]
+    run(repo, candidates(repo, (2, manifest(score=2))), policy(campaign_budget=2))
+    advice = f"raise campaign_budget, and resume with --raise-limits --ref {baseline}\n"
+    assert advice in cli("report", repo).out
