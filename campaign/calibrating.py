@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kapso_cost.campaign.model.campaign import Node
+from kapso_cost.campaign.store import files
 from kapso_cost.campaign.store.reader import read_checkpoint
 from kapso_cost.campaign.views import calibration
 from kapso_cost.contract.context import Estimator
@@ -35,11 +36,20 @@ def calibrated(
     require_function("estimator", estimator)
     if isinstance(quantile, bool) or not isinstance(quantile, int | float) or not 0 < quantile < 1:
         raise ValueError(f"quantile must be between 0 and 1, such as 0.9, not {brief(quantile)}")
+    return _Calibrated(estimator, _folders(history), float(quantile))
+
+
+def _folders(history: _Folder | Iterable[_Folder]) -> list[Path]:
+    """Each campaign once. Resolved now, because an estimator may change into its worktree."""
     given = [history] if isinstance(history, str | os.PathLike) else history
-    # Resolved now, because an estimator may change into its worktree.
-    if not (folders := list(dict.fromkeys(Path(folder).resolve() for folder in given))):
+    try:
+        paths = [Path(folder).resolve() for folder in given]
+    except TypeError:
+        problem = f"history must be a folder or a list of them, not {brief(history)}"
+        raise TypeError(problem) from None
+    if not paths:
         raise ValueError("history must name at least one folder")
-    return _Calibrated(estimator, folders, float(quantile))
+    return list({files.folder_of(path): path for path in paths}.values())
 
 
 class _Calibrated:
@@ -77,8 +87,13 @@ class _Calibrated:
 def _read(folder: Path) -> Sequence[Node]:
     if not folder.is_dir():
         raise CampaignError(f"the history {folder} is not a folder; name one that holds a campaign")
-    checkpoint = read_checkpoint(folder)
-    return checkpoint.campaign.nodes if checkpoint else ()
+    journal = files.folder_of(folder) / files.JOURNAL
+    has_begun = journal.exists()  # asked first, as the checkpoint is written first
+    if checkpoint := read_checkpoint(folder):
+        return checkpoint.campaign.nodes
+    if has_begun:
+        raise files.corrupt(journal.parent, f"it has {files.JOURNAL}, but no {files.CHECKPOINT}")
+    return ()
 
 
 def _start(node: Node) -> float:

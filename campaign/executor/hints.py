@@ -7,6 +7,7 @@ from kapso_cost.campaign.model import events
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.model.turns import Turns
 from kapso_cost.campaign.steps.links import Links
+from kapso_cost.campaign.views import calibration
 
 _MANY_FAILURES = 3
 
@@ -16,6 +17,7 @@ class Hints:
         self._ledger, self._links = ledger, links
         self._given: set[str] = set()
         self._lock = threading.Lock()
+        self._first_lesson: str | None = None  # when a run ended that calibration can learn from
 
     def hear(self, event: events.Event, node: Node) -> None:
         hints = self._ledger.ask(lambda turns: _from_the_state(turns, event, node))
@@ -23,6 +25,11 @@ class Hints:
             output = f"{event.exit.last_error}\n{event.exit.last_output}\n{node.evaluation_output}"
             if not node.evaluation_valid and (path := self._links.missed_by(output)):
                 hints["link"] = f"git ignores {path}, so no worktree has it; --link {path} adds it"
+        if isinstance(event, events.RunEnded) and self._is_not_learning(event, node):
+            hints["history"] = (
+                "calibrated has found none of this campaign's runs, so it changes nothing; "
+                "give it the repository as its history, which by default is the current folder"
+            )
         for option, hint in hints.items():
             self.say_once(option, f"[Hint] {hint}")
 
@@ -32,6 +39,14 @@ class Hints:
             self._given.add(topic)
         if is_new:
             self._ledger.say(line)
+
+    def _is_not_learning(self, event: events.RunEnded, node: Node) -> bool:
+        if not ((estimate := node.estimated_cost) and calibration.is_calibrated(estimate)):
+            return False
+        if calibration.ratios([node], estimate.unit):
+            self._first_lesson = self._first_lesson or event.at
+        could_have = self._first_lesson is not None and self._first_lesson <= node.started_at
+        return could_have and not calibration.has_learned(estimate)
 
 
 def _from_the_state(turns: Turns, event: events.Event, node: Node) -> dict[str, str]:

@@ -47,6 +47,11 @@ def is_calibrated(estimate: CostEstimate) -> bool:
     return isinstance(estimate.metadata.get("calibration"), dict)
 
 
+def has_learned(estimate: CostEstimate) -> bool:
+    """Whether it was calibrated, and from at least one run."""
+    return is_calibrated(estimate) and bool(estimate.metadata["calibration"].get("runs"))
+
+
 def _raw(estimate: CostEstimate) -> float:
     """So that a factor does not feed on itself."""
     with contextlib.suppress(ValueError):

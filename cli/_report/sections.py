@@ -9,7 +9,7 @@ from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.model.campaign import Campaign, Node
 from kapso_cost.campaign.store.checkpoint import RaisedLimit
 from kapso_cost.campaign.views import analysis, history
-from kapso_cost.campaign.views.calibration import is_calibrated
+from kapso_cost.campaign.views.calibration import has_learned, is_calibrated
 from kapso_cost.campaign.views.result import Result
 from kapso_cost.campaign.views.wording import PlatformBudget, count
 from kapso_cost.cli._figures import figure, rounded
@@ -78,11 +78,16 @@ def _accuracy(campaign: Campaign) -> Section:
         f"({found.covered / runs:.0%}).",
         f"Bias: {_bias(found.overall)}.",
     ]
-    estimates = (node.estimated_cost for node in campaign.nodes if node.estimated_cost)
+    estimates = [node.estimated_cost for node in campaign.nodes if node.estimated_cost]
     if found.runs_low and not any(map(is_calibrated, estimates)):
         lines.append(
             "Limits act on estimates, and these run low. Wrap the estimator in "
             "kapso_cost.campaign.calibrated, and run with --skip-over-budget."
+        )
+    elif found.runs_low and runs > 1 and not any(map(has_learned, estimates)):
+        lines.append(
+            "These run low, and calibrated found no run to learn from. "
+            "Check that its history names this campaign's folder."
         )
     rows = [
         [

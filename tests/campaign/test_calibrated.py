@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from campaigns import candidates, manifest, node, policy, run, store
+from campaigns import candidates, hints, manifest, node, policy, run, store
 from kapso_cost import CampaignError, CostEstimate, estimate_in_worktree, isolated
 from kapso_cost.campaign import calibrated
 from kapso_cost.campaign.views.calibration import calibrate
@@ -66,7 +66,8 @@ def test_only_runs_that_can_teach_something_count_from_any_of_the_folders(tmp_pa
     folders = [store(tmp_path / name, n) for name, n in (("a", useless), ("b", [ended]))]
     dollars = store(tmp_path / "c", [node(0, 1, 1, 9)]) / ".kapso/run_state.json"
     dollars.write_text(dollars.read_text().replace("credits", "usd"))
-    found = calibrated(ten, [*folders, tmp_path / "c", folders[1]])(None).metadata["calibration"]
+    folders += [tmp_path / "c", folders[1], folders[1] / ".kapso"]
+    found = calibrated(ten, folders)(None).metadata["calibration"]
     assert (found["factor"], found["runs"]) == (5, 1)
 
 
@@ -76,6 +77,11 @@ def test_an_absent_or_damaged_history_is_an_error(tmp_path):
     write(tmp_path, {".kapso/run_state.json": "{"})
     with pytest.raises(CampaignError, match="run_state.json is corrupt"):
         factor(tmp_path)
+    write(tmp_path, {".kapso/run_state.json": None, ".kapso/journal.jsonl": ""})
+    with pytest.raises(CampaignError, match="but no run_state.json"):
+        factor(tmp_path)
+    with pytest.raises(TypeError, match="history must be a folder or a list of them, not None"):
+        factor(None)
 
 
 @pytest.mark.parametrize("quantile", [0, 1, 90, True, "0.9", float("nan")])
@@ -102,6 +108,18 @@ def test_it_learns_from_its_own_live_campaign_without_feeding_on_itself(
     refs = candidates(
         repo, *((n, manifest(score=1, cost=f"{3 * n} credits")) for n in (1, 2, 3, 4))
     )
-    campaign = run(repo, refs, policy(estimator="learning.estimate", cap_per_candidate=10))
+    limits, lines = policy(estimator="learning.estimate", cap_per_candidate=10), []
+    campaign = run(repo, refs, limits, on_line=lines.append)
     assert [node.estimated_cost.amount for node in campaign.nodes] == [1, 6, 9, 12]
-    assert campaign.cost_used == 18
+    assert (campaign.cost_used, hints(lines)) == (18, [])
+
+
+def test_a_history_that_is_another_folder_is_pointed_out(cli, repo, tmp_path, monkeypatch):
+    source = "from kapso_cost.campaign import calibrated\nestimate = calibrated('support.plan')"
+    write(tmp_path, {"astray.py": source})
+    monkeypatch.syspath_prepend(tmp_path)
+    refs, lines = candidates(repo, *((n, manifest(cost="9 credits")) for n in (1, 2))), []
+    run(repo, refs, policy(estimator="astray.estimate"), on_line=lines.append)
+    [hint] = hints(lines)
+    assert "calibrated has found none of this campaign's runs" in hint
+    assert "calibrated found no run to learn from" in cli("report", repo).out
