@@ -94,6 +94,8 @@ class Lane:
             event, node = self.ledger.admit(node, estimate)
             if not isinstance(event, events.Admitted):
                 self.hints.hear(event, node)
+                stack.close()
+                files.logs("evaluator").remove()
                 return node
             ended = self.evaluator.run(launch, event.limit, functools.partial(self._report, node))
             node = self._record(ended)  # before the tree is removed, which can take long

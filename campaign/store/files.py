@@ -26,6 +26,11 @@ class Logs(NamedTuple):
         """With an empty file in the place of one that was never written."""
         return Logs(*(path if path.exists() else Path(os.devnull) for path in self))
 
+    def remove(self) -> None:
+        for path in self:
+            with writing(path):
+                path.unlink(missing_ok=True)
+
 
 @dataclass(frozen=True)
 class NodeFiles:
