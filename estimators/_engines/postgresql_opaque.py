@@ -10,15 +10,18 @@ from kapso_cost.estimators._sql.tokens import Sql, bare
 if TYPE_CHECKING:
     from psycopg import Cursor
 
+# Of the functions that come with PostgreSQL, these run a query or read a table named in a string.
+_RUNS_SQL = r"^(crosstab\d?|connectby|dblink(_exec|_open|_send_query)?|ts_stat|\w+_to_xml\w*)$"
 # For an aggregate, the code is that of its transition function.
-_FUNCTIONS = """
+_FUNCTIONS = f"""
     SELECT 'the function ' || named.proname
     FROM pg_proc named
     JOIN pg_namespace space ON space.oid = named.pronamespace
     LEFT JOIN pg_aggregate ON aggfnoid = named.oid
     JOIN pg_proc code ON code.oid = coalesce(aggtransfn::oid, named.oid)
     JOIN pg_language ON pg_language.oid = code.prolang
-    WHERE nspname NOT IN ('pg_catalog', 'information_schema') AND lanname NOT IN ('c', 'internal')
+    WHERE (nspname NOT IN ('pg_catalog', 'information_schema') AND lanname NOT IN ('c', 'internal')
+        OR named.proname ~ '{_RUNS_SQL}')
 """
 _IS_CALLED = """
     AND (lower(nspname || '.' || named.proname) = ANY($1)

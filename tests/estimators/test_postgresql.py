@@ -157,3 +157,11 @@ def test_a_write_inside_a_query_is_priced_and_not_run(postgresql, price):
     sql = "WITH gone AS (DELETE FROM t RETURNING n) SELECT count(*) FROM gone"
     assert price(PostgreSQL(postgresql), sql).amount > 1000
     assert_untouched(postgresql)
+
+
+@pytest.mark.parametrize(
+    "call", ["query_to_xml('TABLE t', true, true, '')", "ts_stat('SELECT to_tsvector(n) FROM t')"]
+)
+def test_a_built_in_function_that_runs_a_query_is_opaque(postgresql, price, call):
+    with pytest.raises(ValueError, match=f"hides the work of the function {call.split('(')[0]}"):
+        price(PostgreSQL(postgresql), f"SELECT * FROM {call}")
