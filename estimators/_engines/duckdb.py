@@ -14,10 +14,12 @@ from kapso_cost.estimators._base import require_extra
 from kapso_cost.estimators._engines.duckdb_joins import Joins, aliases_in
 from kapso_cost.estimators._engines.duckdb_plan import PlanReader, Step, rows_handled
 from kapso_cost.estimators._engines.duckdb_weights import weighted_rows
+from kapso_cost.estimators._sql.creates import as_create, with_columns
 from kapso_cost.estimators._sql.dialects import DUCKDB
 from kapso_cost.estimators._sql.estimator import Measure, SqlEstimator
+from kapso_cost.estimators._sql.names import Name, reads
 from kapso_cost.estimators._sql.session import MissingTable, Price, Query, Shape, SizingSession
-from kapso_cost.estimators._sql.tokens import Sql, quoted, render, split
+from kapso_cost.estimators._sql.tokens import Sql, joined, quoted, render, split
 from kapso_cost.estimators._sql.writes import as_write, work_of
 
 if TYPE_CHECKING:
@@ -28,6 +30,10 @@ _SETTINGS = threading.Lock()
 _TABLES = "SELECT database_name, schema_name, table_name, estimated_size FROM duckdb_tables()"
 _VIEWS = """
     SELECT lower(view_name), string_agg(sql, ' ') FROM duckdb_views() WHERE NOT internal GROUP BY 1
+"""
+_VIEW = """
+    SELECT database_name, schema_name, sql FROM duckdb_views()
+    WHERE NOT internal AND lower(concat_ws('.', database_name, schema_name, view_name)) = ?
 """
 
 
@@ -99,6 +105,19 @@ class _Session(SizingSession):
         with self._cursor(setup) as cursor:
             [home] = cursor.execute("SELECT current_database(), current_schema()").fetchall()
         return home
+
+    def view_query(self, name: Name, setup: tuple[Sql, ...]) -> Sql:
+        if name[-1] not in self._views:
+            return ()
+        found = self._connection.execute(_VIEW, [".".join(name)]).fetchone()
+        if not found or not (view := as_create(next(split(found[2], DUCKDB))[1])):
+            return ()
+        query = with_columns(view.query, view.columns, DUCKDB)
+        for read in reversed([*reads(query)]):  # a bare name is first sought beside the view
+            beside = joined(".", [*map(quoted, found[:2]), query[read.start : read.end]])
+            if len(read.name) == 1 and self.exists(beside):
+                query = query[: read.start] + beside + query[read.end :]
+        return query
 
     def _plan(self, query: Query) -> Step:
         plan = self._explain(query)

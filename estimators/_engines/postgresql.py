@@ -15,8 +15,9 @@ from kapso_cost.estimators._engines import postgresql_opaque as opaque
 from kapso_cost.estimators._engines.postgresql_plan import Scaled, scaled
 from kapso_cost.estimators._sql.dialects import POSTGRESQL
 from kapso_cost.estimators._sql.estimator import Measure, SqlEstimator, total
+from kapso_cost.estimators._sql.names import Name
 from kapso_cost.estimators._sql.session import MissingTable, Price, Query, Shape, SizingSession
-from kapso_cost.estimators._sql.tokens import Sql, render
+from kapso_cost.estimators._sql.tokens import Sql, render, split
 
 if TYPE_CHECKING:
     from psycopg import Connection, Cursor
@@ -25,6 +26,13 @@ if TYPE_CHECKING:
 _LIMIT_PLANNING = """
     SELECT set_config('statement_timeout', '30s', true)
     WHERE current_setting('statement_timeout') = '0'
+"""
+_VIEW_QUERY = """
+    SELECT pg_get_viewdef(pg_class.oid)
+    FROM pg_class JOIN pg_namespace space ON space.oid = relnamespace
+    WHERE relkind = 'v' AND lower(relname) = $2 AND (lower(nspname) = $1
+        OR lower(current_schema()) = $1 AND pg_table_is_visible(pg_class.oid))
+    ORDER BY lower(nspname) <> $1
 """
 _TYPE_NAMES = "SELECT format_type(kind::oid, NULL) FROM unnest($1::bigint[]) AS kind"
 
@@ -87,6 +95,11 @@ class _Session(SizingSession):
         if not text:
             raise ValueError(f"{name} is not a materialized view")
         return str(text)
+
+    def view_query(self, name: Name, setup: tuple[Sql, ...]) -> Sql:
+        with self._cursor(setup) as cursor:
+            found = cursor.execute(_VIEW_QUERY, name[-2:]).fetchone()
+        return next(split(found[0], POSTGRESQL))[1] if found else ()
 
     def _explain(self, cursor: "Cursor[Any]", query: Query) -> tuple[list[Scaled], list[str]]:
         hidden = self._allowed(opaque.in_text(cursor, query.sql))

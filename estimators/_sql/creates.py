@@ -38,6 +38,7 @@ class Create:
     if_missing: bool = False
     columns: tuple[Sql, ...] = ()  # the names that it lists
     is_empty: bool = False
+    is_view: bool = False
 
 
 def as_create(sql: Sql) -> Create | None:
@@ -55,7 +56,9 @@ def as_create(sql: Sql) -> Create | None:
             query = rest[at + 1 : find(rest, "WITH DATA", "WITH NO DATA", "WITH CHECK OPTION")]
             is_stored = "TABLE" in head or "MATERIALIZED" in head
             runs = is_stored and find(rest, "WITH NO DATA") == len(rest)
-            return Create(name, query, runs, is_temporary, if_missing, columns)
+            return Create(
+                name, query, runs, is_temporary, if_missing, columns, is_view=not is_stored
+            )
     copy = listed[0] if len(listed) == 1 else rest
     if word_at(copy, 0) in ("LIKE", "CLONE", "COPY"):
         query = compose("SELECT * FROM {}", copy[1 : end_of_name(copy, 1)])

@@ -16,6 +16,7 @@ class Definition:
     objection: str = ""  # why it cannot be read
     columns: tuple[Sql, ...] = ()
     is_empty: bool = False
+    is_view: bool = False  # so `query` is not inlined yet: what it reads may change before a read
 
 
 Lookup = Callable[[Name], Definition | None]

@@ -9,6 +9,7 @@ from kapso_cost.estimators._sql.tokens import Sql, outline
 
 class Kind(enum.Enum):
     FREE = enum.auto()
+    RUN_ON = enum.auto()  # looks free, but has lost the semicolon before one that is not
     SETUP = enum.auto()
     OTHER_NAMES = enum.auto()  # changes what names mean, in a way that we do not follow
     VARIABLE = enum.auto()
@@ -36,10 +37,16 @@ _FREE = (
     r"|CREATE( OR REPLACE)? (SCHEMA|SEQUENCE|EXTENSION)\b(?!.* (CREATE|CLONE) )"
     r"|ALTER [^(,]* OWNER TO \S+$"
 )
+_RUN_ON = (
+    r"(DROP|TRUNCATE|COMMIT|ROLLBACK|END|START|SAVEPOINT|RELEASE|RESET|COMMENT|ANALYZE|INSTALL|LOAD"
+    r"|LOCK|USE|SHOW|CREATE (SCHEMA|SEQUENCE|EXTENSION)|(GRANT|REVOKE) .*? (TO|FROM))\b"
+    r".*(?<! \.) (SELECT |(INSERT|MERGE) INTO |DELETE FROM |UPDATE .* SET |REFRESH MATERIALIZED )"
+)
 
 
 def kind_of(statement: Sql, dialect: Dialect) -> Kind:
     patterns = {
+        Kind.RUN_ON: _RUN_ON,
         Kind.SETUP: dialect.setup,
         Kind.OTHER_NAMES: _OTHER_NAMES,
         Kind.VARIABLE: dialect.variable,

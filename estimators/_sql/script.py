@@ -5,15 +5,17 @@ text -> statements -> free, refused, or remembered (settings, variables, definit
 """
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from kapso_cost.estimators._sql.additions import Additions, added_by
 from kapso_cost.estimators._sql.creates import Create, as_create, with_columns, work_of_index
 from kapso_cost.estimators._sql.definitions import Definition, inline
 from kapso_cost.estimators._sql.kinds import Kind, kind_of
 from kapso_cost.estimators._sql.names import Name, end_of_name, name_of, reads
-from kapso_cost.estimators._sql.session import Query, Session
+from kapso_cost.estimators._sql.session import Query, Session, SizingSession
 from kapso_cost.estimators._sql.tokens import (
     Sql,
     compose,
@@ -39,7 +41,9 @@ class Script:
     statements: int = 0
     _setup: tuple[Sql, ...] = ()
     _variables: Variables = field(default_factory=Variables)
-    _written: set[Name] = field(default_factory=set)
+    _added: dict[Name, Additions] = field(default_factory=dict)
+    _grown: dict[Name, float] = field(default_factory=dict)  # by those additions
+    _changed: set[Name] = field(default_factory=set)  # what a stored view would now see differently
 
     def fork(self) -> "Script":
         """A new script, which starts with the definitions of this one, and shares its `growth`."""
@@ -54,14 +58,8 @@ class Script:
     def query(self, sql: Sql) -> Query:
         """`sql` as the engine must be asked for it at this point of the script."""
         sql = self._bound(sql)
-        for read in reads(sql) if self._written else ():
-            if self.full_name(read.name) in self._written:
-                name = ".".join(read.name)
-                self.notes.append(
-                    f"{name} is read at its present size, though the script adds to it."
-                )
-        sql = inline(sql, self._definition, self.notes) if self.definitions else sql
-        return Query(sql, self.params, self._setup, dict(self.growth))
+        sql = self._inlined(sql, ()) if self.definitions or self._changed else sql
+        return Query(sql, self.params, self._setup, self.growth | self._grown)
 
     def run(self, sql: Sql) -> Query:
         self.queries.append(self.query(sql))
@@ -79,10 +77,44 @@ class Script:
     def _definition(self, name: Name) -> Definition | None:
         return self.definitions.get(self.full_name(name)) if name else None
 
+    def _inlined(self, sql: Sql, views: tuple[Name, ...]) -> Sql:
+        """`views` are those that `sql` is a part of."""
+        return inline(sql, functools.cache(lambda name: self._read(name, views)), self.notes)
+
+    def _read(self, name: Name, views: tuple[Name, ...]) -> Definition | None:
+        """What takes the place of a name at this point of the script, if anything does."""
+        if not name:
+            return None
+        if (key := self.full_name(name)) in views:
+            raise ValueError(f"the view {'.'.join(name)} reads itself")
+        if definition := self.definitions.get(key):
+            if not definition.is_view:
+                return definition
+            return replace(definition, query=self._inlined(definition.query, (*views, key)))
+        if key in self._added:
+            return self._after_additions(name)
+        stored = self.session.view_query(key, self._setup) if self._changed else ()
+        if (query := self._inlined(stored, (*views, key))) == stored:
+            return None
+        return Definition(query)
+
+    def _after_additions(self, name: Name) -> Definition | None:
+        key, added = self.full_name(name), f"{'.'.join(name)}, which the script adds to,"
+        if not isinstance(self.session, SizingSession):
+            self.queries += self._added[key].sources
+            self.notes.append(f"A read of {added} is charged for the added rows' query too.")
+            return None
+        stand_in = self._added[key].stand_in(self.session)
+        self._grown[key] = self.growth.get(key, 1) * stand_in.growth
+        self.notes.append(f"{added} is read at its estimated size, {stand_in.rows:,.0f} rows.")
+        return Definition(stand_in.query) if stand_in.query else None
+
     def _follow(self, sql: Sql) -> None:
         match kind_of(sql, self.session.dialect):
             case Kind.FREE:
                 pass
+            case Kind.RUN_ON:
+                raise ValueError("another statement seems to follow it; end it with a semicolon")
             case Kind.SETUP:
                 self._set_up(sql)
             case Kind.VARIABLE:
@@ -143,7 +175,10 @@ class Script:
         self._setup += (self.query(sql).sql,)
 
     def _create(self, create: Create) -> None:
-        query = (self.run if create.runs else self.query)(create.query).sql
+        if create.is_view:
+            query = self._bound(create.query)
+        else:
+            query = (self.run if create.runs else self.query)(create.query).sql
         name, dialect = name_of(create.name), self.session.dialect
         is_apart = create.is_temporary and bool(dialect.temporary_schemas)
         key = name[-1:] if is_apart else self.full_name(name)
@@ -154,15 +189,20 @@ class Script:
             return
         query = query if create.is_empty else with_columns(query, create.columns, dialect)
         note = f"{'.'.join(name)} is priced through its definition, each time that it is read."
-        self.definitions[key] = Definition(query, note, "", create.columns, create.is_empty)
+        self._define(
+            key, Definition(query, note, "", create.columns, create.is_empty, create.is_view)
+        )
+
+    def _define(self, key: Name, definition: Definition) -> None:
+        self.definitions[key] = definition
+        if len(key) > 1:  # no stored view reads a temporary table
+            self._changed.add(key)
 
     def _write(self, sql: Sql, write: Write) -> None:
         name = name_of(write.target)
         if not (before := self._definition(name)):
-            self.run(sql)
-            if name and write.verb in ("INSERT", "MERGE"):
-                self._written.add(self.full_name(name))
-            return
+            return self._write_stored(sql, write)
+        before = self._read(name, ()) or before
         rows = self.run(work_of(write)).sql
         if write.verb == "INSERT":
             after = self._with_rows(before, rows, tuple(write.columns))
@@ -170,7 +210,23 @@ class Script:
             after = before
         else:
             after = replace(before, objection=f"an earlier {write.verb} changes it")
-        self.definitions[self.full_name(name)] = after
+        self._define(self.full_name(name), replace(after, is_view=False))
+
+    def _write_stored(self, sql: Sql, write: Write) -> None:
+        name = name_of(write.target)
+        key = self.full_name(name) if name else ()
+        additions = self._added.get(key)
+        if additions and write.verb != "INSERT" and self._after_additions(name):
+            # Made-up rows cannot be a target. The statement is still planned, for its triggers.
+            self.run(work_of(write))
+            del self._added[key]
+            query, self._added[key] = self.run(sql), additions
+        else:
+            query = self.run(sql)
+        if key and (rows := added_by(query.sql)):
+            stored = Query(compose("SELECT * FROM {}", write.target), setup=self._setup)
+            self._added.setdefault(key, Additions(stored)).sources.append(replace(query, sql=rows))
+            self._changed.add(key)
 
     def _with_rows(self, table: Definition, rows: Sql, columns: tuple[Sql, ...]) -> Definition:
         dialect = self.session.dialect

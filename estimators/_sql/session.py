@@ -72,6 +72,10 @@ class Session(abc.ABC):
     def refresh_query(self, view: Sql, setup: tuple[Sql, ...]) -> str:
         raise ValueError("this engine has no REFRESH MATERIALIZED VIEW")
 
+    def view_query(self, name: Name, setup: tuple[Sql, ...]) -> Sql:
+        """That of the stored view with this full name. Empty if there is none, or no telling."""
+        return ()
+
     def exists(self, table: Sql, setup: tuple[Sql, ...] = ()) -> bool:
         try:
             self.price(Query(compose("SELECT 1 FROM {} LIMIT 0", table), setup=setup))

@@ -17,7 +17,10 @@ TABLE = "CREATE TABLE t AS SELECT n, n % 10 AS kind FROM generate_series(1, 1000
 OTHERS = """
     CREATE TABLE sink (n BIGINT PRIMARY KEY, kind BIGINT);
     CREATE SCHEMA small;
-    CREATE TABLE small.t AS SELECT * FROM t WHERE n <= 100
+    CREATE TABLE small.t AS SELECT * FROM t WHERE n <= 100;
+    CREATE TABLE small.empty AS SELECT * FROM t LIMIT 0;
+    CREATE VIEW small.lower AS SELECT * FROM small.t;
+    CREATE VIEW small.upper AS SELECT * FROM small.lower
 """
 
 

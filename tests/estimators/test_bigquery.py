@@ -32,6 +32,14 @@ def test_a_tib_costs_the_rate(bigquery, cost_candidate):
     assert estimate.metadata["bytes_billed"] == {"a.sql": TIB, "b.sql": GIB}
 
 
+def test_a_read_of_a_table_is_charged_for_the_rows_that_were_added(estimate):
+    fill, reader = "INSERT users (id) SELECT id FROM events", "SELECT id FROM users"
+    apart = estimate(fill).amount + estimate(reader).amount
+    assert estimate(f"{fill}; {reader}").amount == apart + 6.25
+    listed = "INSERT users (id) VALUES (1)"
+    assert estimate(f"{listed}; {reader}").metadata["notes"] == []
+
+
 def test_the_job_has_the_users_text_and_settings(bigquery, estimate):
     sql = '-- mine\nselect  id, r\'a\\;\', """b;\n""" # c; d\nfrom my-shop-1.sales.events'
     estimate(f"{sql};", project="payer", location="EU", dataset="shop.sales")

@@ -46,6 +46,9 @@ def test_housekeeping_costs_nothing_and_is_not_run(cost, free):
         "SET ROLE analyst",
         "SELECT set_config('search_path', 'small', false)",
         "CREATE VIEW v AS TABLE t; ROLLBACK",
+        "DROP TABLE IF EXISTS x\nCREATE TABLE x AS SELECT * FROM t",
+        "TRUNCATE sink\nINSERT INTO sink TABLE t",
+        "GRANT SELECT, UPDATE ON t TO analyst\nDELETE FROM t",
     ],
 )
 def test_what_may_do_work_or_change_names_is_refused_by_line(cost, sql):
@@ -122,6 +125,53 @@ def test_a_temporary_table_is_charged_as_it_is_made_and_as_it_is_read(cost):
 def test_a_table_holds_what_the_script_has_put_into_it(cost):
     fill = "CREATE TEMP TABLE x (a INT, b INT); INSERT INTO x SELECT n, kind FROM t"
     assert cost(f"{fill}; SELECT sum(p.a + q.b) FROM x p, x q") > 1e8
+
+
+PAIRS = "SELECT sum(p.n + q.n) FROM {0} p, {0} q"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "CREATE OR REPLACE VIEW x AS TABLE t",
+        "DROP VIEW x; CREATE TABLE x AS TABLE t",
+        "DROP VIEW x; CREATE TABLE x (n INT); INSERT INTO x SELECT n FROM t",
+    ],
+)
+def test_a_view_shows_what_is_under_it_when_it_is_read(cost, change):
+    views = "CREATE VIEW x AS TABLE small.t; CREATE VIEW y AS SELECT n FROM x"
+    assert cost(f"{views}; {change}; {PAIRS.format('y')}") >= cost(PAIRS.format("t"))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "CREATE OR REPLACE VIEW small.lower AS TABLE t",
+        "DROP TABLE small.t; CREATE TABLE small.t AS TABLE t",
+        "INSERT INTO small.t TABLE t",
+    ],
+)
+def test_a_stored_view_shows_what_the_script_has_changed_under_it(cost, change):
+    reader = "SELECT n FROM small.upper ORDER BY kind"
+    assert cost(f"{change}; {reader}") - cost(change) > 100 * cost(reader)
+
+
+def test_a_view_that_reads_itself_is_named(cost):
+    with pytest.raises(ValueError, match="the view t reads itself"):
+        cost("CREATE OR REPLACE VIEW t AS TABLE t; TABLE t")
+
+
+@pytest.mark.parametrize("table", ["small.t", "small.empty"])
+@pytest.mark.parametrize(
+    "reader", ["SELECT n FROM {} ORDER BY kind", "UPDATE {} SET kind = n", "DELETE FROM {}"]
+)
+def test_a_stored_table_is_read_with_the_rows_that_were_added(
+    estimator, price, cost, table, reader
+):
+    fill, reader = f"INSERT INTO {table} SELECT n, kind FROM t", reader.format(table)
+    estimate = price(estimator, f"{fill}; {reader}")
+    assert estimate.amount - cost(fill) > cost("TABLE t") / 2 > 100 * cost(reader)
+    assert "is read at its estimated size, 100," in estimate.metadata["notes"][0]
 
 
 def test_a_recursive_query_is_noted(estimator, price):
