@@ -31,12 +31,15 @@ max-increase = "10%"
 config = "cost.yaml"
 max-failures = 3  # in a row, and the campaign stops
 skip-duplicates = true
+skip-over-budget = true  # refuse what does not fit, and go on to cheaper candidates
+stop-overruns = true  # end a run that reports more than the cap or the budget
 """
 
 
 def policy(recipe: Recipe) -> str:
     return f"""\
 # The limits of a campaign, for `kapso-cost run`. Fill them in: null is no limit.
+# If runs cost more than their estimates, wrap the estimator in kapso_cost.campaign.calibrated.
 cost:
   enabled: true
   estimator: costs.estimate

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from kapso_cost.admission import CostPolicy
+from kapso_cost.campaign import read_campaign
 from kapso_cost.cli._scaffold.kinds import KINDS
 from support import commit, git, snapshot, write
 
@@ -64,6 +65,28 @@ def test_the_files_gate_a_branch_pass_their_test_and_run_a_campaign(here, repo):
     assert "Platform cost: 2.0 credits" in repeats.out  # the duplicate is not run
     write(repo, {"platform_plan.json": {"estimated_credits": 2.3}})
     assert here("try", "--uncommitted", "--base=HEAD").code == 1
+
+
+@pytest.mark.heavy
+def test_a_campaign_ends_an_overrun_and_goes_on_past_what_does_not_fit(here, repo):
+    commit(repo, PLAN)
+    here("init")
+    policy = (repo / "cost.yaml").read_text()
+    limits = policy.replace("candidate: null", "candidate: 50").replace(
+        "budget: null", "budget: 99"
+    )
+    write(repo, {"cost.yaml": limits})
+    for name, credits in {"overruns": 1, "large": 45, "small": 3}.items():
+        git(repo, "switch", "--create", name)
+        write(repo, {"platform_plan.json": {"estimated_credits": credits}})
+        git(repo, "commit", "--all", "--message", name)
+    manifest = json.dumps({"score": 1, "cost": "60 credits"})
+    overrun = f"echo 'KAPSO_EVAL_MANIFEST {manifest}'; sleep 30"
+    evaluator = f"--evaluator=if grep -q 1 platform_plan.json; then {overrun}; fi"
+    here("run", ".", "--ref=overruns", "--ref=large", "--ref=small", evaluator)
+    overran, large, small = read_campaign(repo).nodes
+    assert (overran.measured_cost.amount, overran.evaluation_valid) == (60, False)
+    assert (large.cost_refusal.reason, small.cost_refusal) == ("campaign_budget", None)
 
 
 @pytest.mark.parametrize(
