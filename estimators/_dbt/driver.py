@@ -54,11 +54,12 @@ class Driver:
             if node.resource_type in ("model", "operation") and not node.is_external_node
         }
         self._templates[folder] = {key: _with_hooks(node) for key, node in nodes.items()}
+        own = _own_materializations(manifest)
         return {
             "name": manifest.metadata.project_name,
             "adapter": manifest.metadata.adapter_type,
             "dbt_version": manifest.metadata.dbt_version,
-            "nodes": {key: _describe(node) for key, node in nodes.items()},
+            "nodes": {key: _describe(node, own) for key, node in nodes.items()},
         }
 
     def select(self, folder: str, select: list[str]) -> list[str]:
@@ -91,10 +92,19 @@ class Driver:
         return outcome.result
 
 
-def _describe(node: Any) -> dict[str, Any]:
-    keys = ("materialized", "unique_key", "incremental_strategy", "full_refresh", "indexes")
+def _own_materializations(manifest: Any) -> set[str]:
+    """Those that the project defines, which may have the name of one of dbt's."""
+    pattern = rf"macro\.{manifest.metadata.project_name}\.materialization_(\w+)_(default|%s)"
+    found = map(re.compile(pattern % manifest.metadata.adapter_type).fullmatch, manifest.macros)
+    return {match[1] for match in found if match}
+
+
+def _describe(node: Any, own_materializations: set[str]) -> dict[str, Any]:
+    keys = ("unique_key", "incremental_strategy", "full_refresh", "indexes")
+    kind = node.config.materialized
     return {
         **{key: node.config.get(key) for key in keys},
+        "materialized": f"the project's own {kind}" if kind in own_materializations else kind,
         "layout": repr([node.config.get(key) for key in ("partition_by", "cluster_by")]),
         "relation": node.relation_name or f"__dbt__cte__{node.identifier}",
         "parents": node.depends_on.nodes,

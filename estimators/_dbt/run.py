@@ -81,7 +81,7 @@ class Run:
         script.follow(code.before if is_run else "")
         query = script.query(code.statement(self._dialect))
         if node.is_table:
-            script.queries.append(self._with_fallback(key, query))
+            script.queries.append(self._with_fallback(key, replace(query, is_model=True)))
         if key in self.next_runs:
             self._merge(node, script)
         after = f"{self._indexes(key)};{code.after}" if is_run else ""

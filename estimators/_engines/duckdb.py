@@ -95,6 +95,9 @@ class _Session(SizingSession):
         if write := as_write(query.sql):  # which a read-only database will not even plan
             query = replace(query, sql=work_of(write))
         plan = self._plan(query)
+        if query.is_model and plan.table:
+            # A scan alone counts only what it reads, so a copy would cost no more than a selection.
+            plan = Step("PROJECTION", {}, [plan], plan.rows)
         return Price(float(round(self._figure(plan) + self._filtered_from_files(query, plan))))
 
     def shape(self, query: Query) -> Shape:

@@ -34,6 +34,7 @@ class Query:
     setup: tuple[Sql, ...] = ()
     growth: Mapping[Name, float] = field(default_factory=dict)
     fallback: Callable[[], Sql] | None = None
+    is_model: bool = False  # whose rows dbt writes to a table
 
     def numbered(self) -> tuple[str, list[object]]:
         """Its text with `$1`, `$2` and so on for the placeholders, and their values."""

@@ -50,7 +50,7 @@ def test_a_dbt_project_is_priced_with_no_code_written(here, repo, monkeypatch):
     assert here("init").out.endswith("\n\nNext: kapso-cost try\n")
     before = snapshot(repo)
     priced = json.loads(here("try", "--json").out)
-    assert (priced["metadata"]["breakdown"], priced["unit"]) == ({"m": 5000}, "rows")
+    assert (priced["metadata"]["breakdown"], priced["unit"]) == ({"m": 2 * 5000}, "rows")
     assert snapshot(repo) == before
 
 

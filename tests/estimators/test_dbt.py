@@ -46,6 +46,7 @@ MAIN = {
     **project(vars={"floor": 90000}),
     **macro(90000),
     **chain("dropped", FEW),
+    **table("copy", f"select * from {ref('dropped_staged')}"),
     **chain("added", ALL),
     **chain("by_macro", ALL + " where n > {{ floor() }}"),
     **chain("by_var", ALL + " where n > {{ var('floor') }}"),
@@ -141,6 +142,11 @@ def test_a_wider_staging_model_raises_each_table_built_on_it(shop, name):
     assert shop.after[name] > 1.5 * shop.before[name]
     assert shop.after[f"{name}_top"] > 4 * shop.before[f"{name}_top"]
     assert f"reads {name} at its estimated size" in notes_on(shop.estimate, f"{name}_top")
+
+
+@pytest.mark.parametrize("shop", [on_duckdb], indirect=True)
+def test_a_table_that_only_copies_its_input_is_raised_too(shop):
+    assert shop.after["copy"] == 2 * 100_000 > shop.before["copy"]
 
 
 def test_a_narrower_one_lowers_them(shop):

@@ -1,10 +1,13 @@
 """Where `Dbt` finds the project, the profile, the packages and the ref that built the warehouse."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from dbt_projects import profile, project, ref, require_adapter, table
 from kapso_cost import EstimatorRaisedError, estimate_in_worktree
 from kapso_cost.estimators import Dbt, DuckDB, plan_file
+from kapso_cost.estimators._dbt import driver
 from support import branch, commit, git, init, write
 
 pytestmark = pytest.mark.heavy
@@ -45,7 +48,7 @@ def test_a_clone_of_a_larger_repository_with_packages(tmp_path, duckdb_file):
     estimate = estimate_in_worktree(
         estimator, repo=clone, ref="wider", paths=["dbt", "shared"], timeout=150
     )
-    assert estimate.metadata["breakdown"] == {"m": 100_000}
+    assert estimate.metadata["breakdown"] == {"m": 2 * 100_000}
     assert [path.name for path in (tmp_path / "home").iterdir()] == ["profiles.yml"]
 
 
@@ -71,6 +74,18 @@ def test_what_is_missing_is_named(shop, duckdb_file, change, settings, message):
     branch(shop, "candidate", change)
     with pytest.raises(EstimatorRaisedError, match=message):
         estimate_in_worktree(Dbt(DuckDB(duckdb_file), **settings), repo=shop, ref="candidate")
+
+
+def test_a_materialization_that_replaces_one_of_dbts_is_told_apart():
+    macros = [
+        "macro.dbt.materialization_view_default",
+        "macro.shop.materialization_table_duckdb",
+        "macro.shop.materialization_materialized_view_default",
+        "macro.shop.materialization_incremental_bigquery",
+    ]
+    metadata = SimpleNamespace(project_name="shop", adapter_type="duckdb")
+    manifest = SimpleNamespace(macros=macros, metadata=metadata)
+    assert driver._own_materializations(manifest) == {"table", "materialized_view"}
 
 
 def test_packages_are_never_downloaded(shop, duckdb_file):
