@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,10 +13,12 @@ from kapso_cost.contract.values import exact, non_negative
 from kapso_cost.estimators._base import ReadyMade
 from kapso_cost.estimators._sql.files import read_files
 from kapso_cost.estimators._sql.script import Script
-from kapso_cost.estimators._sql.session import Price, Query, Session
+from kapso_cost.estimators._sql.session import Price, Query, Session, SizingSession
 from kapso_cost.estimators._sql.tokens import outline, shown
 
 TIB = 2**40
+# A planner does count a series between whole numbers that are written out.
+_MAKES_ROWS = re.compile(r"\b(UNNEST \(|(GENERATE_SERIES|(FROM|JOIN|,) RANGE) \((?![\d ,-]+\)))")
 
 
 @dataclass(frozen=True)
@@ -86,8 +89,11 @@ def _price(item: tuple[str, Script]) -> Price:
     with blaming(name):
         prices = [_price_query(script.session, query) for query in script.queries]
     notes = [*script.notes, *(note for price in prices for note in price.notes)]
-    if any("WITH RECURSIVE" in outline(query.sql) for query in script.queries):
+    words = " ".join(outline(query.sql) for query in script.queries)
+    if "WITH RECURSIVE" in words:
         notes.append("No plan knows how deep a recursive query goes, so it may cost far more.")
+    if isinstance(script.session, SizingSession) and _MAKES_ROWS.search(words):
+        notes.append("No plan knows how long a list or a series is, so it may cost far more.")
     return Price(total(price.figure for price in prices), tuple(dict.fromkeys(notes)))
 
 

@@ -179,6 +179,19 @@ def test_a_recursive_query_is_noted(estimator, price):
     assert "how deep a recursive query goes" in price(estimator, sql).metadata["notes"][0]
 
 
+@pytest.mark.parametrize(
+    ("source", "is_noted"),
+    [
+        ("generate_series(date '2000-01-01', date '2025-01-01', interval '1 second')", True),
+        ("t, unnest(ARRAY[n, kind])", True),
+        ("generate_series(1, 1000000)", False),
+    ],
+)
+def test_rows_that_no_plan_counts_are_noted(estimator, price, source, is_noted):
+    notes = price(estimator, f"SELECT * FROM {source}").metadata["notes"]
+    assert any("how long a list or a series is" in note for note in notes) == is_noted
+
+
 def test_a_definition_hides_a_stored_table_until_it_is_dropped(cost):
     shadow = "CREATE TEMP VIEW t AS SELECT * FROM small.t"
     assert cost(f"{shadow}; TABLE t") == cost("TABLE small.t")
