@@ -1,5 +1,6 @@
 """Reading a PostgreSQL plan, and correcting it for tables that are yet to be built."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -31,6 +32,8 @@ def scaled(node: Node, growth: Mapping[Name, float]) -> Scaled:
     inputs = [scaled(child, growth) for child in children]
     table = (node.get("Schema", "").lower(), node.get("Relation Name", "").lower())
     scale = growth.get(table) or _scale_of(inputs)
+    if _compares_every_pair(node):
+        scale = math.prod(each.scale for each in inputs)
     if node["Node Type"] in _JOINS and _joins_stand_ins(node):
         # With no statistics, the planner would take each key to have only 200 values.
         scale = min(scale, max(each.rows for each in inputs) / max(node["Plan Rows"], 1))
@@ -49,6 +52,13 @@ def scaled(node: Node, growth: Mapping[Name, float]) -> Scaled:
 def _scale_of(inputs: list[Scaled]) -> float:
     most = max((each.scale for each in inputs), default=1)
     return most if most > 1 or not inputs else max(inputs, key=lambda each: each.rows).scale
+
+
+def _compares_every_pair(node: Node) -> bool:
+    """And would go on doing so at any size, having no key to hash or to look up."""
+    if node["Node Type"] != "Nested Loop" or " = " in node.get("Join Filter", ""):
+        return False
+    return not any("Index Cond" in each for each in nodes(node["Plans"][-1]))
 
 
 def _joins_stand_ins(join: Node) -> bool:

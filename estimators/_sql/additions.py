@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from kapso_cost.estimators._sql.names import Name
 from kapso_cost.estimators._sql.session import Query, SizingSession
 from kapso_cost.estimators._sql.stand_ins import StandIn, made_up
 from kapso_cost.estimators._sql.tokens import Sql, find
@@ -15,11 +16,11 @@ class Additions:
     stored: Query  # all that the table holds now
     sources: list[Query] = field(default_factory=list)  # each gives rows that are added
 
-    def stand_in(self, session: SizingSession) -> StandIn:
-        """An empty table cannot be scaled, so made-up rows take its place."""
+    def stand_in(self, name: Name, session: SizingSession) -> StandIn:
+        """Made-up rows replace a table that cannot be scaled: an empty or a partitioned one."""
         stored = session.shape(self.stored)
         rows = stored.rows + sum(session.shape(source).rows for source in self.sources)
-        if stored.rows <= 1:
+        if stored.rows <= 1 or session.shape(replace(self.stored, growth={name: 2})) == stored:
             return made_up(replace(stored, rows=rows))
         return StandIn(None, rows, rows / stored.rows)
 

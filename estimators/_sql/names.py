@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from kapso_cost.estimators._sql.tokens import QUOTED, Sql, find, render, word_at
+from kapso_cost.estimators._sql.tokens import QUOTED, STRING, Sql, find, render, word_at
 
 Name = tuple[str, ...]  # its parts, without quotes and in lower case
 
@@ -19,6 +19,7 @@ _NO_ALIAS = {
     *("ANTI", "POSITIONAL", "TABLESAMPLE", "SAMPLE", "PIVOT", "UNPIVOT", "WHEN", "WITH"),
     *("MATCH_RECOGNIZE", "MATCH_CONDITION"),
 }
+_TAKES_A_NAME = {"QUERY_TABLE", "IDENTIFIER", "TABLE"}
 _HAS_OWN_FROM = {"EXTRACT", "SUBSTRING", "TRIM", "OVERLAY"}
 
 
@@ -69,6 +70,14 @@ def reads(sql: Sql) -> Iterator[Read]:
             if word_at(sql, end) != "(" and ".".join(name) not in level.ctes:
                 yield Read(at, end, name, frozenset(level.ctes))
         at = end
+
+
+def named_in_strings(sql: Sql) -> Iterator[Name]:
+    """The tables in `query_table('t')` and its like, which no subquery can take the place of."""
+    for at, token in enumerate(sql):
+        is_argument = word_at(sql, at - 1) == "(" and word_at(sql, at - 2) in _TAKES_A_NAME
+        if token.word == STRING and is_argument:
+            yield name_of((token._replace(text=token.text.strip("'")),))
 
 
 def _enter(level: _Level, word: str, previous: str, following: str) -> bool:

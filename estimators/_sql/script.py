@@ -14,7 +14,7 @@ from kapso_cost.estimators._sql.additions import Additions, added_by
 from kapso_cost.estimators._sql.creates import Create, as_create, with_columns, work_of_index
 from kapso_cost.estimators._sql.definitions import Definition, inline
 from kapso_cost.estimators._sql.kinds import Kind, kind_of
-from kapso_cost.estimators._sql.names import Name, end_of_name, name_of, reads
+from kapso_cost.estimators._sql.names import Name, end_of_name, name_of, named_in_strings, reads
 from kapso_cost.estimators._sql.session import Query, Session, SizingSession
 from kapso_cost.estimators._sql.tokens import (
     Sql,
@@ -79,6 +79,9 @@ class Script:
 
     def _inlined(self, sql: Sql, views: tuple[Name, ...]) -> Sql:
         """`views` are those that `sql` is a part of."""
+        for name in named_in_strings(sql):
+            if self._read(name, views):
+                raise ValueError(f"{'.'.join(name)} has changed, so name it outside a string")
         return inline(sql, functools.cache(lambda name: self._read(name, views)), self.notes)
 
     def _read(self, name: Name, views: tuple[Name, ...]) -> Definition | None:
@@ -104,7 +107,7 @@ class Script:
             self.queries += self._added[key].sources
             self.notes.append(f"A read of {added} is charged for the added rows' query too.")
             return None
-        stand_in = self._added[key].stand_in(self.session)
+        stand_in = self._added[key].stand_in(key, self.session)
         self._grown[key] = self.growth.get(key, 1) * stand_in.growth
         self.notes.append(f"{added} is read at its estimated size, {stand_in.rows:,.0f} rows.")
         return Definition(stand_in.query) if stand_in.query else None
@@ -175,11 +178,13 @@ class Script:
         self._setup += (self.query(sql).sql,)
 
     def _create(self, create: Create) -> None:
-        if create.is_view:
+        name, dialect = name_of(create.name), self.session.dialect
+        # A temporary view may read the stored table that it hides.
+        is_view = create.is_view and all(read.name != name for read in reads(create.query))
+        if is_view:
             query = self._bound(create.query)
         else:
             query = (self.run if create.runs else self.query)(create.query).sql
-        name, dialect = name_of(create.name), self.session.dialect
         is_apart = create.is_temporary and bool(dialect.temporary_schemas)
         key = name[-1:] if is_apart else self.full_name(name)
         if create.if_missing and (
@@ -189,9 +194,7 @@ class Script:
             return
         query = query if create.is_empty else with_columns(query, create.columns, dialect)
         note = f"{'.'.join(name)} is priced through its definition, each time that it is read."
-        self._define(
-            key, Definition(query, note, "", create.columns, create.is_empty, create.is_view)
-        )
+        self._define(key, Definition(query, note, "", create.columns, create.is_empty, is_view))
 
     def _define(self, key: Name, definition: Definition) -> None:
         self.definitions[key] = definition

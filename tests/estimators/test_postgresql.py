@@ -165,3 +165,15 @@ def test_a_write_inside_a_query_is_priced_and_not_run(postgresql, price):
 def test_a_built_in_function_that_runs_a_query_is_opaque(postgresql, price, call):
     with pytest.raises(ValueError, match=f"hides the work of the function {call.split('(')[0]}"):
         price(PostgreSQL(postgresql), f"SELECT * FROM {call}")
+
+
+def test_a_partitioned_table_is_read_with_the_rows_that_were_added(postgresql, price):
+    with psycopg.connect(postgresql) as connection:
+        connection.execute("""
+            CREATE TABLE parted (n INT, kind INT) PARTITION BY LIST (kind);
+            CREATE TABLE part PARTITION OF parted DEFAULT;
+            INSERT INTO parted TABLE small.t;
+            ANALYZE parted
+        """)
+    sql = "INSERT INTO parted TABLE t; SELECT sum(a.n + b.n) FROM parted a, parted b"
+    assert price(PostgreSQL(postgresql), sql).amount > 1e8

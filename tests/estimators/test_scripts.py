@@ -157,8 +157,22 @@ def test_a_stored_view_shows_what_the_script_has_changed_under_it(cost, change):
 
 
 def test_a_view_that_reads_itself_is_named(cost):
-    with pytest.raises(ValueError, match="the view t reads itself"):
-        cost("CREATE OR REPLACE VIEW t AS TABLE t; TABLE t")
+    with pytest.raises(ValueError, match="the view v reads itself"):
+        cost("CREATE VIEW v AS TABLE w; CREATE VIEW w AS TABLE v; TABLE v")
+
+
+def test_a_temporary_view_may_read_the_table_that_it_hides(cost):
+    assert cost(f"CREATE TEMP VIEW t AS {QUERY}; TABLE t") == cost(QUERY)
+
+
+def test_a_changed_table_is_not_read_by_a_string(cost):
+    with pytest.raises(ValueError, match="sink has changed, so name it outside a string"):
+        cost("CREATE TEMP VIEW sink AS TABLE t; SELECT * FROM query_table('sink')")
+
+
+def test_the_pairs_of_a_table_that_grows_grow_twice_over(cost):
+    grown = cost(f"INSERT INTO small.t TABLE t; {PAIRS.format('small.t')}")
+    assert 0.5 < grown / cost(PAIRS.format("t")) < 2
 
 
 @pytest.mark.parametrize("table", ["small.t", "small.empty"])
