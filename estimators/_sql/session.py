@@ -34,6 +34,7 @@ class Query:
     setup: tuple[Sql, ...] = ()
     growth: Mapping[Name, float] = field(default_factory=dict)
     fallback: Callable[[], Sql] | None = None
+    is_model: bool = False  # whose rows dbt writes to a table
 
     def numbered(self) -> tuple[str, list[object]]:
         """Its text with `$1`, `$2` and so on for the placeholders, and their values."""
@@ -71,6 +72,10 @@ class Session(abc.ABC):
 
     def refresh_query(self, view: Sql, setup: tuple[Sql, ...]) -> str:
         raise ValueError("this engine has no REFRESH MATERIALIZED VIEW")
+
+    def view_query(self, name: Name, setup: tuple[Sql, ...]) -> Sql:
+        """That of the stored view with this full name. Empty if there is none, or no telling."""
+        return ()
 
     def exists(self, table: Sql, setup: tuple[Sql, ...] = ()) -> bool:
         try:

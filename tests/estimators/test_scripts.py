@@ -46,6 +46,9 @@ def test_housekeeping_costs_nothing_and_is_not_run(cost, free):
         "SET ROLE analyst",
         "SELECT set_config('search_path', 'small', false)",
         "CREATE VIEW v AS TABLE t; ROLLBACK",
+        "DROP TABLE IF EXISTS x\nCREATE TABLE x AS SELECT * FROM t",
+        "TRUNCATE sink\nINSERT INTO sink TABLE t",
+        "GRANT SELECT, UPDATE ON t TO analyst\nDELETE FROM t",
     ],
 )
 def test_what_may_do_work_or_change_names_is_refused_by_line(cost, sql):
@@ -124,9 +127,83 @@ def test_a_table_holds_what_the_script_has_put_into_it(cost):
     assert cost(f"{fill}; SELECT sum(p.a + q.b) FROM x p, x q") > 1e8
 
 
+PAIRS = "SELECT sum(p.n + q.n) FROM {0} p, {0} q"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "CREATE OR REPLACE VIEW x AS TABLE t",
+        "DROP VIEW x; CREATE TABLE x AS TABLE t",
+        "DROP VIEW x; CREATE TABLE x (n INT); INSERT INTO x SELECT n FROM t",
+    ],
+)
+def test_a_view_shows_what_is_under_it_when_it_is_read(cost, change):
+    views = "CREATE VIEW x AS TABLE small.t; CREATE VIEW y AS SELECT n FROM x"
+    assert cost(f"{views}; {change}; {PAIRS.format('y')}") >= cost(PAIRS.format("t"))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "CREATE OR REPLACE VIEW small.lower AS TABLE t",
+        "DROP TABLE small.t; CREATE TABLE small.t AS TABLE t",
+        "INSERT INTO small.t TABLE t",
+    ],
+)
+def test_a_stored_view_shows_what_the_script_has_changed_under_it(cost, change):
+    reader = "SELECT n FROM small.upper ORDER BY kind"
+    assert cost(f"{change}; {reader}") - cost(change) > 100 * cost(reader)
+
+
+def test_a_view_that_reads_itself_is_named(cost):
+    with pytest.raises(ValueError, match="the view v reads itself"):
+        cost("CREATE VIEW v AS TABLE w; CREATE VIEW w AS TABLE v; TABLE v")
+
+
+def test_a_temporary_view_may_read_the_table_that_it_hides(cost):
+    assert cost(f"CREATE TEMP VIEW t AS {QUERY}; TABLE t") == cost(QUERY)
+
+
+def test_a_changed_table_is_not_read_by_a_string(cost):
+    with pytest.raises(ValueError, match="sink has changed, so name it outside a string"):
+        cost("CREATE TEMP VIEW sink AS TABLE t; SELECT * FROM query_table('sink')")
+
+
+def test_the_pairs_of_a_table_that_grows_grow_twice_over(cost):
+    grown = cost(f"INSERT INTO small.t TABLE t; {PAIRS.format('small.t')}")
+    assert 0.5 < grown / cost(PAIRS.format("t")) < 2
+
+
+@pytest.mark.parametrize("table", ["small.t", "small.empty"])
+@pytest.mark.parametrize(
+    "reader", ["SELECT n FROM {} ORDER BY kind", "UPDATE {} SET kind = n", "DELETE FROM {}"]
+)
+def test_a_stored_table_is_read_with_the_rows_that_were_added(
+    estimator, price, cost, table, reader
+):
+    fill, reader = f"INSERT INTO {table} SELECT n, kind FROM t", reader.format(table)
+    estimate = price(estimator, f"{fill}; {reader}")
+    assert estimate.amount - cost(fill) > cost("TABLE t") / 2 > 100 * cost(reader)
+    assert "is read at its estimated size, 100," in estimate.metadata["notes"][0]
+
+
 def test_a_recursive_query_is_noted(estimator, price):
     sql = "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r) SELECT n FROM r"
     assert "how deep a recursive query goes" in price(estimator, sql).metadata["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("source", "is_noted"),
+    [
+        ("generate_series(date '2000-01-01', date '2025-01-01', interval '1 second')", True),
+        ("t, unnest(ARRAY[n, kind])", True),
+        ("generate_series(1, 1000000)", False),
+    ],
+)
+def test_rows_that_no_plan_counts_are_noted(estimator, price, source, is_noted):
+    notes = price(estimator, f"SELECT * FROM {source}").metadata["notes"]
+    assert any("how long a list or a series is" in note for note in notes) == is_noted
 
 
 def test_a_definition_hides_a_stored_table_until_it_is_dropped(cost):
