@@ -16,7 +16,16 @@ from kapso_cost.engine.hints import explain_missing_file
 from kapso_cost.engine.options import Options, require_count, require_function
 from kapso_cost.engine.trial import ESTIMATOR, Result, Role, Trial
 from kapso_cost.runner.call import Conditions, call
-from kapso_cost.runner.client import ForkServer, Sink, Stop, absolute_sys_path, never, shared_server
+from kapso_cost.runner.client import (
+    Chore,
+    ForkServer,
+    Sink,
+    Stop,
+    absolute_sys_path,
+    never,
+    no_chore,
+    shared_server,
+)
 from kapso_cost.runner.reply import Reply
 from kapso_cost.worktree import uncommitted
 from kapso_cost.worktree.batch import Batches
@@ -93,8 +102,7 @@ class Engine:
     def pinned(self, ref: str, options: Options) -> contextlib.AbstractContextManager[Pinned]:
         """The commit to price. One of uncommitted changes exists only inside the block."""
         if not options.uncommitted:
-            refs = Refs(self.repository, meanwhile=self.trees.tidy)
-            return contextlib.nullcontext(refs.pin(ref, options.parent_ref))
+            return contextlib.nullcontext(Refs(self.repository).pin(ref, options.parent_ref))
         if ref != "HEAD":
             raise ValueError(f"uncommitted changes are on top of HEAD, so leave out {ref!r}")
         return uncommitted.pin(self.repository, options.parent_ref)
@@ -113,7 +121,7 @@ class Engine:
         while reply is None:
             with self._in_use(), self.trees.lend(pinned, options.paths) as worktree:
                 context = _context(pinned, worktree.path, options)
-                reply = self._in_child(role, function, context, options, stop)
+                reply = self._in_child(role, function, context, options, stop, worktree.tidy)
                 seen = [("wrote", path) for path in worktree.touched()[:_MOST_PATHS]]
         reply = explain_missing_file(reply, worktree.path, ref, pinned, options)
         seen += [("worktree", str(worktree.path)), *reply.observations]
@@ -168,7 +176,13 @@ class Engine:
         return reply
 
     def _in_child(
-        self, role: Role[Result], function: Function, argument: object, options: Options, stop: Stop
+        self,
+        role: Role[Result],
+        function: Function,
+        argument: object,
+        options: Options,
+        stop: Stop,
+        meanwhile: Chore = no_chore,
     ) -> Reply | None:
         """None when the call must start again, because it had the server import something."""
         conditions = Conditions(
@@ -179,6 +193,7 @@ class Engine:
             stop=lambda: self._closed or stop(),
             echo=self._echo() if self._echo else None,
             debug=self._debug,
+            meanwhile=meanwhile,
         )
         return call(self.server, function, argument, conditions, role.accept)
 

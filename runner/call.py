@@ -15,7 +15,7 @@ from kapso_cost.contract.estimate import as_estimate
 from kapso_cost.contract.text import size
 from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE
 from kapso_cost.runner import frames
-from kapso_cost.runner.client import ForkServer, Sink, Stop, never
+from kapso_cost.runner.client import Chore, ForkServer, Sink, Stop, never, no_chore
 from kapso_cost.runner.invocation import Call
 from kapso_cost.runner.job import Ending, Job
 from kapso_cost.runner.loading import pack
@@ -34,6 +34,7 @@ class Conditions:
     stop: Stop = never
     echo: Sink | None = None  # is handed the child's output as it comes
     debug: bool = False  # give the child our stdin and stderr, and a post-mortem
+    meanwhile: Chore = no_chore
 
 
 def call(
@@ -80,7 +81,7 @@ def _run(server: ForkServer, program: Call, conditions: Conditions) -> Reply:
     with open(os.devnull, "rb") as nothing, _pipe() as output, _pipe() as reply:
         streams = [0, 2, 2] if conditions.debug else [nothing.fileno(), output[1], output[1]]
         sinks = {output[0]: on_output, reply[0]: on_reply}
-        ending = server.run(job, [*streams, reply[1]], sinks, conditions.stop)
+        ending = server.run(job, [*streams, reply[1]], sinks, conditions.stop, conditions.meanwhile)
     fields = _interpret(ending, bytes(answer), conditions)
     observations = [*fields.pop("observations", ()), *(("left", name) for name in ending.leftovers)]
     return Reply(**fields, observations=observations, output=tail.decode(errors="replace"))

@@ -21,6 +21,7 @@ from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Ending, Job, Preload
 
 Sink = Callable[[bytes], object]
 Stop = Callable[[], bool]
+Chore = Callable[[], object]  # short work for the host, while a job runs
 
 _PATIENCE_SECONDS = 2
 
@@ -38,6 +39,10 @@ _lifelines: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 
 def never() -> bool:
     return False
+
+
+def no_chore() -> None:
+    pass
 
 
 class Stopped(KapsoCostError):
@@ -67,17 +72,22 @@ class ForkServer:
                 self._preloads.append(request)
 
     def run(
-        self, job: Job, descriptors: Sequence[int], sinks: Mapping[int, Sink], stop: Stop
+        self,
+        job: Job,
+        descriptors: Sequence[int],
+        sinks: Mapping[int, Sink],
+        stop: Stop,
+        meanwhile: Chore = no_chore,
     ) -> Ending:
         """Run a job. However this returns or raises, the job's processes are gone.
 
         `descriptors` become its stdin, stdout, stderr and reply channel.
-        Meanwhile, what arrives on each pipe in `sinks` is handed to its sink.
+        What arrives on each pipe in `sinks` is handed to its sink.
         Once `stop` is true, this raises `Stopped`, unless the job had ended by itself.
         """
         for _ in range(3):
             process = self._running()
-            answer = process.request(RUN, job, descriptors, sinks, stop)
+            answer = process.request(RUN, job, descriptors, sinks, stop, meanwhile)
             ending = Ending(**json.loads(answer or "{}"))
             if ending.returncode is None and not ending.exceeded and stop():
                 raise Stopped("the call was stopped, because its pool was closed")
@@ -152,6 +162,7 @@ class _Process:
         descriptors: Sequence[int],
         sinks: Mapping[int, Sink],
         stop: Stop,
+        meanwhile: Chore = no_chore,
     ) -> bytes | None:
         """The answer, or None if the server died before it took the request."""
         control, theirs = _socketpair()
@@ -161,6 +172,7 @@ class _Process:
                     with theirs:
                         socket.send_fds(self._socket, [kind], [theirs.fileno(), *descriptors])
                     control.sendall(pickle.dumps(message))
+                meanwhile()
                 answer = _listen(control, sinks, stop)
             except BaseException:
                 if kind == PRELOAD:

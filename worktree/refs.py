@@ -5,7 +5,7 @@ import difflib
 import fnmatch
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kapso_cost.contract.errors import UnknownRefError
@@ -45,13 +45,10 @@ class Pinned:
 class Refs:
     """The repository's refs and settings at one moment."""
 
-    def __init__(
-        self, repository: Repository, meanwhile: Callable[[], object] = lambda: None
-    ) -> None:
+    def __init__(self, repository: Repository) -> None:
         self._repository = repository
         git = repository.git
         with git.start("for-each-ref", f"--format={_LISTING}") as refs, git.start(*LIST) as config:
-            meanwhile()
             listing, settings = refs.finish(), Config.parse(config.finish())
         self._packed = re.sub(rb"\0.*", b"", listing)
         files = {"packed-refs": self._packed}

@@ -3,7 +3,7 @@
     scratch/files            the checked-out files, between loans
     scratch/<loan>/tree      the same folder during one, under a path never used before
     scratch/<loan>/git       its git directory, made anew for each loan
-    scratch/spent            the last loan's folder, which is removed as the next call starts
+    scratch/spent            the last loan's folder, which is removed during the next
 
 Only files are ever reused. When in doubt, they are thrown away too.
 """
@@ -45,6 +45,7 @@ class Worktree:
     git: Git
     git_dir: Path
     touched: Callable[[], list[str]]  # what the borrower has written so far, where known
+    tidy: Callable[[], None]  # removes what the last loan left, so call it in a moment of waiting
 
 
 @dataclass(frozen=True)
@@ -91,12 +92,6 @@ class Trees:
                     self._idle.append(tree)
             else:
                 tree.close()
-
-    def tidy(self) -> None:
-        """Remove what the last loan left. It is work for a moment of waiting."""
-        with self._lock:
-            for tree in self._idle:
-                tree.tidy()
 
     def close(self) -> None:
         while tree := self._take_idle(None):
@@ -170,10 +165,6 @@ class _Tree:
         except OSError:
             return False
 
-    def tidy(self) -> None:
-        with contextlib.suppress(OSError):  # `take_back` tries again
-            remove(self._spent)
-
     def close(self) -> None:
         self._checkout.batches.close()
         self.watch.close()
@@ -193,7 +184,11 @@ class _Tree:
             remove(file)  # ext4 flushes a file that is overwritten in place
             file.write_bytes(content)
         self.watch.start(os.fsencode(root), written)
-        return Worktree(root, git, git_dir, lambda: self._touched(root))
+        return Worktree(root, git, git_dir, lambda: self._touched(root), self._tidy)
+
+    def _tidy(self) -> None:
+        with contextlib.suppress(OSError):  # `take_back` tries again
+            remove(self._spent)
 
     def _touched(self, root: Path) -> list[str]:
         """But for what the borrower made and then removed itself."""
