@@ -1,4 +1,7 @@
-"""The options and value types that commands share."""
+"""The options and value types that commands share.
+
+A type raises `BadParameter`, because click 8.2 drops the words of a `ValueError`.
+"""
 
 import json
 import math
@@ -24,7 +27,7 @@ def amount(text: str) -> float:
     except ValueError:
         number = math.nan
     if not 0 <= number < math.inf:
-        raise ValueError(f"{text!r} is not a number from 0 up, such as 2.5")
+        raise click.BadParameter(f"{text!r} is not a number from 0 up, such as 2.5")
     return number
 
 
@@ -36,7 +39,7 @@ def seconds(text: str) -> float | None:
     if str(text).lower() == "none":
         return None
     if not (number := amount(str(text).removesuffix("s"))):
-        raise ValueError("0 would allow no time at all; write 'none' for no limit")
+        raise click.BadParameter("0 would allow no time at all; write 'none' for no limit")
     return number
 
 
@@ -45,18 +48,22 @@ def size(text: str) -> int | None:
     if text.lower() == "none":
         return None
     if not (match := _SIZE.fullmatch(text.strip())):
-        raise ValueError(f"{text!r} is not a size, such as 512MiB or 2GiB, or 'none'")
+        raise click.BadParameter(f"{text!r} is not a size, such as 512MiB or 2GiB, or 'none'")
     number, prefix, binary, byte = match.groups("")
     base = 1000 if byte and not binary else 1024
     count = int(float(number) * base ** " kmgt".index(prefix.lower() or " "))
     if count < 2**20:
-        raise ValueError(f"{text!r} is only {count} bytes; give a unit, as in 512MiB")
+        raise click.BadParameter(f"{text!r} is only {count} bytes; give a unit, as in 512MiB")
     return count
 
 
 def node_fields(text: str) -> NodeFields:
-    if not isinstance(fields := json.loads(text), dict):
-        raise ValueError("""write a JSON object, such as '{"solution": "Add an index"}'""")
+    try:
+        fields = json.loads(text)
+    except ValueError as error:
+        raise click.BadParameter(f"it is not JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise click.BadParameter("""write a JSON object, such as '{"solution": "Add an index"}'""")
     return NodeFields(fields)
 
 

@@ -20,7 +20,7 @@ from kapso_cost.contract.text import one_line
 
 def _deadline(text: str) -> float:
     if (seconds := _params.seconds(text)) is None:
-        raise ValueError("give a number of seconds")
+        raise click.BadParameter("give a number of seconds")
     return seconds
 
 

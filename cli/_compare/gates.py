@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import click
+
 from kapso_cost.cli._compare.items import Change
 from kapso_cost.cli._params import amount
 from kapso_cost.contract.values import exact
@@ -18,8 +20,10 @@ class Limit:
     def parse(cls, text: str) -> "Limit":
         try:
             return cls(amount(text.strip().removesuffix("%")), text.strip().endswith("%"))
-        except ValueError:
-            raise ValueError(f"{text!r} is not a percentage or an amount, as 10% or 2.5") from None
+        except click.BadParameter:
+            raise click.BadParameter(
+                f"{text!r} is not a percentage or an amount, as 10% or 2.5"
+            ) from None
 
     def allows(self, change: Change, ignore_below: float) -> bool:
         if not self.is_percent:
