@@ -14,10 +14,10 @@ _MACHINERY = (
     os.path.dirname(__file__) + os.sep,  # apart from the rest in an editable install
     os.path.join(os.path.dirname(os.__file__), "importlib", ""),
     os.path.join(os.path.dirname(os.__file__), "asyncio", ""),
+    os.path.join(os.path.dirname(os.__file__), "contextlib.py"),
     os.path.join(os.path.dirname(os.__file__), "pkgutil.py"),
     os.path.dirname(text.__file__) + os.sep,
     "<frozen importlib",
-    "<string>",
 )
 
 
@@ -43,7 +43,8 @@ def own_stacks(dump: str) -> str:
     kept = []
     for line in dump.splitlines():
         frame = re.match(r'  File "(.*)", line', line)
-        if not (frame and _is_ours(frame[1])) and not line.startswith("Extension modules"):
+        is_ours = frame and (_is_ours(frame[1]) or frame[1] == "<string>")  # the server's boot
+        if not is_ours and not line.startswith("Extension modules"):
             kept.append(line)
     # A thread, or a process, that was wholly in our code leaves a bare heading.
     return re.sub(r"(?m)^.*call first\):$(?!\n  File)", "", "\n".join(kept)).strip()
