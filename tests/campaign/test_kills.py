@@ -25,8 +25,12 @@ def run_until_killed(repo, options, lines, delay):
         if next(steps, None):
             timer.start()
 
+    resume = (repo / ".kapso/run_state.json").exists()
+    if "refs" in options:  # a soak has thousands, and each is pinned at every start
+        done = len(read_campaign(repo).nodes) if resume else 0
+        options = options | {"refs": options["refs"][: done + 30]}
     step()
-    run(repo, resume=(repo / ".kapso/run_state.json").exists(), on_line=step, **options)
+    run(repo, resume=resume, on_line=step, **options)
 
 
 def kill_again_and_again(repo, options, rng):
