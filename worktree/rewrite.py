@@ -17,8 +17,8 @@ from kapso_cost.worktree.refs import Pinned
 _MOST_FILES = 20
 _CONTENT = ("cat-file", "--batch", "--filters")
 _PERMISSIONS = {b"100644": 0o666, b"100755": 0o777}  # before the umask
-# git would misread the first two in a line, and the last would change the answers.
-_AWKWARD = re.compile(rb"^\s|[\r\n]|\.gitattributes$")
+# git would misread the first two, the third changes the answers, and the last could fill a pipe.
+_AWKWARD = re.compile(rb"^\s|[\r\n]|\.gitattributes$|.{500}")
 _FILTER = re.compile(r"filter\.(?!lfs\.\w+$)")  # its command must run in our git directory
 
 
@@ -30,16 +30,18 @@ def rewrite(batches: Batches, root: Path, pinned: Pinned, index: Index) -> bool:
     git = source.git_without_index
     options = (*git.options, "--work-tree=.", *lfs.FILTER_OFF)
     git, state = dataclasses.replace(git, cwd=root, options=options), source.storage()
-    for path in index.paths:
-        mode, blob = index.blob(path).split()
-        if mode not in _PERMISSIONS or _AWKWARD.search(path):
-            return False
-        answer = batches.ask(git, _CONTENT, b"%s %s\n" % (blob, path), state) or b""
-        header, _, content = answer.partition(b"\n")
-        if not header.startswith(blob + b" blob "):
-            return False
-        file = os.fsencode(root) + b"/" + path
-        index.restat(path, _create(file, content[:-1], _PERMISSIONS[mode]))
+    entries = {path: index.blob(path).split() for path in index.paths}
+    if any(mode not in _PERMISSIONS or _AWKWARD.search(p) for p, (mode, _) in entries.items()):
+        return False
+    # A header has the size before conversion, so only a line that names nothing marks the end.
+    gap = os.urandom(8).hex().encode() + b"-gap"
+    lines = b"".join(b"%s %s\n%s\n" % (blob, path, gap) for path, (_, blob) in entries.items())
+    answers = (batches.ask(git, _CONTENT, lines, state) or b"").split(b"\n%s missing\n" % gap)[:-1]
+    parts = [answer.partition(b"\n") for answer in answers]
+    if [part[0].split()[:2] for part in parts] != [[blob, b"blob"] for _, blob in entries.values()]:
+        return False
+    for (path, (mode, _)), (_, _, content) in zip(entries.items(), parts, strict=True):
+        index.restat(path, _create(os.fsencode(root) + b"/" + path, content, _PERMISSIONS[mode]))
     return True
 
 
