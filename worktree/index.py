@@ -10,6 +10,7 @@ import hashlib
 import os
 import struct
 from collections.abc import Mapping
+from pathlib import Path
 
 _HEADER = struct.Struct(">4sII")
 _STAT = struct.Struct(">10I")
@@ -37,9 +38,10 @@ class Index:
             self._entries.append(content[start:end])
             start = end
 
-    def __bytes__(self) -> bytes:
+    def write(self, file: Path) -> None:
         body = b"".join([_HEADER.pack(b"DIRC", 2, len(self._entries)), *self._entries])
-        return body + hashlib.new(self._format, body).digest()
+        with open(file, "xb") as stream:
+            stream.writelines([body, hashlib.new(self._format, body).digest()])
 
     def __contains__(self, path: bytes) -> bool:
         return bool(self.paths[self._span(path)])

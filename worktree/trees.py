@@ -177,12 +177,10 @@ class _Tree:
         self._files.rename(root)
         git = create_git_dir(git_dir, root, pinned, self.recipe.paths)
         written = self._checkout.move_to(git, git_dir, pinned, touched)
-        for file, content in (
-            (git_dir / "index", bytes(self._checkout.index)),
-            (root / ".git", os.fsencode(f"gitdir: {git_dir}\n")),
-        ):
+        for file in (git_dir / "index", root / ".git"):
             remove(file)  # ext4 flushes a file that is overwritten in place
-            file.write_bytes(content)
+        self._checkout.index.write(git_dir / "index")
+        (root / ".git").write_bytes(os.fsencode(f"gitdir: {git_dir}\n"))
         self.watch.start(os.fsencode(root), written)
         return Worktree(root, git, git_dir, lambda: self._touched(root), self._tidy)
 
