@@ -30,6 +30,7 @@ from kapso_cost.runner.reply import Reply
 from kapso_cost.worktree import uncommitted
 from kapso_cost.worktree.batch import Batches
 from kapso_cost.worktree.command import clean_environment
+from kapso_cost.worktree.latest import LatestRefs
 from kapso_cost.worktree.refs import Pinned, Refs
 from kapso_cost.worktree.repository import Repository
 from kapso_cost.worktree.trees import Trees
@@ -60,6 +61,7 @@ class Engine:
             self.server.start()  # it boots while git answers
             batches = resources.enter_context(contextlib.closing(Batches())) if reuse else None
             self.repository = dataclasses.replace(Repository.open(repo), batches=batches)
+            self._latest_refs = LatestRefs(self.repository) if reuse else None
             self.trees = Trees(self.repository, reuse=reuse)
             resources.callback(self.trees.close)
             self._resources = resources.pop_all()
@@ -102,7 +104,8 @@ class Engine:
     def pinned(self, ref: str, options: Options) -> contextlib.AbstractContextManager[Pinned]:
         """The commit to price. One of uncommitted changes exists only inside the block."""
         if not options.uncommitted:
-            return contextlib.nullcontext(Refs(self.repository).pin(ref, options.parent_ref))
+            refs = self._latest_refs() if self._latest_refs else Refs(self.repository)
+            return contextlib.nullcontext(refs.pin(ref, options.parent_ref))
         if ref != "HEAD":
             raise ValueError(f"uncommitted changes are on top of HEAD, so leave out {ref!r}")
         return uncommitted.pin(self.repository, options.parent_ref)

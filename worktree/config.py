@@ -50,6 +50,10 @@ class Config:
     def get(self, key: str) -> str | None:
         return dict(self.settings).get(key)
 
+    @property
+    def has_includes(self) -> bool:
+        return any(key.startswith(("include.", "includeif.")) for key, _ in self.settings)
+
     def hooks_off(self) -> list[Setting]:
         """Since git 2.54 a hook can be defined in config, where `core.hooksPath` misses it."""
         hooks = (key.removesuffix("event") for key, _ in self.settings if key.endswith(".event"))

@@ -49,14 +49,14 @@ class Refs:
         self._repository = repository
         git = repository.git
         with git.start("for-each-ref", f"--format={_LISTING}") as refs, git.start(*LIST) as config:
-            listing, settings = refs.finish(), Config.parse(config.finish())
+            listing, self.config = refs.finish(), Config.parse(config.finish())
         self._packed = re.sub(rb"\0.*", b"", listing)
         files = {"packed-refs": self._packed}
         for name, target in re.findall(rb"\0(\S+) (\S+)", listing):
             files[os.fsdecode(name)] = b"ref: %s\n" % target
         replaces = b" refs/replace/" in self._packed  # far quicker than the search
         replacements = re.findall(rb"(?m)^\w+ refs/replace/.*", self._packed) if replaces else []
-        self._state = State(settings, replacements, files)
+        self._state = State(self.config, replacements, files)
 
     def pin(self, ref: str, parent_ref: str | None = None) -> Pinned:
         """Resolve both refs. The parent defaults to the first parent, or the commit itself."""
