@@ -103,12 +103,14 @@ class Engine:
 
     def pinned(self, ref: str, options: Options) -> contextlib.AbstractContextManager[Pinned]:
         """The commit to price. One of uncommitted changes exists only inside the block."""
-        if not options.uncommitted:
-            refs = self._latest_refs() if self._latest_refs else Refs(self.repository)
-            return contextlib.nullcontext(refs.pin(ref, options.parent_ref))
-        if ref != "HEAD":
-            raise ValueError(f"uncommitted changes are on top of HEAD, so leave out {ref!r}")
-        return uncommitted.pin(self.repository, options.parent_ref)
+        parent_ref = options.parent_ref
+        if options.uncommitted:
+            if ref != "HEAD":
+                raise ValueError(f"uncommitted changes are on top of HEAD, so leave out {ref!r}")
+            return uncommitted.pin(self.repository, parent_ref)
+        if self._latest_refs:
+            return contextlib.nullcontext(self._latest_refs().pin(ref, parent_ref))
+        return contextlib.nullcontext(Refs.pin_once(self.repository, ref, parent_ref))
 
     def call(
         self,

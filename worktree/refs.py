@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kapso_cost.contract.errors import UnknownRefError
-from kapso_cost.worktree.command import GitFailure
+from kapso_cost.worktree.command import GitFailure, Process
 from kapso_cost.worktree.config import LIST, Config
 from kapso_cost.worktree.repository import Repository
 
@@ -47,6 +47,7 @@ class Refs:
 
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
+        self._waiting: list[Process] = []  # gits that can each take one look-up
         git = repository.git
         with git.start("for-each-ref", f"--format={_LISTING}") as refs, git.start(*LIST) as config:
             listing, self.config = refs.finish(), Config.parse(config.finish())
@@ -57,6 +58,14 @@ class Refs:
         replaces = b" refs/replace/" in self._packed  # far quicker than the search
         replacements = re.findall(rb"(?m)^\w+ refs/replace/.*", self._packed) if replaces else []
         self._state = State(self.config, replacements, files)
+
+    @classmethod
+    def pin_once(cls, repository: Repository, ref: str, parent_ref: str | None = None) -> Pinned:
+        """As `pin`, for a single use. The git that resolves starts beside those that list."""
+        with repository.git.start(*_LOOK_UP) as look_up:
+            refs = cls(repository)
+            refs._waiting.append(look_up)
+            return refs.pin(ref, parent_ref)
 
     def pin(self, ref: str, parent_ref: str | None = None) -> Pinned:
         """Resolve both refs. The parent defaults to the first parent, or the commit itself."""
@@ -140,6 +149,8 @@ class Refs:
         if all(map(_ALWAYS_FRESH.fullmatch, revisions)):
             answers = self._repository.ask(_LOOK_UP, questions, self._state)
         try:
+            if self._waiting:
+                answers = self._waiting.pop().finish(questions)
             answers = answers or self._repository.git(*_LOOK_UP, stdin=questions)
         except GitFailure as failure:  # `@{upstream}` with none set is fatal, for one
             asked = revisions[0].removesuffix("^{commit}")
