@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -88,15 +89,18 @@ def soak(repo, scratch):
     host, rows = psutil.Process(), []
     others = set(host.children())
     with EstimatorPool(repo) as pool:
-        [server] = set(host.children()) - others
+        [server] = set(host.children()) - others  # its gits start later
         for number in range(1, 2001):
             pool.estimate(read_plan, ref=CANDIDATES[number % len(CANDIDATES)])
             if number in (100, 1000, 2000):
-                family = [host, server, *server.children()]
-                memory = [f"{process.memory_info().rss / 1e6:.1f}" for process in family]
+                time.sleep(0.1)  # until the next child has been forked
+                gits = set(host.children()) - others - {server}
+                groups = [[host], [server, *server.children(recursive=True)], gits]
+                memory = [f"{sum(p.memory_full_info().pss for p in g) / 1e6:.1f}" for g in groups]
+                descriptors = sum(process.num_fds() for group in groups for process in group)
                 disk = sum(path.lstat().st_blocks for path in scratch.rglob("*")) // 2
-                rows.append([number, *memory, sum(process.num_fds() for process in family), disk])
-    table(["Estimates", "Host MB", "Server MB", "Supervisor MB", "Descriptors", "Disk KiB"], rows)
+                rows.append([number, *memory, descriptors, disk])
+    table(["Estimates", "Host MB", "Fork server MB", "git MB", "Descriptors", "Disk KiB"], rows)
 
 
 def main():
