@@ -171,7 +171,9 @@ class _Process:
                 with contextlib.suppress(OSError):
                     with theirs:
                         socket.send_fds(self._socket, [kind], [theirs.fileno(), *descriptors])
-                    control.sendall(pickle.dumps(message))
+                    # Twice, so that a supervisor can pass it on before it reads it.
+                    control.sendall(pickle.dumps(pickle.dumps(message)))
+                os.sched_yield()  # the server may have been woken on our core
                 meanwhile()
                 answer = _listen(control, sinks, stop)
             except BaseException:

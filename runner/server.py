@@ -132,7 +132,7 @@ class _Server:
 def _preload(control: socket.socket) -> None:
     """Import modules for all later children. Answers with the first failure, if any."""
     with contextlib.suppress(OSError, EOFError), control.makefile("rb") as stream:
-        request: Preload = pickle.load(stream)
+        request: Preload = pickle.loads(pickle.load(stream))
         control.sendall(ACCEPTED)
         processes.enter(request.cwd, request.env)
         sys.path[:] = request.sys_path

@@ -34,6 +34,7 @@ def supervise(server: socket.socket, serve: Serve) -> None:
             if not (descriptors := receive(server)[1]) or not shift.run(descriptors, inherited):
                 return
         server.sendall(ACCEPTED)
+        os.sched_yield()  # or the host would hear of it only after the next fork
 
 
 class _Shift:
@@ -54,7 +55,7 @@ class _Shift:
         with adopt(descriptors[0]) as control:
             self._private.append(control)
             with control.makefile("rb") as stream:
-                job: Job = pickle.load(stream)
+                pickled: bytes = pickle.load(stream)
             try:
                 socket.send_fds(self._line, [RUN], descriptors[1:])
             except OSError:
@@ -63,7 +64,9 @@ class _Shift:
                 for descriptor in descriptors[1:]:
                     os.close(descriptor)
             control.sendall(ACCEPTED)
-            self._line.sendall(pickle.dumps(job))
+            self._line.sendall(pickled)
+            os.sched_yield()  # the child may have been woken on our core
+            job: Job = pickle.loads(pickled)
             ending = self._wait(job, control, inherited)
             stacks = self._read_stacks(job, ending)
             leftovers = processes.end_descendants(spare=self._nested_servers)
