@@ -14,6 +14,7 @@ from pathlib import Path
 
 _HEADER = struct.Struct(">4sII")
 _STAT = struct.Struct(">10I")
+_PIECE = 500  # entries
 _MODE = slice(24, 28)
 _SIZE = slice(36, 40)
 _SUBMODULE = (0o160000).to_bytes(4, "big")
@@ -39,9 +40,15 @@ class Index:
             start = end
 
     def write(self, file: Path) -> None:
-        body = b"".join([_HEADER.pack(b"DIRC", 2, len(self._entries)), *self._entries])
+        """In pieces that fit the processor's cache, which is far quicker for a large one."""
+        header = _HEADER.pack(b"DIRC", 2, len(self._entries))
+        checksum = hashlib.new(self._format, header)
         with open(file, "xb") as stream:
-            stream.writelines([body, hashlib.new(self._format, body).digest()])
+            stream.write(header)
+            for start in range(0, len(self._entries), _PIECE):
+                checksum.update(piece := b"".join(self._entries[start : start + _PIECE]))
+                stream.write(piece)
+            stream.write(checksum.digest())
 
     def __contains__(self, path: bytes) -> bool:
         return bool(self.paths[self._span(path)])
