@@ -11,8 +11,11 @@ import pytest
 from kapso_cost.cli._main import main
 from support import branch, init
 
-# A shell's background job ignores Ctrl-C, and so would the hosts that the tests interrupt.
+# A background job ignores Ctrl-C, and nohup ignores SIGHUP. So would the hosts that the tests
+# signal, but a handler is not inherited.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
