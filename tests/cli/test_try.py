@@ -193,11 +193,7 @@ def test_files_in_the_current_folder_shadow_none_of_our_imports(repo):
 
 def test_ctrl_c_exits_130(repo, tmp_path, scratch):
     write(tmp_path, {"costs.py": COSTS.replace("from support import plan", "")})
-    with subprocess.Popen(
-        [COMMAND, "try", "costs.hang", "--repo", repo],
-        cwd=tmp_path,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
+    with subprocess.Popen([COMMAND, "try", "costs.hang", "--repo", repo], cwd=tmp_path) as process:
         wait_for_text(tmp_path / "started")
         process.send_signal(signal.SIGINT)
     assert process.returncode == 130

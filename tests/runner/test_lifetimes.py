@@ -13,8 +13,7 @@ from support import alive, output, plan, python, seen, wait_for_text, wait_until
 
 # Leaves an orphan in a new session, and notes its own pid, the orphan's and its supervisor's.
 HANGING_HOST = """
-    import os, signal, subprocess, sys, time, kapso_cost
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    import os, subprocess, sys, time, kapso_cost
     repo, note, entry = sys.argv[1:]
     def hang(context):
         script = "trap '' TERM; sleep 600 >/dev/null 2>&1 & echo $!"
