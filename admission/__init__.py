@@ -1,6 +1,6 @@
 """Admit, charge and rank candidates by cost. Pure functions, for any search loop."""
 
-from kapso_cost.admission._candidate import Candidate, CostRefusal, MeasuredCost
+from kapso_cost.admission.candidate import Candidate, CostRefusal, MeasuredCost
 from kapso_cost.admission.policy import CostPolicy
 from kapso_cost.admission.rules import admit, budget_spent, cost_used, rank, selection_score
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Literal, TypeVar
 
-from kapso_cost.admission._candidate import Candidate, CostRefusal, MeasuredCost
+from kapso_cost.admission.candidate import Candidate, CostRefusal, MeasuredCost
 from kapso_cost.admission.policy import CostPolicy
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import exact

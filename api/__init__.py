@@ -8,8 +8,6 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kapso_cost._estimate import EstimatorPool, estimate_in_worktree
-    from kapso_cost._isolated import isolated
     from kapso_cost.contract.context import IterationEvaluationContext
     from kapso_cost.contract.errors import (
         CampaignError,
@@ -27,6 +25,8 @@ if TYPE_CHECKING:
         WorktreeError,
     )
     from kapso_cost.contract.estimate import CostEstimate
+    from kapso_cost.decorator import isolated
+    from kapso_cost.estimating import EstimatorPool, estimate_in_worktree
 
 __all__ = [
     "CampaignError",
@@ -51,10 +51,10 @@ __all__ = [
 
 _HOMES = {
     "CostEstimate": "contract.estimate",
-    "EstimatorPool": "_estimate",
+    "EstimatorPool": "estimating",
     "IterationEvaluationContext": "contract.context",
-    "estimate_in_worktree": "_estimate",
-    "isolated": "_isolated",
+    "estimate_in_worktree": "estimating",
+    "isolated": "decorator",
 }
 
 if not TYPE_CHECKING:  # or type checkers would accept any name at all

@@ -19,7 +19,7 @@ from scipy import optimize, stats
 
 from harness import table
 from kapso_cost.estimators import DuckDB, PostgreSQL
-from kapso_cost.estimators._engines.duckdb_weights import WEIGHTS
+from kapso_cost.estimators.warehouses.duckdb_weights import WEIGHTS
 
 SQL = Path(__file__).with_name("accuracy_sql")
 ROUNDS = 3

@@ -27,4 +27,4 @@ class Host(Protocol):
 
 
 def host() -> Host:
-    return cast(Host, importlib.import_module("kapso_cost._kapso"))
+    return cast(Host, importlib.import_module("kapso_cost.kapso_host"))

@@ -1,13 +1,13 @@
 """Ready-made estimators. Each is configured in one line, and none runs a candidate's SQL."""
 
-from kapso_cost.estimators._command import Command
-from kapso_cost.estimators._dbt.estimator import Dbt
-from kapso_cost.estimators._dbt.login import DbtProfile
-from kapso_cost.estimators._engines.bigquery import BigQuery
-from kapso_cost.estimators._engines.duckdb import DuckDB
-from kapso_cost.estimators._engines.postgresql import PostgreSQL
-from kapso_cost.estimators._engines.snowflake import Snowflake
-from kapso_cost.estimators._plan_file import PlanFile
+from kapso_cost.estimators.command import Command
+from kapso_cost.estimators.dbt.estimator import Dbt
+from kapso_cost.estimators.dbt.login import DbtProfile
+from kapso_cost.estimators.plan_files import PlanFile
+from kapso_cost.estimators.warehouses.bigquery import BigQuery
+from kapso_cost.estimators.warehouses.duckdb import DuckDB
+from kapso_cost.estimators.warehouses.postgresql import PostgreSQL
+from kapso_cost.estimators.warehouses.snowflake import Snowflake
 
 __all__ = [
     "BigQuery",

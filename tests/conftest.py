@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kapso_cost.cli._main import main
+from kapso_cost.cli.main import main
 from support import branch, init
 
 # A background job ignores Ctrl-C, and nohup ignores SIGHUP. So would the hosts that the tests

@@ -8,7 +8,7 @@ import pytest
 
 from kapso_cost import estimate_in_worktree, isolated
 from kapso_cost.campaign import run_campaign
-from kapso_cost.cli._params import estimate_options, to_options
+from kapso_cost.cli.params import estimate_options, to_options
 from kapso_cost.engine.options import Keywords, Options
 
 DEFAULTS = {field.name: field.default for field in dataclasses.fields(Options)}

@@ -5,10 +5,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from kapso_cost import CostEstimate, EstimatorRaisedError
-from kapso_cost.cli._compare.comment import comment
-from kapso_cost.cli._compare.gates import Gates, Limit
-from kapso_cost.cli._compare.terminal import show
-from kapso_cost.cli._compare.verdict import Verdict
+from kapso_cost.cli.compare.comment import comment
+from kapso_cost.cli.compare.gates import Gates, Limit
+from kapso_cost.cli.compare.terminal import show
+from kapso_cost.cli.compare.verdict import Verdict
 from kapso_cost.engine.trial import Trial
 
 BASE = {"same": 10, "up": 1, "down": 5, "gone": 2}

@@ -7,7 +7,7 @@ import yaml
 
 from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign import read_campaign
-from kapso_cost.cli._scaffold.kinds import KINDS
+from kapso_cost.cli.scaffold.kinds import KINDS
 from support import commit, git, snapshot, write
 
 FILES = {"costs.py", "kapso-cost.toml", "cost.yaml", "test_costs.py"}

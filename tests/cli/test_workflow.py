@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kapso_cost.cli._scaffold.kinds import KINDS
+from kapso_cost.cli.scaffold.kinds import KINDS
 from support import COMMAND, branch, commit, git, init, write
 
 pytestmark = pytest.mark.heavy

@@ -6,7 +6,7 @@ import pytest
 from clouds import GIB, MIB, TIB
 from kapso_cost import EstimatorRaisedError
 from kapso_cost.estimators import BigQuery
-from kapso_cost.estimators._engines import bigquery as engine
+from kapso_cost.estimators.warehouses import bigquery as engine
 
 pytestmark = pytest.mark.heavy
 

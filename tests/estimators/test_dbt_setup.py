@@ -7,7 +7,7 @@ import pytest
 from dbt_projects import profile, project, ref, require_adapter, table
 from kapso_cost import EstimatorRaisedError, estimate_in_worktree
 from kapso_cost.estimators import Dbt, DuckDB, plan_file
-from kapso_cost.estimators._dbt import driver
+from kapso_cost.estimators.dbt import driver
 from support import branch, commit, git, init, write
 
 pytestmark = pytest.mark.heavy

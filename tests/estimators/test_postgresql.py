@@ -2,7 +2,7 @@ import pytest
 
 from kapso_cost import EstimatorRaisedError
 from kapso_cost.estimators import PostgreSQL
-from kapso_cost.estimators._sql import script, tokens
+from kapso_cost.estimators.sql import script, tokens
 
 psycopg = pytest.importorskip("psycopg")
 

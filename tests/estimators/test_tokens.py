@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from kapso_cost.estimators._sql.dialects import DUCKDB
-from kapso_cost.estimators._sql.tokens import render, split
+from kapso_cost.estimators.sql.dialects import DUCKDB
+from kapso_cost.estimators.sql.tokens import render, split
 
 VALUES = ["1.5e3", "'a;''b'", r"E'c\';'", "$$;'$$", "$x$ $$; $x$", "$1", "'é;'::text", '"d;""e"']
 GAPS = [" ", "\n\t", " -- f; 'g\n", " /* h; /* i' */ ; */ ", " /*+ j; */ "]

@@ -31,13 +31,18 @@ def test_no_folder_imports_anothers_underscore_name(folder):
         assert private_imports(path.read_text(), folder) == [], path
 
 
+def test_no_module_is_named_with_an_underscore():
+    found = [path for folder in FOLDERS for path in (ROOT / folder).rglob("_[!_]*")]
+    assert [path for path in found if "__pycache__" not in path.parts] == []
+
+
 @pytest.mark.parametrize(
     "line",
     [
         "from kapso_cost.campaign._store import FOLDER",
         "from kapso_cost.campaign import _store",
         "from kapso_cost.runner.client import _listen",
-        "def late():\n    import kapso_cost._isolated",
+        "def late():\n    import kapso_cost._hidden",
     ],
 )
 def test_each_spelling_is_caught(line):

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 import kapso_cost
-from kapso_cost.cli._main import cli
+from kapso_cost.cli.main import cli
 from support import FOLDERS, ROOT, commit
 
 PUBLIC = ["", ".admission", ".campaign", ".estimators", ".testing"]

@@ -45,7 +45,7 @@ def test_loading_the_plugin_imports_almost_nothing():
     code = """
         import sys, pytest
         before = set(sys.modules)
-        import kapso_cost.testing._plugin
+        import kapso_cost.testing.plugin
         print(*sorted(set(sys.modules) - before))
     """
-    assert output(python(code)) == "kapso_cost kapso_cost.testing kapso_cost.testing._plugin"
+    assert output(python(code)) == "kapso_cost kapso_cost.testing kapso_cost.testing.plugin"

@@ -1,0 +1,107 @@
+"""kapso-cost init"""
+
+import importlib.metadata
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from kapso_cost.cli.output import Exit, say
+from kapso_cost.cli.scaffold import files
+from kapso_cost.cli.scaffold.kinds import KINDS, detect
+from kapso_cost.cli.scaffold.recipe import Recipe
+from kapso_cost.cli.scaffold.workflow import workflow
+from kapso_cost.cli.settings import FILE, Settings, root
+from kapso_cost.contract.errors import ConfigError
+
+_EXTRAS = {
+    "bigquery": ("google-cloud-bigquery", "sqlglot"),
+    "dbt": ("dbt-core",),
+    "duckdb": ("duckdb", "sqlglot"),
+    "postgresql": ("psycopg", "sqlglot"),
+    "snowflake": ("snowflake-connector-python", "sqlglot"),
+}
+
+
+@click.command("init", short_help="Set a repository up to be priced.")
+@click.argument("kind", type=click.Choice(list(KINDS)), required=False)
+@click.option("--github", is_flag=True, help="Also write a workflow for pull requests.")
+def command(*, kind: str | None, github: bool) -> int:
+    """Write an estimator, settings, a campaign's limits and a contract test.
+
+    They go at the top of the working copy, and no file is overwritten. With no
+    kind, a dbt_project.yml means dbt, and a platform_plan.json means plan-file.
+    """
+    top = root()
+    if not (kind := kind or detect(top)):
+        raise click.UsageError(
+            "there is no dbt_project.yml or platform_plan.json here, "
+            f"so name a kind: {', '.join(KINDS)}"
+        )
+    recipe = KINDS[kind](top)
+    texts = {
+        "costs.py": files.costs(recipe),
+        FILE: files.settings(recipe),
+        "cost.yaml": files.policy(recipe),
+        "test_costs.py": files.CONTRACT_TEST,
+    }
+    if github:
+        texts[".github/workflows/cost.yml"] = workflow(recipe)
+    if (settings := Settings.find(top)) and settings.path.name != FILE:
+        del texts[FILE]  # which would hide those settings
+        say(f"kept  {os.path.relpath(settings.path)}, which has the settings")
+    for name, text in texts.items():
+        shown = os.path.relpath(top / name)
+        say(f"wrote {shown}" if _create(top / name, text) else f"kept  {shown}, which exists")
+    say()
+    for line in _advice(recipe, top, github):
+        say(line)
+    return Exit.FINE
+
+
+def _create(path: Path, text: str) -> bool:
+    """False if something is there already. A file that cannot be written whole is removed."""
+    if os.path.lexists(path):
+        return False
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(exist_ok=False)
+        try:
+            path.write_text(text, "utf-8", errors="backslashreplace")
+        except OSError:
+            path.unlink()
+            raise
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error}") from None
+    return True
+
+
+def _advice(recipe: Recipe, top: Path, github: bool) -> Iterator[str]:
+    if missing := _missing(recipe):
+        yield f"Install what is missing, in kapso-cost's clone: pip install {shlex.join(missing)}"
+    if recipe.to_fill_in:
+        yield recipe.to_fill_in
+    if not os.path.lexists(top / ".git"):
+        yield "Only a git repository can be priced: run `git init` here, and commit."
+    if github:
+        secrets = [*recipe.secrets, *([recipe.secret_file.secret] if recipe.secret_file else [])]
+        yield "On GitHub, set the variable KAPSO_COST_URL to git+ and kapso-cost's clone URL."
+        if secrets:
+            yield f"Add these secrets there too: {', '.join(secrets)}."
+        if "duckdb" in recipe.extras:
+            yield "The workflow marks the place for a step that gets the DuckDB file."
+    yield "Next: kapso-cost try"
+
+
+def _missing(recipe: Recipe) -> list[str]:
+    extras = [extra for extra in recipe.extras if not all(map(_is_installed, _EXTRAS[extra]))]
+    missing = [f".[{','.join(extras)}]"] if extras else []
+    if recipe.adapter and not _is_installed(recipe.adapter):
+        missing.append(recipe.adapter)
+    return missing
+
+
+def _is_installed(package: str) -> bool:
+    return any(importlib.metadata.distributions(name=package))

@@ -1,0 +1,65 @@
+"""The sentences that a report opens with."""
+
+from collections.abc import Iterator
+
+from kapso_cost.admission import budget_spent
+from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.views.result import Result
+from kapso_cost.campaign.views.wording import count, outcome
+from kapso_cost.cli.figures import figure, with_unit
+
+
+def answer(campaign: Campaign, result: Result) -> Iterator[str]:
+    if result.best:
+        yield f"Best: {describe(campaign, result.best)}"
+        yield from _against_the_baseline(campaign, result)
+    else:
+        yield "Best: none, as no candidate has a valid score."
+    if (policy := campaign.policy).enabled:
+        budget = policy.campaign_budget
+        of_budget = "" if budget is None else f" of its {with_unit(budget, policy.unit)}"
+        yield f"The campaign spent {with_unit(campaign.cost_used, policy.unit)}{of_budget}."
+        if result.refused:
+            estimate = with_unit(result.refused_estimate, policy.unit)
+            yield f"It refused {count(result.refused, 'candidate')}, estimated at {estimate}."
+
+
+def describe(campaign: Campaign, node: Node) -> str:
+    words = f"{node.branch_name} (node {node.node_id}), score {figure(node.score)}"
+    if campaign.policy.enabled and node.cost:
+        return f"{words}, cost {with_unit(node.cost.amount, node.cost.unit)}"
+    return words
+
+
+def _against_the_baseline(campaign: Campaign, result: Result) -> Iterator[str]:
+    baseline = result.baseline
+    if baseline is None:
+        start = "The baseline was never evaluated, so the gain is unknown."
+        commit = result.baseline_commit
+        yield f"{start} To add it, {_way_to_add(campaign, commit)}" if commit else start
+    elif baseline == result.best:
+        yield "That is the baseline: no candidate beat it."
+    elif result.score_change is None:
+        yield f"The baseline, node {baseline.node_id}, has no score: it is {outcome(baseline)}."
+    else:
+        words = ("worse", "better") if campaign.maximize else ("better", "worse")
+        gain = _change(figure(abs(result.score_change)), result.score_change, baseline.score, words)
+        sentence = f"The best scores {gain}"
+        if (change := result.cost_change) is not None and baseline.cost:
+            amount = with_unit(abs(change), baseline.cost.unit)
+            sentence += f", and costs {_change(amount, change, baseline.cost.amount)}"
+        yield f"Baseline: {describe(campaign, baseline)}"
+        yield f"{sentence}."
+
+
+def _way_to_add(campaign: Campaign, commit: str) -> str:
+    if budget_spent(campaign.policy, campaign.nodes):  # then a resume would start nothing
+        return f"raise campaign_budget, and resume with --raise-limits --ref {commit[:12]}"
+    return f"resume with --ref {commit[:12]}"
+
+
+def _change(
+    size: str, change: float, base: float | None, words: tuple[str, str] = ("less", "more")
+) -> str:
+    share = f" ({abs(change / base):.1%})" if base else ""
+    return f"{size} {words[change > 0]}{share}" if change else "the same"

@@ -1,0 +1,79 @@
+"""A report's facts as JSON, with every digit."""
+
+import math
+from typing import Any
+
+from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.views import analysis, history
+from kapso_cost.campaign.views.wording import PlatformBudget, outcome
+from kapso_cost.cli.report.sections import LISTED, Report, changed_decisions, decision
+
+
+def facts(report: Report) -> dict[str, Any]:
+    """With cost disabled, the keys about cost are left out."""
+    campaign, result = report.campaign, report.result
+    common = {
+        "best": _node(result.best),
+        "baseline": _node(result.baseline),
+        "baseline_commit": result.baseline_commit,
+        "score_change": result.score_change,
+        "goal": campaign.goal,
+        "maximize": campaign.maximize,
+        "candidates": len(campaign.nodes),
+        "stopped_reason": campaign.stopped_reason,
+    }
+    if not campaign.policy.enabled:
+        return common | {"ranking": [_node(node) for node in history.top(campaign, LISTED)]}
+    return common | {
+        "cost_change": result.cost_change,
+        "refused_estimate": result.refused_estimate,
+        **_spend(campaign),
+        "raised_limits": [each.model_dump(by_alias=True) for each in report.raised_limits],
+        "accuracy": _accuracy(campaign),
+        "front": [
+            {**_node(point.node), "weights": point.weights and list(map(_finite, point.weights))}
+            for point in analysis.pareto_front(campaign)
+        ],
+        "what_if": _what_if(campaign, report.other) if report.other else None,
+    }
+
+
+def _spend(campaign: Campaign) -> dict[str, Any]:
+    budget = PlatformBudget.of(campaign)
+    return {"policy": campaign.policy.model_dump(), "platform_budget": budget and dict(budget)}
+
+
+def _accuracy(campaign: Campaign) -> dict[str, Any] | None:
+    if not (found := analysis.accuracy(campaign)):
+        return None
+    return {
+        "runs": len(found.misses),
+        "covered": found.covered,
+        "median_ratio": _finite(found.median),
+        "overall_ratio": _finite(found.overall),
+        "runs_low": found.runs_low,
+        "worst": [
+            {**_node(miss.node), "estimated": miss.estimated, "ratio": _finite(miss.ratio)}
+            for miss in found.worst
+        ],
+    }
+
+
+def _what_if(campaign: Campaign, other: Campaign) -> dict[str, Any]:
+    changed = [
+        {**_node(old), "was": decision(old), "would_be": decision(new)}
+        for old, new in changed_decisions(campaign, other)
+    ]
+    return {**_spend(other), "best": _node(other.best), "changed": changed}
+
+
+def _node(node: Node | None) -> Any:
+    if node is None:
+        return None
+    names = node.model_dump(include={"node_id", "branch_name", "commit", "score"})
+    return names | {"outcome": outcome(node)} | ({"cost": node.cost.amount} if node.cost else {})
+
+
+def _finite(number: float) -> float | None:
+    """JSON has no infinity."""
+    return number if math.isfinite(number) else None

@@ -1,0 +1,140 @@
+"""kapso-cost run"""
+
+import contextlib
+import os
+import shlex
+from typing import Any
+
+import click
+
+from kapso_cost.campaign.model.campaign import FAILURE_STOP, Campaign
+from kapso_cost.campaign.request import Request, read_config
+from kapso_cost.campaign.run import execute
+from kapso_cost.campaign.views.wording import PlatformBudget, count
+from kapso_cost.cli import params
+from kapso_cost.cli.configured import Configured
+from kapso_cost.cli.output import Exit, complain, say
+from kapso_cost.contract.errors import EstimatorError
+from kapso_cost.contract.text import one_line
+
+
+def _deadline(text: str) -> float:
+    if (seconds := params.seconds(text)) is None:
+        raise click.BadParameter("give a number of seconds")
+    return seconds
+
+
+_options = params.stack(
+    click.argument("repo"),
+    click.option("--config", required=True, metavar="FILE",
+                 help="A Kapso config, or a file with a `cost:` block."),
+    click.option("--mode", metavar="NAME", help="The config's mode.  [default: its default_mode]"),
+    click.option("--ref", "refs", multiple=True, metavar="REF",
+                 help="An existing candidate. Repeatable."),
+    click.option("--builder", metavar="CMD", help="A shell command that builds each candidate."),
+    click.option("--iterations", type=click.IntRange(1), metavar="N",
+                 help="Build until the campaign has N candidates in all."),
+    click.option("--goal", default="", help="Told to the builder, estimator and judge."),
+    click.option("--minimize", is_flag=True, help="A lower score is better."),
+    click.option("--evaluator", metavar="CMD",
+                 help="A shell command.  [default: the candidate's kapso_evaluation/evaluate.py]"),
+    click.option("--judge", metavar="NAME",
+                 help="A function that scores a run.  [default: the manifest's score]"),
+    click.option("--iteration-evaluator", metavar="NAME",
+                 help="A function that adds metrics, which never affect selection."),
+    click.option("--lanes", type=click.IntRange(1), default=1, metavar="N",
+                 help="Work on N candidates at a time."),
+    click.option("--deadline", type=_deadline, metavar="SECONDS",
+                 help="For each build and evaluation.  [default: implementation_timeout, or 3600]"),
+    params.estimator_limits,
+    click.option("--keep-going", is_flag=True,
+                 help="Record a failure of the estimator or judge, and go on."),
+    click.option("--resume", is_flag=True, help="Go on with the campaign in REPO."),
+    click.option("--raise-limits", is_flag=True,
+                 help="With --resume, accept a higher cap or budget."),
+    click.option("--link", multiple=True, metavar="PATH",
+                 help="Put an ignored path of REPO, such as data or .env, in each worktree. "
+                      "A command can change the real files through it. Repeatable."),
+    click.option("--max-commit-size", type=params.size, default="50MiB", show_default=True,
+                 metavar="SIZE", help="Commit at most this much of a build, or 'none'."),
+    click.option("--max-failures", type=click.IntRange(1), metavar="N",
+                 help="Stop, with exit code 2, after N failed builds or runs in a row."),
+    click.option("--skip-duplicates", is_flag=True,
+                 help="Do not run a candidate whose files have already run."),
+    click.option("--skip-over-budget", is_flag=True,
+                 help="Refuse a candidate that does not fit what is left, and go on."),
+    click.option("--stop-overruns", is_flag=True,
+                 help="End a run whose running total passes the cap or the budget."),
+    click.option("--cost-per-hour", type=params.amount, metavar="RATE",
+                 help="Charge a run that reports no cost for its time, at this rate."),
+)  # fmt: skip
+
+
+@click.command("run", cls=Configured, short_help="Run a campaign within a budget.")
+@_options
+def command(
+    *,
+    repo: str,
+    config: str,
+    mode: str | None,
+    minimize: bool,
+    timeout: float | None,
+    memory_limit: int | None,
+    **given: Any,
+) -> int:
+    """Estimate, admit, evaluate and rank candidates in REPO.
+
+    Candidates are existing refs (--ref), which run first, or are built (--builder,
+    --iterations). The campaign is kept in REPO/.kapso. A stop on budget is a normal end.
+    """
+    policy, others = read_config(config, mode)
+    options = params.to_options(timeout=timeout, memory_limit=memory_limit)
+    try:
+        request = Request(
+            policy=policy,
+            params=others,
+            estimating=options,
+            maximize=not minimize,
+            on_line=_say_unless_closed,
+            **given,
+        )
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    try:
+        campaign = execute(repo, request)
+    except EstimatorError as error:
+        complain(f"error: {error}\n")
+        complain("The candidate is kept. Add --resume to go on, and --keep-going to pass over it.")
+        return Exit.ESTIMATOR
+    for line in _summary(campaign, repo):
+        _say_unless_closed(line)
+    if campaign.stopped_reason == FAILURE_STOP:
+        failures = count(request.max_failures or 0, "failure")
+        complain(f"error: {failures} in a row. Put the cause right, and add --resume to go on.")
+        return Exit.USAGE
+    return Exit.FINE
+
+
+def _summary(campaign: Campaign, repo: str) -> list[str]:
+    lines = [f"Stopped: {campaign.stopped_reason}, at {count(len(campaign.nodes), 'candidate')}"]
+    if best := campaign.best:
+        lines.append(f"Best: {best.branch_name} (node {best.node_id}), score {best.score}")
+    else:
+        lines.append("Best: none, as no candidate has a valid score")
+    if budget := PlatformBudget.of(campaign):
+        lines.append(f"Platform cost: {budget}")
+    lines = [one_line(line) for line in lines]
+    if campaign.nodes:  # the command must keep the path's white space
+        node = [] if best else [str(campaign.nodes[-1].node_id)]
+        show = shlex.join(["kapso-cost", "show", repo, *node])
+        lines.append(f"To see {'the best' if best else 'the last'}: {show}")
+    return lines
+
+
+def _say_unless_closed(line: str) -> None:
+    """A closed pipe or terminal is no reason to abandon what has been charged."""
+    try:
+        say(line)
+    except OSError:
+        with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 1)

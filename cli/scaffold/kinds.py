@@ -1,0 +1,147 @@
+"""A recipe for each kind of project, from what is in its folder."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+from kapso_cost.cli.scaffold.recipe import Recipe, SecretFile, literal
+from kapso_cost.contract.errors import ConfigError
+from kapso_cost.estimators import DbtProfile
+from kapso_cost.worktree.survey import default_branch, is_ignored
+
+_FILES = 'files="**/*.sql"'
+_BIGQUERY_RATE = "# The rate is for a TiB on demand in the US. Other regions differ.\n"
+_SNOWFLAKE_RATE = (
+    "# Snowflake bills time, not bytes. For credits, make `rate` what a TiB scanned costs you.\n"
+)
+
+_BIGQUERY = Recipe(
+    ["BigQuery"],
+    f'{_BIGQUERY_RATE}estimate = BigQuery({_FILES}, rate=6.25, unit="usd")',
+    "usd",
+    to_fill_in="It uses Google's default login and project: see `gcloud auth application-default`.",
+    extras=["bigquery"],
+    secret_file=SecretFile("GCP_KEY_JSON", "key.json", "GOOGLE_APPLICATION_CREDENTIALS", False),
+)
+_SNOWFLAKE = Recipe(
+    ["Snowflake"],
+    f'{_SNOWFLAKE_RATE}estimate = Snowflake({_FILES}, rate=1024, unit="GiB")',
+    "GiB",
+    to_fill_in="It uses the default connection in Snowflake's connections.toml.",
+    extras=["snowflake"],
+    secret_file=SecretFile("SNOWFLAKE_CONNECTIONS_TOML", "connections.toml", "SNOWFLAKE_HOME"),
+)
+_POSTGRESQL = Recipe(
+    ["PostgreSQL"],
+    f'estimate = PostgreSQL({_FILES}, unit="cost units")',
+    "cost units",
+    to_fill_in="It connects as psql does: by PGHOST, PGDATABASE, PGUSER and ~/.pgpass.",
+    extras=["postgresql"],
+    secrets=["PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGPASSWORD"],
+)
+_COMMAND = Recipe(
+    ["Command"],
+    "# It runs in a checkout of the ref, and prints a number. If it prints JSON, add key=.\n"
+    'estimate = Command("echo \'put your command in costs.py\' >&2; false", unit="credits")',
+    "credits",
+    has_items=False,
+    to_fill_in="Put your command, and the unit of what it prints, in costs.py.",
+)
+_PLAN_FILE = Recipe(
+    ["PlanFile"],
+    'estimate = PlanFile("platform_plan.json", "estimated_credits", unit="credits")',
+    "credits",
+    has_items=False,
+)
+
+
+def _duckdb(root: Path) -> Recipe:
+    found = sorted(path.name for path in root.glob("*.duckdb"))
+    database = literal(found[0] if found else "warehouse.duckdb")
+    return Recipe(
+        ["DuckDB"],
+        f'estimate = DuckDB(HERE / {database}, {_FILES}, unit="rows")',
+        "rows",
+        to_fill_in="" if len(found) == 1 else f"Name your database in costs.py, not {database}.",
+        extras=["duckdb"],
+    )
+
+
+# By dbt's name for the adapter: the same engine's recipe, and how it uses the profile.
+_DBT_ENGINES = {
+    "bigquery": (
+        "bigquery",
+        f'{_BIGQUERY_RATE}engine = BigQuery(client=profile.bigquery_client, rate=6.25, unit="usd")',
+    ),
+    "snowflake": (
+        "snowflake",
+        _SNOWFLAKE_RATE
+        + 'engine = Snowflake(connect=profile.snowflake_connection, rate=1024, unit="GiB")',
+    ),
+    "duckdb": ("duckdb", 'engine = DuckDB(profile.duckdb_file(), unit="rows")'),
+    "postgres": (
+        "postgresql",
+        'engine = PostgreSQL(profile.postgresql_conninfo(), unit="cost units")',
+    ),
+}
+
+
+def _dbt(root: Path) -> Recipe:
+    if not (project := _dbt_project(root)):
+        raise ConfigError("there is no dbt_project.yml here; run init in the dbt project's folder")
+    try:
+        profile = DbtProfile(project)
+        adapter = profile.type
+    except (ValueError, ImportError) as error:
+        raise ConfigError(f"cannot tell which warehouse dbt uses: {error}") from None
+    if adapter not in _DBT_ENGINES:
+        raise ConfigError(
+            f"dbt's target is of the type {adapter}, and only {', '.join(_DBT_ENGINES)} can be "
+            "priced; choose another in DBT_TARGET, or use `kapso-cost init command`"
+        )
+    kind, engine_code = _DBT_ENGINES[adapter]
+    engine, branch, folder = KINDS[kind](root), default_branch(root), str(project.relative_to(root))
+    below, inside = "", ""
+    if project != root:
+        below, inside = f" / {literal(folder)}", f", project_dir={literal(folder)}"
+    is_shared = profile.file.parent == project and not is_ignored(profile.file)
+    return dataclasses.replace(
+        engine,
+        estimators=sorted(["Dbt", "DbtProfile", *engine.estimators]),
+        code=f"profile = DbtProfile(HERE{below})  # the login stays in profiles.yml\n"
+        f"{engine_code}\n"
+        "# built_from is the branch whose models the warehouse holds.\n"
+        f"estimate = Dbt(engine{inside}, built_from={literal(branch)})",
+        to_fill_in="",
+        extras=["dbt", *engine.extras],
+        adapter=f"dbt-{adapter}",
+        project_dir=folder,
+        built_from=branch,
+        secrets=profile.variables,
+        secret_file=None
+        if is_shared
+        else SecretFile("DBT_PROFILES_YML", "profiles.yml", "DBT_PROFILES_DIR"),
+    )
+
+
+def _dbt_project(root: Path) -> Path | None:
+    """The current folder, or the nearest above it in the working copy, that is one."""
+    folders = [up for up in (Path.cwd(), *Path.cwd().parents) if up.is_relative_to(root)]
+    return next((folder for folder in folders if (folder / "dbt_project.yml").is_file()), None)
+
+
+KINDS: dict[str, Callable[[Path], Recipe]] = {
+    "dbt": _dbt,
+    "bigquery": lambda _: _BIGQUERY,
+    "snowflake": lambda _: _SNOWFLAKE,
+    "duckdb": _duckdb,
+    "postgresql": lambda _: _POSTGRESQL,
+    "command": lambda _: _COMMAND,
+    "plan-file": lambda _: _PLAN_FILE,
+}
+
+
+def detect(root: Path) -> str | None:
+    if _dbt_project(root):
+        return "dbt"
+    return "plan-file" if (root / "platform_plan.json").is_file() else None

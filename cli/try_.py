@@ -1,0 +1,164 @@
+"""kapso-cost try"""
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+from kapso_cost.cli import params
+from kapso_cost.cli.compare.comment import comment
+from kapso_cost.cli.compare.gates import Gates, Limit
+from kapso_cost.cli.compare.pricing import Plan, price
+from kapso_cost.cli.compare.terminal import show
+from kapso_cost.cli.compare.verdict import Verdict
+from kapso_cost.cli.configured import Configured
+from kapso_cost.cli.output import complain, say, say_json, to_stderr
+from kapso_cost.contract.errors import EstimatorError, KapsoCostError, UnknownRefError
+from kapso_cost.engine.core import Engine
+from kapso_cost.worktree.refs import Refs
+from kapso_cost.worktree.repository import Repository
+from kapso_cost.worktree.uncommitted import has_changes
+
+_options = params.stack(
+    click.option("--branches", multiple=True, metavar="GLOB", help="Add the branches that match."),
+    click.option("--uncommitted", is_flag=True,
+                 help="Price the working copy, as `git add -A` would take it."),
+    click.option("--jobs", type=click.IntRange(1), default=1, metavar="N",
+                 help="Price N refs at a time."),
+    click.option("--cap", type=params.amount, metavar="AMOUNT",
+                 help="Exit 1 if a ref costs more."),
+    click.option("--base", metavar="REF", help="Show each ref's change in cost from this one."),
+    click.option("--merge-base", is_flag=True,
+                 help="Compare each ref with the commit where it left --base."),
+    click.option("--max-increase", type=Limit.parse, multiple=True, metavar="10%|AMOUNT",
+                 help="Exit 1 if a ref's total rises by more. Repeatable."),
+    click.option("--max-item-increase", type=Limit.parse, multiple=True, metavar="50%|AMOUNT",
+                 help="Exit 1 if any one file or model rises by more. Repeatable."),
+    click.option("--ignore-below", type=params.amount, metavar="AMOUNT",
+                 help="A rise of at most this much fails no percentage."),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object per ref."),
+    click.option("--markdown", is_flag=True, help="Print a comment for a pull request."),
+    click.option("--pdb", "debug", is_flag=True,
+                 help="Stop at breakpoint() and on an exception. Lifts --timeout."),
+)  # fmt: skip
+
+
+@click.command("try", cls=Configured, short_help="Price refs with an estimator.")
+@params.estimate_options
+@_options
+def command(
+    *,
+    estimator: str,
+    refs: tuple[str, ...],
+    repo: str,
+    branches: tuple[str, ...],
+    uncommitted: bool,
+    jobs: int,
+    cap: float | None,
+    base: str | None,
+    merge_base: bool,
+    max_increase: tuple[Limit, ...],
+    max_item_increase: tuple[Limit, ...],
+    ignore_below: float | None,
+    as_json: bool,
+    markdown: bool,
+    debug: bool,
+    **given: Any,
+) -> int:
+    """Price refs with ESTIMATOR, a dotted name such as costs.estimate.
+
+    The estimator is imported from the current folder, never from the ref, and
+    what it prints goes to stderr. Flags can also stand in kapso-cost.toml.
+    """
+    if base is None:
+        _refuse_typed("merge_base", "max_increase", "max_item_increase", "ignore_below")
+    as_json, markdown = params.either("--json or --markdown", as_json=as_json, markdown=markdown)
+    for name, others in {"refs": set(refs) - {"HEAD"}, "branches": branches}.items():
+        rivals = {"uncommitted": uncommitted, name: bool(others)}
+        uncommitted, _ = params.either("--uncommitted or refs to price", **rivals)
+    if uncommitted:
+        refs, branches = (), ()
+    gates = (
+        Gates(cap)
+        if base is None
+        else Gates(cap, max_increase, max_item_increase, ignore_below or 0)
+    )
+    options = params.to_options(uncommitted=uncommitted, **given)
+    if debug:
+        options, jobs = dataclasses.replace(options, timeout=None), 1
+    several = len(refs) > 1 or bool(branches) or base is not None
+    verdicts: list[Verdict] = []
+    with Engine(repo, reuse=several, echo=to_stderr, debug=debug) as engine:
+        wanted = [*refs, *_matching(engine.repository, branches)] or ["HEAD"]
+        if "HEAD" in wanted and not uncommitted and has_changes(engine.repository):
+            complain("note: your uncommitted changes are not priced; --uncommitted prices them")
+        plan = Plan.of(engine.repository, wanted, base, at_fork=merge_base)
+        count = len(plan.bases) + len(plan.refs)
+        with (
+            _progress(count, shown=count > 1 and not debug) as advance,
+            contextlib.closing(price(engine, estimator, plan, options, gates, jobs)) as priced,
+        ):
+            for verdict in priced:
+                verdicts.append(verdict)
+                _explain_failure(verdict)
+                advance()
+                if as_json:
+                    say_json(verdict.as_json())
+    if markdown:
+        say(comment(verdicts))
+    elif not as_json:
+        show(verdicts)
+    return max(verdict.exit for verdict in verdicts)
+
+
+def _refuse_typed(*needing_a_base: str) -> None:
+    given = click.get_current_context().params
+    for name in filter(params.was_typed, needing_a_base):
+        if given[name] is not False:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --base to compare with")
+
+
+def _matching(repository: Repository, patterns: tuple[str, ...]) -> list[str]:
+    names: list[str] = []
+    for pattern in patterns:
+        if not (found := Refs(repository).branches(pattern)):
+            raise UnknownRefError(f"no branch matches {pattern!r}; see `git branch --all`")
+        names += found
+    return list(dict.fromkeys(names))
+
+
+def _explain_failure(verdict: Verdict) -> None:
+    error = verdict.trial.result
+    if isinstance(error, EstimatorError):  # its output has been shown already
+        complain(f"error: {error.message}\n{error.traceback}".rstrip())
+        if "BdbQuit" in error.message:
+            complain("Add --pdb to stop at a breakpoint.")
+    elif isinstance(error, KapsoCostError):
+        complain(f"error: {error}")
+    elif verdict.lacks_breakdown:
+        lacking = verdict.base if verdict.base and verdict.breakdown is not None else verdict
+        complain(
+            f"error: --max-item-increase has nothing to check: the estimate of {lacking.name!r} "
+            'has no metadata["breakdown"] that maps names to amounts'
+        )
+
+
+@contextlib.contextmanager
+def _progress(total: int, *, shown: bool) -> Iterator[Callable[[], None]]:
+    if not shown or not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = ("pricing", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    console = Console(stderr=True)
+    # On a terminal, stdout is drawn above the bar too. A pipe is left alone.
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as progress:
+        task = progress.add_task("", total=total)
+        yield lambda: progress.advance(task)

@@ -1,0 +1,76 @@
+"""The amount that a shell command prints."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.text import brief, printable
+from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE, non_negative
+from kapso_cost.estimators.base import ReadyMade
+from kapso_cost.estimators.documents import load_json, value_at
+
+_STDERR_SHOWN = 2000
+
+
+@dataclass(frozen=True)
+class Command(ReadyMade):
+    """Runs `command` with `sh` in the worktree, and reads a number or the `key` of its JSON.
+
+    The command's text is shown nowhere, as it may hold a secret.
+    """
+
+    command: str = field(repr=False)
+    _: KW_ONLY
+    key: str | None = None
+    unit: str = "credits"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.command, str) or not self.command.strip():
+            raise TypeError("command must be one line for the shell, as text")
+
+    def _estimate(self, root: Path) -> CostEstimate:
+        printed, source = _run(self.command, root), "the command's output"
+        if self.key is None:
+            value: object = printed.decode("utf-8-sig", errors="replace").strip()
+        else:
+            try:
+                document = load_json(printed)
+            except ValueError as error:
+                raise ValueError(f"{source} is not JSON ({error}): {brief(printed)}") from None
+            value, source = value_at(document, self.key, source), f"{self.key} in {source}"
+        with contextlib.suppress(ValueError):
+            value = float(value) if isinstance(value, str) else value
+        try:
+            return CostEstimate(non_negative(value), self.unit, source)
+        except ValueError as error:
+            raise ValueError(f"{source} {error}") from None
+
+
+def _run(command: str, root: Path) -> bytes:
+    # A file takes stderr, so that neither stream can fill up while we read the other.
+    with (
+        tempfile.TemporaryFile() as stderr,
+        subprocess.Popen(
+            command,
+            shell=True,
+            cwd=root,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+        ) as process,
+    ):
+        assert process.stdout
+        printed: bytes = process.stdout.read(MAX_BYTES + 1)
+        if len(printed) > MAX_BYTES:
+            process.kill()
+            raise ValueError(f"the command's output {TOO_LARGE}")
+        if code := process.wait():
+            stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - _STDERR_SHOWN))
+            said = printable(stderr.read().decode(errors="replace").strip())
+            ending = f"exited with code {code}" if code > 0 else f"was killed by signal {-code}"
+            raise RuntimeError(f"the command {ending}: {said or 'it wrote nothing to stderr'}")
+    return printed

@@ -1,0 +1,170 @@
+"""SQL as a row of tokens that remember their own text.
+
+sqlglot says where strings, quoted names and comments start and end. Nothing is generated from a
+syntax tree: an engine gets what the user wrote, and is the only judge of its syntax.
+"""
+
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from kapso_cost.contract.text import clip, one_line
+from kapso_cost.estimators.sql.dialects import Dialect
+
+if TYPE_CHECKING:
+    from sqlglot.tokens import Tokenizer
+
+STRING, QUOTED, PLACEHOLDER = "'", '"', "<placeholder>"
+
+# sqlglot would read `$1,$2` as the start of a dollar-quoted string.
+_LONE_DOLLAR = re.compile(r"(?<![\w$])\$(?=\w+\b(?!\$))")
+
+
+class Token(NamedTuple):
+    """`word` is a keyword, name or symbol in upper case, or else one of the kinds above."""
+
+    text: str
+    word: str
+    before: str = " "  # white space and comments
+    key: str = ""  # a placeholder's name or number
+
+
+Sql = tuple[Token, ...]
+
+
+def split(text: str, dialect: Dialect) -> Iterator[tuple[int, Sql]]:
+    """Each statement, after the number of the line that it starts on."""
+    line = 1
+    for is_end, group in itertools.groupby(_lex(text, dialect), lambda token: token.word == ";"):
+        tokens = tuple(group)
+        if not is_end:
+            yield line + tokens[0].before.count("\n"), _numbered(tokens)
+        line += sum(token.before.count("\n") + token.text.count("\n") for token in tokens)
+
+
+def _lex(text: str, dialect: Dialect) -> Iterator[Token]:
+    from sqlglot.errors import TokenError
+
+    tokenizer = _tokenizer(dialect.name)(dialect.name)
+    try:
+        found = tokenizer.tokenize(_LONE_DOLLAR.sub("_", text))
+    except TokenError as error:
+        raise ValueError(f"a quote or comment is not closed ({error.__cause__})") from None
+    placeholder, done = re.compile(dialect.placeholder), 0
+    for token in found:
+        start, end, kind = token.start, token.end + 1, token.token_type.name
+        if start < done or kind == "HINT":
+            continue
+        before = text[done:start]
+        if kind.endswith("STRING") or kind == "IDENTIFIER":
+            yield Token(text[start:end], QUOTED if kind == "IDENTIFIER" else STRING, before)
+        elif match := placeholder.match(text, start):
+            end = match.end()
+            yield Token(match[0], PLACEHOLDER, before, next(filter(None, match.groups())))
+        else:
+            yield from _words(text[start:end], token.text.split(), before)
+        done = end
+
+
+def _words(text: str, words: list[str], before: str) -> list[Token]:
+    """To sqlglot, `ORDER BY` is one token, with any comment that stands between the two."""
+    if len(words) == 1:
+        return [Token(text, text.upper(), before)]
+    pattern = "(.+)".join(f"({re.escape(word)})" for word in words)
+    parts = [before, *re.split(pattern, text, flags=re.IGNORECASE | re.DOTALL)[1:-1]]
+    gaps_and_words = zip(parts[::2], parts[1::2], strict=True)
+    return [Token(word, word.upper(), gap) for gap, word in gaps_and_words]
+
+
+@functools.cache
+def _tokenizer(dialect: str) -> "type[Tokenizer]":
+    import sqlglot
+
+    usual = sqlglot.Dialect.get_or_raise(dialect).tokenizer_class
+    # After a "command" such as REFRESH, the usual one makes a single token of the rest.
+    return type(usual.__name__, (usual,), {"COMMANDS": set()})
+
+
+def _numbered(statement: Sql) -> Sql:
+    count = itertools.count(1)
+    return tuple(t._replace(key=str(next(count))) if t.key == "?" else t for t in statement)
+
+
+def compose(template: str, *parts: Sql) -> Sql:
+    """Our own words, which spaces separate, with one of `parts` for each `{}`."""
+    tokens: list[Token] = []
+    rest = iter(parts)
+    for word in template.split():
+        tokens += spaced(next(rest)) if word == "{}" else [Token(word, word.upper())]
+    return tuple(tokens)
+
+
+def joined(separator: str, parts: Iterable[Sql]) -> Sql:
+    parts = list(parts)
+    return compose(f" {separator} ".join(["{}"] * len(parts)), *parts)
+
+
+def spaced(sql: Sql) -> Sql:
+    return (sql[0]._replace(before=" "), *sql[1:]) if sql else ()
+
+
+def quoted(name: str) -> Sql:
+    return (Token('"{}"'.format(name.replace('"', '""')), QUOTED),)
+
+
+def render(sql: Sql, bind: Callable[[Token], str] = lambda token: token.text) -> str:
+    return "".join(t.before + (bind(t) if t.key else t.text) for t in sql).strip()
+
+
+def bare(sql: Sql) -> str:
+    """Its text with no comments, and nothing in its strings, one of which may be a password."""
+    texts = (" " * bool(t.before) + ("'...'" if t.word == STRING else t.text) for t in sql)
+    return "".join(texts).strip()
+
+
+def shown(sql: Sql) -> str:
+    return clip(one_line(bare(sql[:80])), 80)
+
+
+def outline(sql: Sql) -> str:
+    """Its words with one space between them, and without the contents of quotes."""
+    return " ".join(token.word for token in sql)
+
+
+def outermost(sql: Sql) -> Iterator[int]:
+    """The positions of the tokens that no brackets enclose, the outer brackets included."""
+    depth = 0
+    for position, token in enumerate(sql):
+        depth -= token.word in (")", "]", "}")
+        if depth == 0:
+            yield position
+        depth += token.word in ("(", "[", "{")
+
+
+def find(sql: Sql, *phrases: str) -> int:
+    """Where the first of `phrases` stands outside brackets, or else the length."""
+    sought = [phrase.split() for phrase in phrases]
+    firsts = {words[0] for words in sought}
+    for at in (at for at in outermost(sql) if sql[at].word in firsts):
+        is_keyword = word_at(sql, at - 1) not in (".", "DISTINCT")  # IS DISTINCT FROM
+        if is_keyword and any([t.word for t in sql[at : at + len(s)]] == s for s in sought):
+            return at
+    return len(sql)
+
+
+def items(sql: Sql) -> list[Sql]:
+    """The parts of a list with commas."""
+    commas = [at for at in outermost(sql) if sql[at].word == ","]
+    edges = itertools.pairwise([-1, *commas, len(sql)])
+    return [sql[start + 1 : end] for start, end in edges if end > start + 1]
+
+
+def bracketed(sql: Sql, start: int) -> Sql:
+    """What is inside the bracket that opens at `start`."""
+    return sql[start + 1 : start + find(sql[start:], ")")]
+
+
+def word_at(sql: Sql, position: int) -> str:
+    return sql[position].word if 0 <= position < len(sql) else ""

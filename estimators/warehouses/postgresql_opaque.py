@@ -1,0 +1,96 @@
+"""The user's functions and triggers, whose work a PostgreSQL plan leaves out."""
+
+import json
+import re
+from typing import TYPE_CHECKING, Any
+
+from kapso_cost.estimators.sql.tokens import Sql, bare
+from kapso_cost.estimators.warehouses.postgresql_plan import Node, nodes
+
+if TYPE_CHECKING:
+    from psycopg import Cursor
+
+# Of the functions that come with PostgreSQL, these run a query or read a table named in a string.
+_RUNS_SQL = r"^(crosstab\d?|connectby|dblink(_exec|_open|_send_query)?|ts_stat|\w+_to_xml\w*)$"
+# For an aggregate, the code is that of its transition function.
+_FUNCTIONS = f"""
+    SELECT 'the function ' || named.proname
+    FROM pg_proc named
+    JOIN pg_namespace space ON space.oid = named.pronamespace
+    LEFT JOIN pg_aggregate ON aggfnoid = named.oid
+    JOIN pg_proc code ON code.oid = coalesce(aggtransfn::oid, named.oid)
+    JOIN pg_language ON pg_language.oid = code.prolang
+    WHERE (nspname NOT IN ('pg_catalog', 'information_schema') AND lanname NOT IN ('c', 'internal')
+        OR named.proname ~ '{_RUNS_SQL}')
+"""
+_IS_CALLED = """
+    AND (lower(nspname || '.' || named.proname) = ANY($1)
+         OR lower(named.proname) = ANY($1) AND pg_function_is_visible(named.oid))
+"""
+# The planner writes a simple SQL function out, unless it first runs an immutable one.
+_IS_NEVER_INLINED = r"""
+    AND (lanname <> 'sql' OR code.provolatile = 'i' AND pg_get_functiondef(code.oid) ~* '\mfrom\M')
+"""
+# Planning has locked each view that it went through.
+_IS_IN_A_VIEW = """
+    AND code.provolatile = 'i' AND named.oid IN (
+        SELECT refobjid FROM pg_locks
+        JOIN pg_class ON pg_class.oid = relation AND relkind = 'v'
+        JOIN pg_rewrite ON ev_class = relation
+        JOIN pg_depend used ON used.objid = pg_rewrite.oid AND used.classid = 'pg_rewrite'::regclass
+        WHERE pid = pg_backend_pid() AND refclassid = 'pg_proc'::regclass)
+"""
+# A plan does not say which `=` it means, so only an operator with a new name is found.
+_IS_AN_OPERATOR = """
+    AND named.oid IN (
+        SELECT oprcode FROM pg_operator WHERE oprname = ANY($1) AND oprname NOT IN (
+            SELECT oprname FROM pg_operator WHERE oprnamespace = 'pg_catalog'::regnamespace))
+"""
+_TARGET = "format('%I.%I', $1::text, $2::text)::regclass"
+_IS_IN_A_CHECK = f"""
+    AND named.oid IN (
+        SELECT refobjid FROM pg_constraint rule
+        JOIN pg_depend ON objid = rule.oid AND classid = 'pg_constraint'::regclass
+        WHERE conrelid = {_TARGET} AND refclassid = 'pg_proc'::regclass)
+"""
+# Of PostgreSQL's own triggers, only a cascading delete counts: it has no bound.
+_TRIGGERS = f"""
+    SELECT CASE WHEN tgisinternal THEN 'the cascade of ' || conname
+           ELSE 'the trigger ' || tgname END
+    FROM pg_trigger LEFT JOIN pg_constraint ON pg_constraint.oid = tgconstraint
+    WHERE (NOT tgisinternal OR tgfoid = '"RI_FKey_cascade_del"'::regproc)
+    AND tgenabled IN ('O', 'A') AND tgtype & $3::int <> 0
+    AND (tgrelid = {_TARGET} OR tgrelid IN (SELECT relid FROM pg_partition_tree({_TARGET})))
+"""
+_EVENTS = {"Insert": 4, "Delete": 8, "Update": 16, "Merge": 4 | 8 | 16}  # bits of tgtype
+_OPERATOR = re.compile(r"[-+*/<>=~!@#%^&|`?]+")
+_CALL = re.compile(r'((?:(?:"[^"]+"|[\w$]+)\s*\.\s*)?(?:"[^"]+"|[\w$]+))\s*\(')
+
+
+def in_text(cursor: "Cursor[Any]", sql: Sql) -> list[str]:
+    """Asked before planning, which may run a function and leave no trace of it."""
+    return _ask(cursor, _FUNCTIONS + _IS_CALLED + _IS_NEVER_INLINED, _calls(bare(sql)))
+
+
+def in_plan(cursor: "Cursor[Any]", plan: Node) -> list[str]:
+    expressions = re.sub(r"'[^']*'", "", json.dumps(plan, ensure_ascii=False).replace('\\"', '"'))
+    found = _ask(cursor, _FUNCTIONS + _IS_CALLED, _calls(expressions))
+    found += _ask(cursor, _FUNCTIONS + _IS_AN_OPERATOR, _OPERATOR.findall(expressions))
+    found += _ask(cursor, _FUNCTIONS + _IS_IN_A_VIEW + _IS_NEVER_INLINED)
+    for node in nodes(plan):
+        if node["Node Type"] == "ModifyTable":
+            upserts = node.get("Conflict Resolution") == "UPDATE"
+            events = _EVENTS[node["Operation"]] | upserts * _EVENTS["Update"]
+            table = node["Schema"], node["Relation Name"]
+            found += _ask(cursor, _TRIGGERS, *table, events)
+            if node["Operation"] != "Delete":
+                found += _ask(cursor, _FUNCTIONS + _IS_IN_A_CHECK, *table)
+    return found
+
+
+def _calls(code: str) -> list[str]:
+    return [re.sub(r'"|\s*(?=\.)|(?<=\.)\s*', "", name).lower() for name in _CALL.findall(code)]
+
+
+def _ask(cursor: "Cursor[Any]", query: str, *values: object) -> list[str]:
+    return [name for [name] in cursor.execute(query, values)]
