@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kapso_cost.contract.context import IterationEvaluationContext
     from kapso_cost.contract.errors import (
         CampaignError,
+        CannotPriceError,
         ConfigError,
         EstimatorCrashedError,
         EstimatorError,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CampaignError",
+    "CannotPriceError",
     "ConfigError",
     "CostEstimate",
     "EstimatorCrashedError",

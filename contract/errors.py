@@ -53,6 +53,13 @@ class EstimatorRaisedError(EstimatorError):
     """The estimator raised an exception."""
 
 
+class CannotPriceError(EstimatorRaisedError, ValueError):
+    """The candidate is at fault, as when its SQL has a typo, so trying again will not help.
+
+    An outage, a failed login or a lock is never this. An estimator may raise it too.
+    """
+
+
 class EstimatorTimeoutError(EstimatorError):
     """The estimator ran out of time. `traceback` shows where it was."""
 

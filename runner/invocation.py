@@ -18,8 +18,10 @@ import cloudpickle
 from pydantic import BaseModel, ValidationError
 
 from kapso_cost.contract.context import IterationEvaluationContext, PlainNode
+from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.estimate import CostEstimate, as_estimate
 from kapso_cost.contract.host import host
+from kapso_cost.contract.text import clip
 from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE, explain
 from kapso_cost.runner import frames, script
 from kapso_cost.runner.job import SHOW_STACKS, Job
@@ -29,6 +31,7 @@ from kapso_cost.runner.reply import Observation, failure_behind
 current: "Call | None" = None
 """The call that this process is the child of, if it is one."""
 
+_LONGEST_REFUSAL = 2**18
 _observed: list[Observation] = []
 _awaited: list[object] = []
 
@@ -102,6 +105,8 @@ class Call:
         problem, shown = frames.summary(error), frames.own_frames(error)
         if isinstance(error, _InvalidResult):
             kind, problem, shown = "invalid", str(error), ""
+        elif isinstance(error, CannotPriceError):  # which may list hundreds of files
+            kind, problem = "unpriced", clip(error.message, _LONGEST_REFUSAL)
         elif isinstance(error, ValidationError) and error.title == "CostEstimate":
             kind, problem = "invalid", explain(error)
             shown = shown.partition("\npydantic_core.")[0]

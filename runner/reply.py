@@ -19,6 +19,7 @@ Observation = tuple[str, str]
 _FAILURES = {
     "import": (errors.EstimatorImportError, "cannot be loaded"),
     "raised": (errors.EstimatorRaisedError, "raised"),
+    "unpriced": (errors.CannotPriceError, "found no price"),
     "time": (errors.EstimatorTimeoutError, "timed out"),
     "memory": (errors.EstimatorMemoryError, "ran out of memory"),
     "crash": (errors.EstimatorCrashedError, "crashed"),

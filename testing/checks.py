@@ -23,6 +23,7 @@ UNREADABLE = "unreadable-ref"
 _CODES: dict[type[errors.KapsoCostError], str] = {
     errors.EstimatorImportError: "import",
     errors.EstimatorRaisedError: "raised",
+    errors.CannotPriceError: "raised",
     errors.EstimatorTimeoutError: "timeout",
     errors.EstimatorMemoryError: "memory",
     errors.EstimatorCrashedError: "crashed",

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import kapso_cost
 from kapso_cost import (
     CostEstimate,
     EstimatorImportError,
@@ -224,3 +225,14 @@ def test_a_result_just_within_the_limits_arrives_whole(repo):
 def test_a_bad_option_is_refused_by_name(repo, options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options)).rstrip("s")):
         estimate_in_worktree(plan, repo=repo, **options)
+
+
+@pytest.mark.parametrize("raised", [kapso_cost.CannotPriceError, ConnectionError, ValueError])
+def test_a_caller_can_tell_the_candidates_fault_from_any_other(repo, raised):
+    def estimate(context):
+        raise raised("no column totl")
+
+    with pytest.raises(kapso_cost.EstimatorRaisedError, match="no column totl") as caught:
+        estimate_in_worktree(estimate, repo=repo)
+    is_candidates = isinstance(caught.value, kapso_cost.CannotPriceError)
+    assert is_candidates == (raised is kapso_cost.CannotPriceError)
