@@ -60,6 +60,10 @@ class CannotPriceError(EstimatorRaisedError, ValueError):
     """
 
 
+class NothingToPriceError(CannotPriceError):
+    """The ref has no query, model or plan. Callers get its base class."""
+
+
 class EstimatorTimeoutError(EstimatorError):
     """The estimator ran out of time. `traceback` shows where it was."""
 

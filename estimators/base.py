@@ -6,9 +6,16 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
+from kapso_cost.contract.errors import NothingToPriceError
 from kapso_cost.contract.estimate import CostEstimate, for_caller
 from kapso_cost.contract.text import size
 from kapso_cost.contract.values import MAX_BYTES
+
+
+class NoSuchFile(NothingToPriceError, FileNotFoundError):
+    def __init__(self, problem: str, path: str | Path = "") -> None:
+        super().__init__(f"{problem}: {str(path)!r}")
+        self.errno, self.filename = errno.ENOENT, str(path)
 
 
 class ReadyMade(abc.ABC):
@@ -37,7 +44,7 @@ def read(root: Path, name: str) -> bytes:
     if not (root / name).resolve().is_relative_to(root.resolve()):
         raise ValueError(f"{name} leads out of the candidate")
     if not (root / name).is_file():
-        raise FileNotFoundError(errno.ENOENT, "The candidate has no such file", str(root / name))
+        raise NoSuchFile("The candidate has no such file", root / name)
     if (root / name).stat().st_size > MAX_BYTES:
         raise ValueError(f"{name} is over the limit of {size(MAX_BYTES)}")
     return (root / name).read_bytes()

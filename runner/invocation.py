@@ -18,7 +18,7 @@ import cloudpickle
 from pydantic import BaseModel, ValidationError
 
 from kapso_cost.contract.context import IterationEvaluationContext, PlainNode
-from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.contract.errors import CannotPriceError, NothingToPriceError
 from kapso_cost.contract.estimate import CostEstimate, as_estimate
 from kapso_cost.contract.host import host
 from kapso_cost.contract.text import clip
@@ -106,7 +106,8 @@ class Call:
         if isinstance(error, _InvalidResult):
             kind, problem, shown = "invalid", str(error), ""
         elif isinstance(error, CannotPriceError):  # which may list hundreds of files
-            kind, problem = "unpriced", clip(error.message, _LONGEST_REFUSAL)
+            kind = "empty" if isinstance(error, NothingToPriceError) else "unpriced"
+            problem = clip(error.message, _LONGEST_REFUSAL)
         elif isinstance(error, ValidationError) and error.title == "CostEstimate":
             kind, problem = "invalid", explain(error)
             shown = shown.partition("\npydantic_core.")[0]

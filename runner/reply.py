@@ -20,6 +20,7 @@ _FAILURES = {
     "import": (errors.EstimatorImportError, "cannot be loaded"),
     "raised": (errors.EstimatorRaisedError, "raised"),
     "unpriced": (errors.CannotPriceError, "found no price"),
+    "empty": (errors.CannotPriceError, "found nothing to price"),
     "time": (errors.EstimatorTimeoutError, "timed out"),
     "memory": (errors.EstimatorMemoryError, "ran out of memory"),
     "crash": (errors.EstimatorCrashedError, "crashed"),
@@ -71,3 +72,8 @@ class Reply:
 def failure_behind(error: BaseException) -> dict[str, str] | None:
     """If an error came of a nested call, that call's failure, to be passed on as it was."""
     return vars(error).get("_failure") if isinstance(error, errors.EstimatorError) else None
+
+
+def found_nothing(error: BaseException) -> bool:
+    """Whether the estimator failed only because the ref has nothing to price."""
+    return (failure_behind(error) or {}).get("failure") == "empty"

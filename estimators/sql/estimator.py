@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from kapso_cost.contract.errors import NothingToPriceError
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import one_line
 from kapso_cost.contract.values import exact, non_negative
@@ -62,7 +63,7 @@ class SqlEstimator(ReadyMade):
                 with blaming(name):
                     script.follow(texts[name])
             if not any(script.statements for script in scripts.values()):
-                raise ValueError(f"there is no statement in {', '.join(texts)}")
+                raise NothingToPriceError(f"there is no statement in {', '.join(texts)}")
             return self._priced(session, scripts)
 
     def _script(self, session: Session) -> Script:

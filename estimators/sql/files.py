@@ -1,11 +1,10 @@
 """Finding and reading a candidate's SQL files."""
 
-import errno
 import json
 import re
 from pathlib import Path
 
-from kapso_cost.estimators.base import read
+from kapso_cost.estimators.base import NoSuchFile, read
 
 
 def read_files(root: Path, pattern: str) -> dict[str, str]:
@@ -14,7 +13,7 @@ def read_files(root: Path, pattern: str) -> dict[str, str]:
     found = root.glob(re.sub(r"(?i)\.sql$", ".[sS][qQ][lL]", glob))
     names = [str(path.relative_to(root)) for path in sorted(found) if not path.is_dir()]
     if not names:
-        raise FileNotFoundError(errno.ENOENT, "No SQL file matches", str(root / pattern))
+        raise NoSuchFile("No SQL file matches", root / pattern)
     return {name: _text(name, read(root, name)) for name in names}
 
 
