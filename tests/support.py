@@ -15,7 +15,7 @@ import psutil
 from kapso_cost import CostEstimate
 
 ROOT = Path(__file__).parent.parent
-FOLDERS = "admission api campaign cli contract engine estimators runner testing worktree".split()  # noqa: SIM905
+FOLDERS = sorted(path.parent.name for path in ROOT.glob("*/__init__.py"))
 COMMAND = str(Path(sys.executable).with_name("kapso-cost"))
 
 

@@ -1,0 +1,1 @@
+"""Two refs, side by side."""
