@@ -9,18 +9,28 @@ from typing import Any
 import click
 
 from kapso_cost.cli import params
-from kapso_cost.cli.compare.comment import comment
-from kapso_cost.cli.compare.gates import Gates, Limit
-from kapso_cost.cli.compare.pricing import Plan, price
-from kapso_cost.cli.compare.terminal import show
-from kapso_cost.cli.compare.verdict import Verdict
+from kapso_cost.cli.comparisons import show
 from kapso_cost.cli.configured import Configured
-from kapso_cost.cli.output import complain, say, say_json, to_stderr
-from kapso_cost.contract.errors import EstimatorError, KapsoCostError, UnknownRefError
+from kapso_cost.cli.output import Exit, complain, say, say_json, to_stderr
+from kapso_cost.compare import Comparison, Side
+from kapso_cost.compare.comment import comment
+from kapso_cost.compare.gates import Gates, Limit
+from kapso_cost.compare.pairs import Pairs
+from kapso_cost.compare.pricing import price_pairs
+from kapso_cost.compare.records import base_record, record
+from kapso_cost.contract.errors import EstimatorError, UnknownRefError
 from kapso_cost.engine.core import Engine
 from kapso_cost.worktree.refs import Refs
 from kapso_cost.worktree.repository import Repository
 from kapso_cost.worktree.uncommitted import has_changes
+
+
+def _limit(text: str) -> Limit:
+    try:
+        return Limit.parse(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
 
 _options = params.stack(
     click.option("--branches", multiple=True, metavar="GLOB", help="Add the branches that match."),
@@ -33,9 +43,9 @@ _options = params.stack(
     click.option("--base", metavar="REF", help="Show each ref's change in cost from this one."),
     click.option("--merge-base", is_flag=True,
                  help="Compare each ref with the commit where it left --base."),
-    click.option("--max-increase", type=Limit.parse, multiple=True, metavar="10%|AMOUNT",
+    click.option("--max-increase", type=_limit, multiple=True, metavar="10%|AMOUNT",
                  help="Exit 1 if a ref's total rises by more. Repeatable."),
-    click.option("--max-item-increase", type=Limit.parse, multiple=True, metavar="50%|AMOUNT",
+    click.option("--max-item-increase", type=_limit, multiple=True, metavar="50%|AMOUNT",
                  help="Exit 1 if any one file or model rises by more. Repeatable."),
     click.option("--ignore-below", type=params.amount, metavar="AMOUNT",
                  help="A rise of at most this much fails no percentage."),
@@ -90,28 +100,37 @@ def command(
     if debug:
         options, jobs = dataclasses.replace(options, timeout=None), 1
     several = len(refs) > 1 or bool(branches) or base is not None
-    verdicts: list[Verdict] = []
     with Engine(repo, reuse=several, echo=to_stderr, debug=debug) as engine:
         wanted = [*refs, *_matching(engine.repository, branches)] or ["HEAD"]
         if "HEAD" in wanted and not uncommitted and has_changes(engine.repository):
             complain("note: your uncommitted changes are not priced; --uncommitted prices them")
-        plan = Plan.of(engine.repository, wanted, base, at_fork=merge_base)
-        count = len(plan.bases) + len(plan.refs)
+        pairs = Pairs.find(engine.repository, wanted, base, merge_base=merge_base)
+        count = len(pairs.bases) + len(pairs.refs)
+        comparisons: list[Comparison] = []
         with (
             _progress(count, shown=count > 1 and not debug) as advance,
-            contextlib.closing(price(engine, estimator, plan, options, gates, jobs)) as priced,
+            contextlib.closing(
+                price_pairs(engine, estimator, pairs, options, gates, jobs)
+            ) as results,
         ):
-            for verdict in priced:
-                verdicts.append(verdict)
-                _explain_failure(verdict)
+            for result in results:
+                _explain_failure(result)
                 advance()
+                if isinstance(result, Comparison):
+                    comparisons.append(result)
                 if as_json:
-                    say_json(verdict.as_json())
+                    say_json(base_record(result) if isinstance(result, Side) else record(result))
     if markdown:
-        say(comment(verdicts))
+        say(comment(comparisons))
     elif not as_json:
-        show(verdicts)
-    return max(verdict.exit for verdict in verdicts)
+        show(comparisons)
+    return max(map(_exit_code, comparisons))
+
+
+def _exit_code(comparison: Comparison) -> Exit:
+    errors = (comparison.error, comparison.base.error if comparison.base else None)
+    priced = Exit.REFUSED if comparison.verdict == "refused" else Exit.FINE
+    return max((Exit.of(error) for error in errors if error), default=priced)
 
 
 def _refuse_typed(*needing_a_base: str) -> None:
@@ -130,20 +149,16 @@ def _matching(repository: Repository, patterns: tuple[str, ...]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _explain_failure(verdict: Verdict) -> None:
-    error = verdict.trial.result
+def _explain_failure(result: Side | Comparison) -> None:
+    error = result.error
+    if isinstance(result, Comparison) and result.base and error is result.base.error:
+        return  # it was explained when the base was priced
     if isinstance(error, EstimatorError):  # its output has been shown already
         complain(f"error: {error.message}\n{error.traceback}".rstrip())
         if "BdbQuit" in error.message:
             complain("Add --pdb to stop at a breakpoint.")
-    elif isinstance(error, KapsoCostError):
+    elif error:
         complain(f"error: {error}")
-    elif verdict.lacks_breakdown:
-        lacking = verdict.base if verdict.base and verdict.breakdown is not None else verdict
-        complain(
-            f"error: --max-item-increase has nothing to check: the estimate of {lacking.name!r} "
-            'has no metadata["breakdown"] that maps names to amounts'
-        )
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from decimal import Decimal
 
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import exact, non_negative
@@ -18,13 +17,14 @@ class Change:
     base: float | None
 
     @property
-    def rise(self) -> Decimal:
-        return exact(self.amount or 0) - exact(self.base or 0)
+    def rise(self) -> float:
+        """The amount less the base's, worked out in decimal. A saving is negative."""
+        return float(exact(self.amount or 0) - exact(self.base or 0))
 
 
-def breakdown_of(estimate: CostEstimate) -> Breakdown | None:
-    """None unless `metadata["breakdown"]` maps names to amounts."""
-    if not isinstance(given := estimate.metadata.get("breakdown"), dict):
+def breakdown_of(estimate: CostEstimate | None) -> Breakdown | None:
+    """`metadata["breakdown"]`, if there is one that maps names to amounts."""
+    if not estimate or not isinstance(given := estimate.metadata.get("breakdown"), dict):
         return None
     try:
         return {name: non_negative(amount) for name, amount in given.items()}
@@ -54,8 +54,7 @@ def dearest(breakdown: Breakdown) -> list[tuple[str, float]]:
     return sorted(breakdown.items(), key=lambda item: (-item[1], item[0]))
 
 
-def differences(ours: Breakdown, base: Breakdown) -> dict[str, Change]:
-    """The items that changed, were added or were removed, with the largest rise first."""
-    changes = {name: Change(ours.get(name), base.get(name)) for name in {*ours, *base}}
-    differing = [(name, change) for name, change in changes.items() if change.amount != change.base]
-    return dict(sorted(differing, key=lambda item: (-item[1].rise, item[0])))
+def pair_items(ours: Breakdown, base: Breakdown) -> dict[str, Change]:
+    """Every item of either breakdown, the largest rise first."""
+    items = {name: Change(ours.get(name), base.get(name)) for name in {*ours, *base}}
+    return dict(sorted(items.items(), key=lambda item: (-item[1].rise, item[0])))

@@ -5,11 +5,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 from kapso_cost import CostEstimate, EstimatorRaisedError
-from kapso_cost.cli.compare.comment import comment
-from kapso_cost.cli.compare.gates import Gates, Limit
-from kapso_cost.cli.compare.terminal import show
-from kapso_cost.cli.compare.verdict import Verdict
-from kapso_cost.engine.trial import Trial
+from kapso_cost.cli.comparisons import show
+from kapso_cost.compare import Comparison, Side
+from kapso_cost.compare.comment import comment
+from kapso_cost.compare.gates import Gates
+from kapso_cost.compare.records import record
 
 BASE = {"same": 10, "up": 1, "down": 5, "gone": 2}
 OURS = {"same": 10, "up": 7, "down": 4.9, "new": 3}
@@ -17,32 +17,29 @@ OURS = {"same": 10, "up": 7, "down": 4.9, "new": 3}
 
 def priced(ref, items, basis="Plans", unit="usd", **metadata):
     estimate = CostEstimate(sum(items.values()), unit, basis, {"breakdown": items, **metadata})
-    return Trial(ref, "c0ffee", estimate)
+    return Side(ref=ref, commit="c0ffee", estimate=estimate)
 
 
-def gates(total=(), item=(), **others):
-    limits = {"max_increase": total, "max_item_increase": item}
-    return Gates(
-        **{name: tuple(map(Limit.parse, given)) for name, given in limits.items()}, **others
-    )
+def held(head, base=None, total=(), item=(), **others):
+    gates = Gates.parse(max_increase=total, max_item_increase=item, **others)
+    return Comparison(head=head, base=base, _gates=gates)
 
 
 def compare(base, ours, **limits):
-    theirs = Verdict(priced("main", base), is_base=True)
-    return [theirs, Verdict(priced("topic", ours), theirs, gates(**limits))]
+    return held(priced("topic", ours), priced("main", base), **limits)
 
 
 @pytest.fixture
 def shown(capsys):
-    def lines(verdicts):
-        show(verdicts)
+    def lines(*comparisons):
+        show(comparisons)
         return [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
 
     return lines
 
 
 def test_json_lists_the_items_that_differ_with_the_largest_rise_first():
-    assert compare(BASE, OURS)[1].as_json()["items"] == [
+    assert record(compare(BASE, OURS))["items"] == [
         {"name": "up", "amount": 7, "base_amount": 1, "change": 6},
         {"name": "new", "amount": 3, "base_amount": None, "change": 3},
         {"name": "down", "amount": 4.9, "base_amount": 5, "change": -0.1},
@@ -70,18 +67,20 @@ def test_json_lists_the_items_that_differ_with_the_largest_rise_first():
     ids=str,
 )
 def test_gates(base, ours, limits, refused):
-    verdict = compare(base, ours, **limits)[1]
-    assert (verdict.as_json().get("refused"), verdict.exit) == (refused, bool(refused))
+    comparison = compare(base, ours, **limits)
+    assert record(comparison).get("refused") == refused
+    assert comparison.verdict == ("refused" if refused else "passed")
 
 
 @pytest.mark.parametrize("odd", [[1], {"a": "1"}, {"a": True}, {"a": -1}, {"a": {"b": 1}}, None])
 def test_a_breakdown_of_another_shape_is_ordinary_metadata(shown, odd):
-    ours = Verdict(priced("topic", {}, breakdown=odd, notes="one"))
-    assert re.fullmatch(r'metadata {"breakdown": .+, "notes": "one"}', shown([ours])[4])
-    for base, other in [(ours, Verdict(priced("main", BASE))), (Verdict(priced("x", BASE)), ours)]:
-        verdict = Verdict(other.trial, base, gates(item=["50%"]))
-        assert (verdict.exit, verdict.as_json()["items"]) == (2, None)
-        assert comment([base, verdict]).count("**The cost could not be checked.**") == 1
+    ours = priced("topic", {}, breakdown=odd, notes="one")
+    assert re.fullmatch(r'metadata {"breakdown": .+, "notes": "one"}', shown(held(ours))[4])
+    for sides in [(ours, priced("main", BASE)), (priced("x", BASE), ours)]:
+        comparison = held(*sides, item="50%")
+        assert (comparison.verdict, record(comparison)["items"]) == ("unchecked", None)
+        assert "the estimate of 'topic' has no metadata" in str(comparison.error)
+        assert comparison.markdown.count("**The cost could not be checked.**") == 1
 
 
 def test_the_terminal_shows_each_change(shown):
@@ -103,7 +102,7 @@ def test_a_small_change_is_not_shown_as_none(shown):
 
 def test_one_ref_shows_its_dearest_items_and_its_notes(shown):
     items = {f"q{number}": number for number in range(1, 13)}
-    lines = shown([Verdict(priced("HEAD", items, notes=["Roughly."], rate=0.1 + 0.2, rows=items))])
+    lines = shown(held(priced("HEAD", items, notes=["Roughly."], rate=0.1 + 0.2, rows=items)))
     assert lines[4] == 'metadata {"rate": 0.3}'
     assert lines[8] == "q12 12 usd 15.4%"
     assert lines[17:] == [
@@ -116,19 +115,19 @@ def test_one_ref_shows_its_dearest_items_and_its_notes(shown):
 
 def test_a_note_names_its_refs_unless_all_have_it(shown):
     notes = {"main": ["Both."], "topic": ["Both.", "One."]}
-    verdicts = [Verdict(priced(ref, {}, notes=own)) for ref, own in notes.items()]
-    assert shown(verdicts)[-2:] == ["note: Both.", "note on topic: One."]
+    refs = [held(priced(ref, {}, notes=own)) for ref, own in notes.items()]
+    assert shown(*refs)[-2:] == ["note: Both.", "note on topic: One."]
 
 
 def test_notes_of_another_shape_are_shown_beside_a_breakdown(shown):
-    assert (
-        '{"notes": "Roughly."}' in shown([Verdict(priced("main", BASE, notes="Roughly."))] * 2)[1]
-    )
+    alone = held(priced("main", BASE, notes="Roughly."))
+    assert '{"notes": "Roughly."}' in shown(alone, alone)[1]
 
 
 def test_long_metadata_is_named_and_never_cut(shown):
-    verdict = Verdict(Trial("main", "c0ffee", CostEstimate(1, "usd", "b", {"log": "x" * 300})))
-    assert shown([verdict] * 2)[1] == "main c0ffee 1 usd b log (see --json) 0.00 s"
+    estimate = CostEstimate(1, "usd", "b", {"log": "x" * 300})
+    alone = held(Side(ref="main", commit="c0ffee", estimate=estimate))
+    assert shown(alone, alone)[1] == "main c0ffee 1 usd b log (see --json) 0.00 s"
 
 
 @pytest.mark.parametrize(
@@ -144,18 +143,18 @@ def test_long_metadata_is_named_and_never_cut(shown):
     ],
 )
 def test_the_comment_opens_with_its_verdict(limits, line):
-    first = comment(compare(BASE, OURS, **limits)).splitlines()[0]
+    first = compare(BASE, OURS, **limits).markdown.splitlines()[0]
     assert first == f"{line} The total is 24.9 usd, +6.9 usd (+38.3%)."
 
 
 def test_a_name_in_a_note_is_code_and_its_punctuation_is_not():
-    text = comment([Verdict(priced("main", {}, notes=["stg_a: It reads @b."]))])
+    text = held(priced("main", {}, notes=["stg_a: It reads @b."])).markdown
     assert text.endswith("- Note: `stg_a`: It reads `@b`.")
 
 
 def test_the_comment_never_passes_a_ref_whose_base_failed():
-    base = Verdict(Trial("main", None, EstimatorRaisedError("a secret")), is_base=True)
-    text = comment([base, Verdict(priced("topic", OURS), base, gates(total=["10%"]))])
+    base = Side(ref="main", error=EstimatorRaisedError("a secret"))
+    text = held(priced("topic", OURS), base, total="10%").markdown
     assert text.startswith("**The cost could not be checked.** `main` could not be priced")
     assert "secret" not in text
 
@@ -164,7 +163,7 @@ def test_the_comment_never_passes_a_ref_whose_base_failed():
 def test_a_huge_change_fits_a_comment_which_keeps_the_culprit_and_counts_the_rest(stem):
     base = {f"{number}{stem}": 1000 for number in range(4999)}
     ours = dict.fromkeys(base, 1001)
-    text = comment(compare(base | {"small": 0.1}, ours | {"small": 0.7}, item=["50%"]))
+    text = compare(base | {"small": 0.1}, ours | {"small": 0.7}, item=["50%"]).markdown
     assert len(text.encode()) < 65_536
     assert "| `small` |" in text.split("<details>")[0]
     left_out = re.search(r"([\d,]+) items left out", text)[1]
@@ -173,9 +172,8 @@ def test_a_huge_change_fits_a_comment_which_keeps_the_culprit_and_counts_the_res
 
 def test_many_refs_and_notes_fit_a_comment_which_keeps_the_refused():
     notes = [f"{number} {'@x ' * 400}" for number in range(50)]
-    limits = gates(cap=1)
-    verdicts = [Verdict(priced(f"r{n}", {"a": 1}, notes=notes), None, limits) for n in range(99)]
-    text = comment([*verdicts, Verdict(priced("dear", {"a": 2}, notes=notes), None, limits)])
+    cheap = [held(priced(f"r{n}", {"a": 1}, notes=notes), cap=1) for n in range(99)]
+    text = comment([*cheap, held(priced("dear", {"a": 2}, notes=notes), cap=1)])
     assert len(text.encode()) < 65_536
     assert all(words in text for words in ("| `dear` |", "refs left out", "notes left out"))
 
@@ -199,9 +197,9 @@ def test_no_text_can_break_a_table_link_or_mention():
     parser, generator = MarkdownIt().enable("table"), random.Random(1)
     for _ in range(200):
         text = "a" + "".join(generator.choices(pieces, k=generator.randint(1, 6)))
-        base = Verdict(priced(text, {text: 1}, text, text), is_base=True)
+        base = priced(text, {text: 1}, text, text)
         ours = priced(text, {text: 2}, text, text, notes=[text])
-        tokens = parser.parse(comment([base, Verdict(ours, base, gates(item=["5%"]))]))
+        tokens = parser.parse(held(ours, base, item="5%").markdown)
         inline = [child for token in tokens for child in token.children or ()]
         words = [child.content for child in inline if child.type == "text"]
         assert {child.type for child in inline} == {

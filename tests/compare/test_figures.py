@@ -1,6 +1,6 @@
 import pytest
 
-from kapso_cost.cli.figures import with_unit
+from kapso_cost.compare.figures import with_unit
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,53 @@
+"""Comparisons for a person at a shell."""
+
+from collections.abc import Sequence
+
+from kapso_cost.cli.output import say, say_table
+from kapso_cost.compare import Comparison, Side, cells
+from kapso_cost.contract.text import clip, one_line
+
+_LONGEST_TEXT = 2000
+
+
+def show(comparisons: Sequence[Comparison]) -> None:
+    if len(cells.sides(comparisons)) == 1:
+        _show_alone(comparisons[0])
+    else:
+        _show_together(comparisons)
+    if notes := cells.notes(comparisons):
+        say()
+    for refs, note in notes:
+        say(one_line(f"note{refs and f' on {refs}'}: {clip(note, _LONGEST_TEXT)}"))
+
+
+def _show_alone(comparison: Comparison) -> None:
+    head = comparison.head
+    if not head.estimate:
+        return
+    [row] = cells.summaries([comparison], _LONGEST_TEXT)
+    row |= {"metadata": cells.metadata(head.estimate, _LONGEST_TEXT), "time": _time(head)}
+    names, [values] = cells.table([row])
+    for name, value in zip(names, values, strict=True):
+        say(f"{name:9} {one_line(value)}")
+    rows, rest = cells.dearest_items(head)
+    if rows:
+        say()
+        say_table(*cells.table(rows), numbers=("amount", "share"))
+    if rest:
+        say(one_line(rest))
+
+
+def _show_together(comparisons: Sequence[Comparison]) -> None:
+    summaries = zip(cells.sides(comparisons), cells.summaries(comparisons), strict=True)
+    rows = [row | {"time": _time(side)} for side, row in summaries]
+    say_table(*cells.table(rows), numbers=("commit", "time"))
+    for comparison in comparisons:
+        if comparison.items is not None:
+            say(f"\n{one_line(comparison.head.name)}: {cells.tally(comparison)}")
+        if comparison.changes:
+            rows = cells.changed_items(comparison, comparison.changes)
+            say_table(*cells.table(rows), numbers=("base", "amount", "change"))
+
+
+def _time(side: Side) -> str:
+    return f"{side.seconds:.2f} s"

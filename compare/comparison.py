@@ -1,0 +1,73 @@
+"""What is concluded about one ref."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from kapso_cost.compare.comment import comment
+from kapso_cost.compare.gates import Breach, Gates
+from kapso_cost.compare.items import Change, breakdown_of, pair_items
+from kapso_cost.compare.side import Side
+from kapso_cost.contract.errors import KapsoCostError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """A ref beside its base, as `compare_refs` returns it. Their estimates are in one unit."""
+
+    head: Side
+    base: Side | None = None  # None for a ref that is priced alone, or has no merge base
+    _gates: Gates = field(default_factory=Gates, repr=False)
+
+    @property
+    def total(self) -> Change | None:
+        """The two totals. None unless both sides were priced."""
+        if self.head.estimate and self.base and self.base.estimate:
+            return Change(self.head.estimate.amount, self.base.estimate.amount)
+        return None
+
+    @cached_property
+    def items(self) -> Mapping[str, Change] | None:
+        """Every item of either side, the largest rise first. None unless both have a breakdown."""
+        ours = breakdown_of(self.head.estimate)
+        theirs = breakdown_of(self.base.estimate) if self.base else None
+        return None if ours is None or theirs is None else pair_items(ours, theirs)
+
+    @cached_property
+    def changes(self) -> Mapping[str, Change]:
+        """The items that differ between the sides, the largest rise first."""
+        return {name: item for name, item in (self.items or {}).items() if item.amount != item.base}
+
+    @property
+    def verdict(self) -> Literal["passed", "refused", "unchecked"]:
+        """Whether the ref is within every limit. If it is "unchecked", `error` says why."""
+        if self.error:
+            return "unchecked"
+        return "refused" if self._breaches else "passed"
+
+    @property
+    def error(self) -> KapsoCostError | None:
+        """Why there is no verdict: a side has no estimate, or a limit on items has no items."""
+        if self.base and self._lacks_breakdown:
+            lacking = self.head if breakdown_of(self.head.estimate) is None else self.base
+            return KapsoCostError(
+                f"--max-item-increase has nothing to check: the estimate of {lacking.name!r} "
+                'has no metadata["breakdown"] that maps names to amounts'
+            )
+        return self.head.error or (self.base.error if self.base else None)
+
+    @property
+    def markdown(self) -> str:
+        """The comment for a pull request. It fits GitHub's limit, and quotes no error."""
+        return comment([self])
+
+    @cached_property
+    def _breaches(self) -> list[Breach]:
+        if not self.head.estimate:
+            return []
+        return list(self._gates.breaches(self.head.estimate.amount, self.total, self.changes))
+
+    @property
+    def _lacks_breakdown(self) -> bool:
+        return bool(self._gates.max_item_increase and self.total and self.items is None)

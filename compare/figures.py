@@ -1,0 +1,34 @@
+"""The one place that rounds figures for people. JSON and CSV have every digit."""
+
+from decimal import Decimal
+
+_SCALES = {"T": 1e12, "B": 1e9, "M": 1e6}
+
+
+def figure(number: float | None) -> str:
+    """A score, or any number whose close neighbours must be told apart: six digits."""
+    return "-" if number is None else f"{number:.6g}"
+
+
+def rounded(amount: float) -> str:
+    """A cost, as in 0.000123, 1.23, 12,346 and 4.1M. Only zero is shown as zero."""
+    short = f"{amount:.3g}"
+    size = abs(float(short))
+    if not 1e-6 <= size < 1e15:
+        return short if amount else "0"
+    for suffix, scale in _SCALES.items():
+        if size >= scale:
+            return f"{float(short) / scale:.3g}{suffix}"
+    if size < 1:
+        return f"{Decimal(short):f}"
+    return f"{amount:,.0f}" if size >= 1000 else f"{amount:.2f}".rstrip("0").rstrip(".")
+
+
+def with_unit(amount: float, unit: str) -> str:
+    return f"{rounded(amount)} {unit}"
+
+
+def percent(fraction: float) -> str:
+    """As in 7.9%. Only zero is shown as zero."""
+    number = fraction * 100
+    return f"{number:,.1f}%" if 0.1 <= abs(number) < 1e6 else f"{rounded(number)}%"

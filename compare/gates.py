@@ -1,0 +1,104 @@
+"""The limits that a ref may not pass."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from kapso_cost.compare.items import Change
+from kapso_cost.contract.text import brief
+from kapso_cost.contract.values import exact, non_negative
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The most that a cost may rise: an amount, or a percentage of its cost at the base."""
+
+    number: float
+    is_percent: bool = False
+
+    @classmethod
+    def parse(cls, given: str | float) -> "Limit":
+        try:
+            if not isinstance(given, str):
+                return cls(non_negative(given))
+            text = given.strip()
+            return cls(non_negative(float(text.removesuffix("%"))), text.endswith("%"))
+        except ValueError:
+            raise ValueError(
+                f"{brief(given)} is not a percentage or an amount, as 10% or 2.5"
+            ) from None
+
+    def allows(self, change: Change, ignore_below: float) -> bool:
+        rise = exact(change.amount or 0) - exact(change.base or 0)
+        if not self.is_percent:
+            return rise <= exact(self.number)
+        if change.base is None or rise <= exact(ignore_below):
+            return True
+        return rise <= exact(change.base) * exact(self.number) / 100
+
+    def __str__(self) -> str:
+        return f"{self.number:.15g}{'%' * self.is_percent}"
+
+
+@dataclass(frozen=True)
+class Breach:
+    """A limit that was passed: by the total, or by these items."""
+
+    gate: Literal["cap", "max_increase", "max_item_increase"]
+    limit: Limit
+    items: Sequence[str] = ()
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.gate.replace('_', '-')}"
+
+
+@dataclass(frozen=True)
+class Gates:
+    cap: float | None = None
+    max_increase: Sequence[Limit] = ()
+    max_item_increase: Sequence[Limit] = ()
+    ignore_below: float = 0.0
+
+    @classmethod
+    def parse(
+        cls,
+        cap: float | None = None,
+        max_increase: str | float | Iterable[str | float] = (),
+        max_item_increase: str | float | Iterable[str | float] = (),
+        ignore_below: float = 0,
+    ) -> "Gates":
+        """Check a caller's arguments. The `ValueError` names the one that is wrong."""
+        return cls(
+            None if cap is None else _amount("cap", cap),
+            _limits("max_increase", max_increase),
+            _limits("max_item_increase", max_item_increase),
+            _amount("ignore_below", ignore_below),
+        )
+
+    def breaches(
+        self, cost: float, total: Change | None, items: Mapping[str, Change]
+    ) -> Iterator[Breach]:
+        if self.cap is not None and cost > self.cap:
+            yield Breach("cap", Limit(self.cap))
+        for limit in self.max_increase:
+            if total and not limit.allows(total, self.ignore_below):
+                yield Breach("max_increase", limit)
+        for limit in self.max_item_increase:
+            if over := [name for name in items if not limit.allows(items[name], self.ignore_below)]:
+                yield Breach("max_item_increase", limit, over)
+
+
+def _amount(name: str, given: float) -> float:
+    try:
+        return non_negative(given)
+    except ValueError as error:
+        raise ValueError(f"{name} {error}") from None
+
+
+def _limits(name: str, given: str | float | Iterable[str | float]) -> tuple[Limit, ...]:
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    try:
+        return tuple(map(Limit.parse, listed))
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None

@@ -1,0 +1,95 @@
+"""Pricing refs, each after the base that it is compared with."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Generator, Iterable
+from typing import TYPE_CHECKING
+
+from kapso_cost.compare.comparison import Comparison
+from kapso_cost.compare.gates import Gates
+from kapso_cost.compare.pairs import Pairs
+from kapso_cost.compare.side import Side
+from kapso_cost.contract.context import Estimator
+from kapso_cost.contract.errors import WorktreeError
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.engine.core import Engine
+from kapso_cost.engine.options import Keywords, Options, from_keywords
+from kapso_cost.engine.trial import Trial
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def compare_refs(
+    estimator: Estimator,
+    *,
+    base: str,
+    ref: str = "HEAD",
+    repo: str | os.PathLike[str] = ".",
+    merge_base: bool = False,
+    cap: float | None = None,
+    max_increase: str | float | Iterable[str | float] = (),
+    max_item_increase: str | float | Iterable[str | float] = (),
+    ignore_below: float = 0,
+    **options: "Unpack[Keywords]",
+) -> Comparison:
+    """Price `base` and `ref`, and hold the change to the limits, as `try --base` does.
+
+    A limit on an increase is an amount, a percentage such as "10%", or a list of
+    those. With `merge_base`, the base is the commit where `ref` left `base`. The
+    options are those of `estimate_in_worktree`; `uncommitted` applies to `ref` alone.
+
+    A ref that cannot be priced raises nothing: the verdict is "unchecked", and
+    `error` says why. Raises `WorktreeError` if `repo` is no repository.
+    """
+    gates = Gates.parse(cap, max_increase, max_item_increase, ignore_below)
+    checked = from_keywords(options)
+    with Engine(repo) as engine:
+        pairs = Pairs.find(engine.repository, [ref], base, merge_base=merge_base)
+        results = price_pairs(engine, estimator, pairs, checked, gates)
+        [comparison] = (result for result in results if isinstance(result, Comparison))
+    return comparison
+
+
+def price_pairs(
+    engine: Engine,
+    estimator: Estimator,
+    pairs: Pairs,
+    options: Options,
+    gates: Gates,
+    jobs: int = 1,
+) -> Generator[Side | Comparison, None, None]:
+    """Yield each base, then a comparison for each ref. Closing it ends the estimates under way."""
+    bases: dict[str | None, Side] = {}
+    waiting = pairs.bases
+    while waiting:
+        # Only like units can be compared, so the first estimate sets the unit for all.
+        batch = waiting if options.unit else waiting[:1]
+        waiting = waiting[len(batch) :]
+        committed = dataclasses.replace(options, uncommitted=False)
+        with contextlib.closing(engine.estimate_many(estimator, batch, committed, jobs)) as trials:
+            for trial in trials:
+                bases[trial.ref] = base = _side(trial, committed)
+                if base.estimate:
+                    options = dataclasses.replace(options, unit=base.estimate.unit)
+                yield base
+    ready = [ref for ref in pairs.refs if not isinstance(pairs.base_of.get(ref), WorktreeError)]
+    with contextlib.closing(engine.estimate_many(estimator, ready, options, jobs)) as trials:
+        for ref in pairs.refs:
+            if isinstance(against := pairs.base_of.get(ref), WorktreeError):
+                yield Comparison(head=_side(Trial(ref, None, against), options))
+            else:
+                head = _side(next(trials), options)
+                yield Comparison(head=head, base=bases.get(against), _gates=gates)
+
+
+def _side(trial: Trial[CostEstimate], options: Options) -> Side:
+    return Side(
+        ref=trial.ref,
+        commit=None if options.uncommitted else trial.commit,  # which is gone with its estimate
+        estimate=trial.result if isinstance(trial.result, CostEstimate) else None,
+        error=None if isinstance(trial.result, CostEstimate) else trial.result,
+        seconds=trial.seconds,
+        uncommitted=options.uncommitted,
+    )
