@@ -47,6 +47,7 @@ def isolated(
     paths: Paths | None = ...,
     retries: int = ...,
     fallback: Estimator | None = ...,
+    writable: Paths | None = ...,
 ) -> Adapted: ...
 @overload
 def isolated(
@@ -57,6 +58,7 @@ def isolated(
     paths: Paths | None = ...,
     retries: int = ...,
     fallback: Estimator | None = ...,
+    writable: Paths | None = ...,
 ) -> Callable[[Estimator], Adapted]: ...
 def isolated(
     estimator: Estimator | None = None,
@@ -67,6 +69,7 @@ def isolated(
     paths: Paths | None = None,
     retries: int = 0,
     fallback: Estimator | None = None,
+    writable: Paths | None = None,
 ) -> Adapted:
     """Give an estimator that Kapso calls every guarantee of `estimate_in_worktree`.
 

@@ -44,6 +44,7 @@ def estimate_in_worktree(
     env: Env | None = None,
     paths: Paths | None = None,
     uncommitted: bool = False,
+    writable: Paths | None = None,
 ) -> CostEstimate:
     """Check `ref` out in a temporary worktree, and price it in an isolated child.
 
@@ -52,7 +53,8 @@ def estimate_in_worktree(
     `timeout` is in seconds and `memory_limit` in bytes; None is no limit. `env`
     overrides variables, and removes those set to None. `paths` limits the
     checkout to those files, folders or globs. `uncommitted` prices the working
-    copy, as `git add -A` would take it.
+    copy, as `git add -A` would take it. With `writable`, even an empty list, the
+    child can write only there, in its worktree and in a temporary folder.
 
     Whatever the estimator does, the repository is unchanged, and its worktree
     and processes are gone when this returns or raises. Raises `WorktreeError`

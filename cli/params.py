@@ -76,6 +76,18 @@ def stack(*decorators: Callable[[_Command], _Command]) -> Callable[[_Command], _
     return decorate
 
 
+def _from_here(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> tuple[str, ...]:
+    """Make paths absolute before a command changes to the top of the working copy."""
+    return tuple(path and os.path.abspath(os.path.expanduser(path)) for path in paths)
+
+
+confinement = stack(
+    click.option("--confine", is_flag=True,
+                 help="Let the estimator write only in its worktree and a temporary folder."),
+    click.option("--writable", multiple=True, callback=_from_here, metavar="PATH",
+                 help="Confine the estimator, but let it write here too. Repeatable."),
+)  # fmt: skip
+
 estimator_limits = stack(
     click.option("--timeout", type=seconds, default=f"{DEFAULT_TIMEOUT:g}", show_default=True,
                  metavar="SECONDS", help="The estimator's time limit, or 'none'."),
@@ -90,6 +102,7 @@ estimate_options = stack(
     click.option("--repo", default=".", metavar="DIR", help="The repository.  [default: .]"),
     click.option("--unit", metavar="UNIT", help="The unit that the estimate must have."),
     estimator_limits,
+    confinement,
     click.option("--path", "paths", multiple=True, metavar="PATH",
                  help="Give the estimator only this file, folder or glob. Repeatable."),
     click.option("--parent-ref", metavar="REF",
@@ -114,8 +127,23 @@ def either(choice: str, **given: bool) -> tuple[bool, ...]:
     return tuple(name in chosen for name in given)
 
 
-def to_options(*, paths: tuple[str, ...] = (), **given: Any) -> Options:
+def to_options(
+    *,
+    paths: tuple[str, ...] = (),
+    confine: bool = False,
+    writable: tuple[str, ...] = (),
+    **given: Any,
+) -> Options:
+    if writable and not confine:  # it implies `confine`, unless --no-confine was typed
+        if was_typed("confine") and was_typed("writable"):
+            raise click.UsageError("give --writable or --no-confine, not both")
+        confine = not was_typed("confine")
     try:
-        return Options(paths=paths or None, import_from=os.getcwd(), **given)
+        return Options(
+            paths=paths or None,
+            writable=writable if confine else None,
+            import_from=os.getcwd(),
+            **given,
+        )
     except ValueError as error:
         raise click.UsageError(str(error)) from None

@@ -12,12 +12,12 @@ from pathlib import Path
 from kapso_cost.contract.context import Function, IterationEvaluationContext, NodeFields, PlainNode
 from kapso_cost.contract.errors import EstimatorError, WorktreeError
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.engine.hints import explain_missing_file
+from kapso_cost.engine.confinement import confined
+from kapso_cost.engine.hints import explain_denied_write, explain_missing_file
 from kapso_cost.engine.options import Options, require_count, require_function
 from kapso_cost.engine.trial import ESTIMATOR, Result, Role, Trial
 from kapso_cost.runner.call import Conditions, call
 from kapso_cost.runner.client import (
-    Chore,
     ForkServer,
     Sink,
     Stop,
@@ -33,7 +33,7 @@ from kapso_cost.worktree.command import clean_environment
 from kapso_cost.worktree.latest import LatestRefs
 from kapso_cost.worktree.refs import Pinned, Refs
 from kapso_cost.worktree.repository import Repository
-from kapso_cost.worktree.trees import Trees
+from kapso_cost.worktree.trees import Trees, Worktree
 
 _MOST_PATHS = 200  # to report, of those that a call wrote to
 
@@ -126,7 +126,7 @@ class Engine:
         while reply is None:
             with self._in_use(), self.trees.lend(pinned, options.paths) as worktree:
                 context = _context(pinned, worktree.path, options)
-                reply = self._in_child(role, function, context, options, stop, worktree.tidy)
+                reply = self._in_child(role, function, context, options, stop, worktree)
                 seen = [("wrote", path) for path in worktree.touched()[:_MOST_PATHS]]
         reply = explain_missing_file(reply, worktree.path, ref, pinned, options)
         seen += [("worktree", str(worktree.path)), *reply.observations]
@@ -187,7 +187,7 @@ class Engine:
         argument: object,
         options: Options,
         stop: Stop,
-        meanwhile: Chore = no_chore,
+        worktree: Worktree | None = None,
     ) -> Reply | None:
         """None when the call must start again, because it had the server import something."""
         conditions = Conditions(
@@ -198,9 +198,14 @@ class Engine:
             stop=lambda: self._closed or stop(),
             echo=self._echo() if self._echo else None,
             debug=self._debug,
-            meanwhile=meanwhile,
+            meanwhile=worktree.tidy if worktree else no_chore,
         )
-        return call(self.server, function, argument, conditions, role.accept)
+        if options.writable is None:
+            return call(self.server, function, argument, conditions, role.accept)
+        lent = (worktree.path, worktree.git_dir) if worktree else ()
+        with confined(conditions, [*options.writable, *lent], self.repository) as conditions:
+            reply = call(self.server, function, argument, conditions, role.accept)
+        return reply and explain_denied_write(reply)
 
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:

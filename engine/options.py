@@ -5,11 +5,13 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from kapso_cost.contract.text import brief
+from kapso_cost.runner import landlock
 from kapso_cost.worktree.pathspecs import Paths, normalize
 
 DEFAULT_TIMEOUT = 60.0
@@ -31,6 +33,7 @@ class Keywords(TypedDict, total=False):
     env: Env | None
     paths: Paths | None
     uncommitted: bool
+    writable: Paths | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,10 +48,14 @@ class Options:
     env: Env | None = field(default=None, repr=False)
     paths: Paths | None = None
     uncommitted: bool = False
+    writable: Paths | None = None  # None leaves the child unconfined
     import_from: str | None = None  # a folder that comes first on the child's `sys.path`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "paths", normalize(self.paths))
+        if self.writable is not None:
+            object.__setattr__(self, "writable", _absolute(self.writable))
+            landlock.require_support()
         require_count("iteration", self.iteration, least=1)
         require_limit("timeout", self.timeout)
         require_limit("memory_limit", self.memory_limit)
@@ -65,6 +72,17 @@ class Options:
     def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
         merged = {**inherited, **(self.env or {})}
         return {name: value for name, value in merged.items() if value is not None}
+
+
+def _absolute(writable: Paths) -> tuple[str, ...]:
+    if isinstance(writable, str | os.PathLike):
+        raise TypeError(f"writable must be a list; write writable=[{writable!r}]")
+    if not isinstance(writable, Iterable):
+        raise TypeError(f"writable must be a list of paths, or [] for none, not {brief(writable)}")
+    paths = [os.fsdecode(path) for path in writable]
+    if "" in paths:  # as an unset variable leaves it
+        raise ValueError("a writable path is empty; write '.' to mean the current folder")
+    return tuple(os.path.abspath(os.path.expanduser(path)) for path in paths)
 
 
 def from_keywords(keywords: Keywords) -> Options:

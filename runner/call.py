@@ -35,6 +35,7 @@ class Conditions:
     echo: Sink | None = None  # is handed the child's output as it comes
     debug: bool = False  # give the child our stdin and stderr, and a post-mortem
     meanwhile: Chore = no_chore
+    ruleset: int | None = None  # the descriptor of the Landlock rules that confine the child
 
 
 def call(
@@ -81,7 +82,9 @@ def _run(server: ForkServer, program: Call, conditions: Conditions) -> Reply:
     with open(os.devnull, "rb") as nothing, _pipe() as output, _pipe() as reply:
         streams = [0, 2, 2] if conditions.debug else [nothing.fileno(), output[1], output[1]]
         sinks = {output[0]: on_output, reply[0]: on_reply}
-        ending = server.run(job, [*streams, reply[1]], sinks, conditions.stop, conditions.meanwhile)
+        rulesets = [] if conditions.ruleset is None else [conditions.ruleset]
+        descriptors = [*streams, reply[1], *rulesets]
+        ending = server.run(job, descriptors, sinks, conditions.stop, conditions.meanwhile)
     fields = _interpret(ending, bytes(answer), conditions)
     observations = [*fields.pop("observations", ()), *(("left", name) for name in ending.leftovers)]
     return Reply(**fields, observations=observations, output=tail.decode(errors="replace"))

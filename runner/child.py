@@ -6,7 +6,7 @@ import select
 import socket
 from collections.abc import Callable
 
-from kapso_cost.runner import processes, script
+from kapso_cost.runner import landlock, processes, script
 from kapso_cost.runner.job import Job, receive
 
 supervisor: socket.socket | None = None
@@ -23,9 +23,11 @@ def await_job(line: socket.socket, stacks: int, meanwhile: Callable[[], object])
     if descriptors := receive(line)[1]:
         with line.makefile("rb") as stream:
             job: Job = pickle.load(stream)
-        *streams, reply = descriptors
-        for target, descriptor in enumerate(streams):
+        stdin, stdout, stderr, reply, *rulesets = descriptors
+        for target, descriptor in enumerate((stdin, stdout, stderr)):
             os.dup2(descriptor, target)
+        for ruleset in rulesets:
+            landlock.enforce(ruleset)
         processes.heed_shutdown()
         processes.enter(job.cwd, job.env)
         job.program.run(reply, stacks)

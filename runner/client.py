@@ -81,7 +81,8 @@ class ForkServer:
     ) -> Ending:
         """Run a job. However this returns or raises, the job's processes are gone.
 
-        `descriptors` become its stdin, stdout, stderr and reply channel.
+        `descriptors` become its stdin, stdout, stderr and reply channel. A fifth
+        is a Landlock ruleset that confines it.
         What arrives on each pipe in `sinks` is handed to its sink.
         Once `stop` is true, this raises `Stopped`, unless the job had ended by itself.
         """

@@ -12,11 +12,13 @@ PRELOAD = b"p"
 ACCEPTED = b"+"  # without this byte first, nothing of the request has run
 SHOW_STACKS = signal.SIGUSR2
 
+_MOST_DESCRIPTORS = 6  # control, stdin, stdout, stderr, reply, and a ruleset if it is confined
+
 
 def receive(line: socket.socket) -> tuple[bytes, list[int]]:
     """The next byte, and the descriptors that came with it. No byte once the sender is gone."""
     try:
-        kind, descriptors, _, _ = socket.recv_fds(line, 1, 5)
+        kind, descriptors, _, _ = socket.recv_fds(line, 1, _MOST_DESCRIPTORS)
     except ConnectionResetError:
         return b"", []
     for descriptor in descriptors:

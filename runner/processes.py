@@ -40,9 +40,10 @@ def fork(main: Callable[[], object]) -> int:
 def enter(cwd: str, env: Mapping[str, str]) -> None:
     """Take on the host's working directory and environment."""
     os.chdir(cwd)
-    if dict(os.environ) != env:
-        os.environ.clear()
-        os.environ.update(env)
+    if (inherited := dict(os.environ)) != env:
+        for name in inherited.keys() - env.keys():
+            del os.environ[name]
+        os.environ.update({name: env[name] for name in env if inherited.get(name) != env[name]})
         time.tzset()
 
 

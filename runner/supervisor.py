@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 
 import psutil
 
-from kapso_cost.runner import child, memory, processes, script
+from kapso_cost.runner import child, landlock, memory, processes, script
 from kapso_cost.runner.invocation import rehearse
 from kapso_cost.runner.job import ACCEPTED, RUN, SHOW_STACKS, Ending, Job, adopt, receive
 
@@ -43,6 +43,7 @@ class _Shift:
     def __init__(self, server: socket.socket, exits: processes.ChildExits, serve: Serve) -> None:
         self._exits, self._serve = exits, serve
         self._nested_servers: list[int] = []
+        self._rulesets: Sequence[int] = ()  # the job's, if it is confined
         self._line, theirs = socket.socketpair()
         self._stacks, self._stacks_writer = os.pipe()
         os.set_blocking(self._stacks_writer, False)
@@ -52,6 +53,7 @@ class _Shift:
 
     def run(self, descriptors: Sequence[int], inherited: int) -> bool:
         """False when the child has died while it waited. The host then asks again."""
+        self._rulesets = descriptors[5:]
         with adopt(descriptors[0]) as control:
             self._private.append(control)
             with control.makefile("rb") as stream:
@@ -61,7 +63,7 @@ class _Shift:
             except OSError:
                 return False
             finally:
-                for descriptor in descriptors[1:]:
+                for descriptor in descriptors[1:5]:
                     os.close(descriptor)
             control.sendall(ACCEPTED)
             self._line.sendall(pickled)
@@ -78,8 +80,8 @@ class _Shift:
     def close(self) -> None:
         self._line.close()
         processes.end_descendants()
-        os.close(self._stacks)
-        os.close(self._stacks_writer)
+        for descriptor in (self._stacks, self._stacks_writer, *self._rulesets):
+            os.close(descriptor)
 
     def _fork(self, main: Callable[[], object]) -> int:
         def without_what_is_ours() -> None:
@@ -123,6 +125,8 @@ class _Shift:
         descriptors = receive(self._line)[1]
 
         def main() -> None:
+            for ruleset in self._rulesets:
+                landlock.enforce(ruleset)
             script.begin()
             faulthandler.register(_SHOW_NESTED_STACKS, self._stacks_writer)
             self._serve(adopt(descriptors[0]))

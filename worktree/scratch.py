@@ -20,9 +20,12 @@ _NAME = re.compile(r"kapso-cost-[0-9a-f]{24}")
 
 
 class Scratch:
-    def __init__(self, parent: Path | None = None) -> None:
+    """A new folder that only this user can read. With `sweep`, abandoned ones beside it go."""
+
+    def __init__(self, parent: Path | None = None, *, sweep: bool = True) -> None:
         parent = parent or Path(tempfile.gettempdir()).resolve()
-        _sweep(parent)
+        if sweep:
+            _sweep(parent)
         lock = None
         while lock is None:  # another process may sweep it before it is locked
             self.path = parent / f"kapso-cost-{os.urandom(12).hex()}"
