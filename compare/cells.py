@@ -17,7 +17,7 @@ Row = dict[str, str]
 
 WIDTH = 200
 _DEAREST = 10
-_COLUMNS = ("ref", "commit", "item", "base", "amount", "share", "change", "refused", "basis")
+_COLUMNS = ("ref", "commit", "item", "was", "base", "amount", "share", "change", "refused", "basis")
 
 
 def table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
@@ -77,6 +77,7 @@ def changed_items(comparison: "Comparison", names: Iterable[str]) -> list[Row]:
     return [
         {
             "item": name,
+            "was": items[name].renamed_from or "",
             "base": cost(head, items[name].base),
             "amount": cost(head, items[name].amount),
             "change": change(head, items[name]),

@@ -19,6 +19,7 @@ class Comparison:
     head: Side
     base: Side | None = None  # None for a ref that is priced alone, or has no merge base
     _gates: Gates = field(default_factory=Gates, repr=False)
+    _renames: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def total(self) -> Change | None:
@@ -32,12 +33,13 @@ class Comparison:
         """Every item of either side, the largest rise first. None unless both have a breakdown."""
         ours = breakdown_of(self.head.estimate)
         theirs = breakdown_of(self.base.estimate) if self.base else None
-        return None if ours is None or theirs is None else pair_items(ours, theirs)
+        return None if ours is None or theirs is None else pair_items(ours, theirs, self._renames)
 
     @cached_property
     def changes(self) -> Mapping[str, Change]:
-        """The items that differ between the sides, the largest rise first."""
-        return {name: item for name, item in (self.items or {}).items() if item.amount != item.base}
+        """The items that were added, removed or renamed, or whose cost changed."""
+        items = (self.items or {}).items()
+        return {name: item for name, item in items if item.amount != item.base or item.renamed_from}
 
     @property
     def verdict(self) -> Literal["passed", "refused", "unchecked"]:

@@ -15,6 +15,7 @@ class Change:
 
     amount: float | None
     base: float | None
+    renamed_from: str | None = None  # an item's name at the base, if that was another
 
     @property
     def rise(self) -> float:
@@ -38,6 +39,13 @@ def notes_of(estimate: CostEstimate) -> list[str] | None:
     return given if isinstance(given, list) and all(isinstance(n, str) for n in given) else None
 
 
+def paths_of(estimate: CostEstimate) -> Mapping[str, str] | None:
+    """`metadata["paths"]`, if there is one that maps items to the paths of their files."""
+    given = estimate.metadata.get("paths")
+    is_right = isinstance(given, dict) and all(isinstance(path, str) for path in given.values())
+    return given if is_right else None
+
+
 def other_metadata(estimate: CostEstimate) -> dict[str, object]:
     """All but the notes, the breakdown, and the engine's own figures for the same items."""
     understood: dict[str, object] = {
@@ -46,6 +54,7 @@ def other_metadata(estimate: CostEstimate) -> dict[str, object]:
     }
     if items := breakdown_of(estimate):
         tables = {key: each for key, each in estimate.metadata.items() if isinstance(each, dict)}
+        understood["paths"] = paths_of(estimate)
         understood |= {key: each for key, each in tables.items() if each.keys() == items.keys()}
     return {key: value for key, value in estimate.metadata.items() if understood.get(key) is None}
 
@@ -54,7 +63,11 @@ def dearest(breakdown: Breakdown) -> list[tuple[str, float]]:
     return sorted(breakdown.items(), key=lambda item: (-item[1], item[0]))
 
 
-def pair_items(ours: Breakdown, base: Breakdown) -> dict[str, Change]:
-    """Every item of either breakdown, the largest rise first."""
-    items = {name: Change(ours.get(name), base.get(name)) for name in {*ours, *base}}
+def pair_items(ours: Breakdown, base: Breakdown, renames: Mapping[str, str]) -> dict[str, Change]:
+    """Every item of either breakdown, the largest rise first. `renames` maps new names to old."""
+    names = {*ours, *base} - {*renames.values()}
+    items = {
+        name: Change(ours.get(name), base.get(renames.get(name, name)), renames.get(name))
+        for name in names
+    }
     return dict(sorted(items.items(), key=lambda item: (-item[1].rise, item[0])))

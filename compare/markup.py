@@ -13,7 +13,7 @@ _WORD = r"[^\W\d_]+(?:['-][^\W\d_]+)*"
 _NUMBER = r"[-+]?\d{1,6}(?:[.,]\d{1,9})*(?:e[-+]\d+)?[%MBT]?"
 _HARMLESS = re.compile(rf"-|\(?(?:{_WORD}|{_NUMBER})\)?[,.;:]?")
 _RIGHT = ("base", "amount", "share", "change")
-_NAMES = ("ref", "item", "metadata")
+_NAMES = ("ref", "item", "was", "metadata")
 
 
 def code(text: str) -> str:

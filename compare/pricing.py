@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from kapso_cost.compare.comparison import Comparison
 from kapso_cost.compare.gates import Gates
 from kapso_cost.compare.pairs import Pairs
+from kapso_cost.compare.renames import renamed_items
 from kapso_cost.compare.side import Side
 from kapso_cost.contract.context import Estimator
 from kapso_cost.contract.errors import WorktreeError
@@ -16,6 +17,7 @@ from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import Keywords, Options, from_keywords
 from kapso_cost.engine.trial import Trial
+from kapso_cost.worktree.renames import renamed_files
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -81,7 +83,24 @@ def price_pairs(
                 yield Comparison(head=_side(Trial(ref, None, against), options))
             else:
                 head = _side(next(trials), options)
-                yield Comparison(head=head, base=bases.get(against), _gates=gates)
+                yield _compare(engine, head, bases.get(against), options, gates)
+
+
+def _compare(
+    engine: Engine, head: Side, base: Side | None, options: Options, gates: Gates
+) -> Comparison:
+    if not (head.estimate and base and base.estimate):
+        return Comparison(head=head, base=base, _gates=gates)
+
+    def ask_git() -> dict[str, str]:
+        with engine.pinned(head.commit or head.ref, options) as pinned:
+            return renamed_files(base.commit or base.ref, pinned)
+
+    try:
+        renames = renamed_items(head.estimate, base.estimate, ask_git)
+    except WorktreeError as error:  # a renamed item would pass for a new one
+        return Comparison(head=dataclasses.replace(head, estimate=None, error=error), base=base)
+    return Comparison(head=head, base=base, _gates=gates, _renames=renames)
 
 
 def _side(trial: Trial[CostEstimate], options: Options) -> Side:

@@ -37,4 +37,11 @@ def _side_record(side: Side) -> Record:
 
 
 def _item_record(name: str, item: Change) -> Record:
-    return {"name": name, "amount": item.amount, "base_amount": item.base, "change": item.rise}
+    renamed = {"renamed_from": item.renamed_from} if item.renamed_from else {}
+    return {
+        "name": name,
+        "amount": item.amount,
+        "base_amount": item.base,
+        "change": item.rise,
+        **renamed,
+    }
