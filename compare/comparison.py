@@ -23,9 +23,10 @@ class Comparison:
 
     @property
     def total(self) -> Change | None:
-        """The two totals. None unless both sides were priced."""
+        """The two totals, or None if a side has no estimate. Against an empty base, it is new."""
         if self.head.estimate and self.base and self.base.estimate:
-            return Change(self.head.estimate.amount, self.base.estimate.amount)
+            before = None if self.base.empty else self.base.estimate.amount
+            return Change(self.head.estimate.amount, before)
         return None
 
     @cached_property

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from kapso_cost.compare.comparison import Comparison
@@ -17,10 +17,17 @@ from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import Keywords, Options, from_keywords
 from kapso_cost.engine.trial import Trial
+from kapso_cost.runner.reply import found_nothing
 from kapso_cost.worktree.renames import renamed_files
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+_EMPTY = {
+    "breakdown": {},
+    "notes": ["It has nothing to price, so it costs 0, and only limits that are amounts apply."],
+}
 
 
 def compare_refs(
@@ -63,27 +70,59 @@ def price_pairs(
     jobs: int = 1,
 ) -> Generator[Side | Comparison, None, None]:
     """Yield each base, then a comparison for each ref. Closing it ends the estimates under way."""
-    bases: dict[str | None, Side] = {}
-    waiting = pairs.bases
-    while waiting:
-        # Only like units can be compared, so the first estimate sets the unit for all.
-        batch = waiting if options.unit else waiting[:1]
-        waiting = waiting[len(batch) :]
-        committed = dataclasses.replace(options, uncommitted=False)
-        with contextlib.closing(engine.estimate_many(estimator, batch, committed, jobs)) as trials:
+    bases: dict[object, Side] = {}
+    empty: list[Side] = []
+    with contextlib.closing(_price_bases(engine, estimator, pairs.bases, options, jobs)) as sides:
+        for base in sides:
+            if base.error and found_nothing(base.error):
+                empty.append(base)
+                continue
+            if base.estimate:
+                options = dataclasses.replace(options, unit=base.estimate.unit)
+            bases[base.ref] = base
+            yield base
+    with contextlib.closing(_price_heads(engine, estimator, pairs, options, jobs)) as sides:
+        heads = list(sides) if empty else sides  # an empty base takes its unit from them
+        for base in empty:
+            bases[base.ref] = _at_zero(base, options.unit or _first_unit(heads))
+            yield bases[base.ref]
+        for head in heads:
+            yield _compare(engine, head, bases.get(pairs.base_of.get(head.ref)), options, gates)
+
+
+def _price_bases(
+    engine: Engine, estimator: Estimator, refs: Sequence[str], options: Options, jobs: int
+) -> Generator[Side, None, None]:
+    """Price each ref as committed. The first estimate sets the unit that the rest must have."""
+    options = dataclasses.replace(options, uncommitted=False)
+    while refs:
+        batch = refs if options.unit else refs[:1]
+        refs = refs[len(batch) :]
+        with contextlib.closing(engine.estimate_many(estimator, batch, options, jobs)) as trials:
             for trial in trials:
-                bases[trial.ref] = base = _side(trial, committed)
-                if base.estimate:
-                    options = dataclasses.replace(options, unit=base.estimate.unit)
-                yield base
-    ready = [ref for ref in pairs.refs if not isinstance(pairs.base_of.get(ref), WorktreeError)]
+                if isinstance(trial.result, CostEstimate):
+                    options = dataclasses.replace(options, unit=trial.result.unit)
+                yield _side(trial, options)
+
+
+def _price_heads(
+    engine: Engine, estimator: Estimator, pairs: Pairs, options: Options, jobs: int
+) -> Generator[Side, None, None]:
+    """Price each ref. One whose base could not be found gets that error, and is not priced."""
+    errors = {ref: base for ref, base in pairs.base_of.items() if isinstance(base, WorktreeError)}
+    ready = [ref for ref in pairs.refs if ref not in errors]
     with contextlib.closing(engine.estimate_many(estimator, ready, options, jobs)) as trials:
         for ref in pairs.refs:
-            if isinstance(against := pairs.base_of.get(ref), WorktreeError):
-                yield Comparison(head=_side(Trial(ref, None, against), options))
-            else:
-                head = _side(next(trials), options)
-                yield _compare(engine, head, bases.get(against), options, gates)
+            yield _side(Trial(ref, None, errors[ref]) if ref in errors else next(trials), options)
+
+
+def _first_unit(sides: Iterable[Side]) -> str:
+    return next((side.estimate.unit for side in sides if side.estimate), "units")
+
+
+def _at_zero(base: Side, unit: str) -> Side:
+    estimate = CostEstimate(0, unit, "Nothing to price", _EMPTY)
+    return dataclasses.replace(base, estimate=estimate, error=None, empty=True)
 
 
 def _compare(

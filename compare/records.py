@@ -33,6 +33,8 @@ def _side_record(side: Side) -> Record:
         fields["error"] = {"type": type(side.error).__name__, "message": message}
     if side.uncommitted:
         fields["uncommitted"] = True
+    if side.empty:
+        fields["empty"] = True
     return fields
 
 

@@ -10,7 +10,8 @@ from kapso_cost.contract.estimate import CostEstimate
 class Side:
     """A ref with its estimate, or else the error that says why it has none.
 
-    `commit` is None for an unknown ref, and for the working copy.
+    `commit` is None for an unknown ref, and for the working copy. A base that
+    has nothing to price is `empty`, and its estimate is 0.
     """
 
     ref: str
@@ -19,6 +20,7 @@ class Side:
     error: KapsoCostError | None = None
     seconds: float = 0.0
     uncommitted: bool = False
+    empty: bool = False
 
     @property
     def name(self) -> str:
