@@ -24,6 +24,7 @@ class Configured(click.Command):
             for name in settings.tables():
                 settings.defaults(cast(click.Command, group.get_command(ctx, name)))
             ctx.default_map = settings.defaults(self)
+            settings.policy()
         try:
             return super().parse_args(ctx, args)
         except click.MissingParameter as error:
@@ -31,12 +32,12 @@ class Configured(click.Command):
             raise click.MissingParameter(remedy, ctx, error.param) from None
 
     def invoke(self, ctx: click.Context) -> object:
-        if not ctx.default_map:
+        settings: Settings | None = ctx.obj
+        if settings is None:
             return super().invoke(ctx)
-        settings: Settings = ctx.obj
         if _uses_the_projects_estimator(ctx) and os.getcwd() != str(settings.path.parent):
             # Its module, and the files that it names, are found from the top of the working copy.
-            ctx.params |= {n: os.path.abspath(ctx.params[n]) for n in PATHS if n in ctx.params}
+            ctx.params |= {n: os.path.abspath(ctx.params[n]) for n in PATHS if ctx.params.get(n)}
             os.chdir(settings.path.parent)
         try:
             return super().invoke(ctx)
@@ -53,6 +54,8 @@ def _is_from_file(ctx: click.Context, param: click.Parameter) -> bool:
 def _uses_the_projects_estimator(ctx: click.Context) -> bool:
     """Whether the estimator, or the config that names one, is the one in the settings."""
     settings = ctx.default_map or {}
+    if "config" in ctx.params and ctx.params["config"] is None:
+        return "cost" in ctx.obj.values
     if "config" in settings:
         return bool(os.path.abspath(ctx.params["config"]) == settings["config"])
     return "estimator" in settings and ctx.params["estimator"] == settings["estimator"]

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.model.campaign import FAILURE_STOP, Campaign
 from kapso_cost.campaign.request import Request, read_config
 from kapso_cost.campaign.run import execute
@@ -14,6 +15,7 @@ from kapso_cost.campaign.views.wording import PlatformBudget, count
 from kapso_cost.cli import params
 from kapso_cost.cli.configured import Configured
 from kapso_cost.cli.output import Exit, complain, say
+from kapso_cost.cli.settings import FILE, Settings
 from kapso_cost.contract.errors import EstimatorError
 from kapso_cost.contract.text import one_line
 
@@ -25,9 +27,9 @@ def _deadline(text: str) -> float:
 
 
 _options = params.stack(
-    click.argument("repo"),
-    click.option("--config", required=True, metavar="FILE",
-                 help="A Kapso config, or a file with a `cost:` block."),
+    click.argument("repo", default="."),
+    click.option("--config", metavar="FILE",
+                 help=f"A Kapso config, or a `cost:` block.  [default: [cost] of {FILE}]"),
     click.option("--mode", metavar="NAME", help="The config's mode.  [default: its default_mode]"),
     click.option("--ref", "refs", multiple=True, metavar="REF",
                  help="An existing candidate. Repeatable."),
@@ -75,7 +77,7 @@ _options = params.stack(
 def command(
     *,
     repo: str,
-    config: str,
+    config: str | None,
     mode: str | None,
     minimize: bool,
     timeout: float | None,
@@ -87,7 +89,7 @@ def command(
     Candidates are existing refs (--ref), which run first, or are built (--builder,
     --iterations). The campaign is kept in REPO/.kapso. A stop on budget is a normal end.
     """
-    policy, others = read_config(config, mode)
+    policy, others = read_config(config or _policy_in_settings(mode), mode)
     options = params.to_options(timeout=timeout, memory_limit=memory_limit)
     try:
         request = Request(
@@ -113,6 +115,17 @@ def command(
         complain(f"error: {failures} in a row. Put the cause right, and add --resume to go on.")
         return Exit.USAGE
     return Exit.FINE
+
+
+def _policy_in_settings(mode: str | None) -> CostPolicy:
+    settings: Settings | None = click.get_current_context().obj
+    if not (policy := settings.policy() if settings else None):
+        raise click.UsageError(
+            f"give --config, or a [cost] table in {FILE}, which `kapso-cost init` writes"
+        )
+    if mode is not None:
+        raise click.UsageError("--mode names a part of the file that --config gives")
+    return policy
 
 
 def _summary(campaign: Campaign, repo: str) -> list[str]:

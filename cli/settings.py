@@ -1,4 +1,4 @@
-"""The repository's settings file, as defaults for a command's own parameters."""
+"""The repository's settings file: defaults for a command's own parameters, and a cost policy."""
 
 import difflib
 import os
@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import click
+from pydantic import ValidationError
 
+from kapso_cost.admission import CostPolicy
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import brief
+from kapso_cost.contract.values import explain
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -48,24 +51,38 @@ class Settings:
         return cls(folder / FILE, _load(folder / FILE))
 
     def tables(self) -> list[str]:
-        """The commands that have one."""
-        self._refuse_unknown(self.values, ("estimator", *_TABLES), "")
-        names = [name for name in _TABLES if name in self.values]
-        for name in names:
-            if not isinstance(self.values[name], dict):
-                raise self._error(name, f"must be a table, under [{self.prefix}{name}]")
-        return names
+        """The names of the commands that have a table here."""
+        self._refuse_unknown(self.values, ("estimator", *_TABLES, "cost"), "")
+        return [name for name in _TABLES if self._table(name)]
+
+    def policy(self) -> CostPolicy | None:
+        """The `[cost]` table. By default it is enabled, and has the file's estimator."""
+        if "cost" not in self.values:
+            return None
+        if "config" in self._table("run"):
+            raise self._error("cost", "and run.config each give a cost policy; remove one")
+        self._refuse_unknown(table := self._table("cost"), CostPolicy.model_fields, "cost.")
+        defaults = {"enabled": True, "estimator": self.values.get("estimator")}
+        try:
+            return CostPolicy.model_validate(defaults | table)
+        except ValidationError as error:
+            raise ConfigError(f"{self.path}: {explain(error, f'{self.prefix}cost.')}") from None
 
     def defaults(self, command: click.Command) -> dict[str, Any]:
         """Checked values for a command, by the names of its parameters."""
         params = {key_of(param): param for param in command.params}
-        table = self.values.get(str(command.name), {})
+        table = self._table(str(command.name))
         self._refuse_unknown(table, params, f"{command.name}.")
         given = [(f"{command.name}.{key}", params[key], value) for key, value in table.items()]
         if "estimator" in self.values and "estimator" in params:
             given.insert(0, ("estimator", params["estimator"], self.values["estimator"]))
         context = click.Context(command)
         return {str(param.name): self._check(context, key, param, v) for key, param, v in given}
+
+    def _table(self, name: str) -> dict[str, Any]:
+        if not isinstance(table := self.values.get(name, {}), dict):
+            raise self._error(name, f"must be a table, under [{self.prefix}{name}]")
+        return table
 
     def _check(self, context: click.Context, key: str, param: click.Parameter, value: Any) -> Any:
         try:

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -96,6 +97,21 @@ def test_check_and_run_have_tables_of_their_own(project):
     assert "Platform cost: 6" in project(files, "run").out
 
 
+def test_the_cost_policy_can_stand_in_the_settings_and_a_config_wins(project, repo):
+    settings = """
+        estimator = "costs.estimate"
+        cost.cap_per_candidate = 5
+        run = {evaluator = "true", ref = ["main", "dear"]}
+    """
+    done = project({"kapso-cost.toml": settings}, "run")
+    assert "Platform cost: 2.0 credits, 1 candidate refused" in done.out
+    shutil.rmtree(repo / ".kapso")
+    other = {"src/other.yaml": "cost: {enabled: true, estimator: support.plan}"}
+    assert "Platform cost: 8.0 credits" in project(other, "run", "--config=other.yaml").out
+    assert "--mode names" in project({}, "run", "--mode=A").err
+    assert "give --config, or a [cost]" in project({"kapso-cost.toml": ""}, "run", "--ref=main").err
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -105,6 +121,11 @@ def test_check_and_run_have_tables_of_their_own(project):
         ),
         ("cap = 1", "cap is not a setting; here go estimator, try, check, run"),
         ("run.lane = 2", "run.lane is not a setting; did you mean lanes?"),
+        ("cost = 1", "cost must be a table"),
+        ("cost.campaign-budget = 1", "did you mean campaign_budget?"),
+        ("cost = {estimator = 'a.b', weight = -1}", "cost.weight must not be negative"),
+        ("cost.weight = 1", "cost.estimator is required"),
+        ("cost = {}\nrun.config = 'c.yaml'", "each give a cost policy"),
         ("try = 1", "try must be a table"),
         ("estimator = 1", "estimator is wrong: write text in quotes, not 1"),
         ("try.max-increase = ['1%', 'ten']", "try.max-increase is wrong: 'ten' is not"),
