@@ -21,7 +21,8 @@ from kapso_cost.campaign.model.campaign import Campaign
 from kapso_cost.campaign.model.turns import Turns
 from kapso_cost.campaign.request import DEFAULT_MAX_COMMIT_SIZE, Request, read_config
 from kapso_cost.campaign.steps.build import Builder
-from kapso_cost.campaign.steps.evaluate import Evaluator
+from kapso_cost.campaign.steps.command_evaluator import CommandEvaluator
+from kapso_cost.campaign.steps.estimate import Pricer
 from kapso_cost.campaign.steps.judge import Judge
 from kapso_cost.campaign.steps.links import Links
 from kapso_cost.campaign.steps.shell import Shell, require_runnable
@@ -118,7 +119,8 @@ def _run(engine: Engine, request: Request, folder: Path, lock: Lock) -> Book:
                 request=request, engine=engine, commits=commits, ledger=ledger, queue=queue,
                 hints=hints, briefing=briefing, folder=folder / setup.name, stop=stop,
                 builder=Builder(shell, commits, links),
-                evaluator=Evaluator(shell, commits, setup, links),
+                pricer=Pricer(engine, commits, request, setup.baseline_commit, stop.is_set),
+                evaluator=CommandEvaluator(shell, engine.trees, commits, setup, links),
                 judge=Judge(engine, request, stop.is_set),
             )
             for shell in (Shell(engine.server, request, n, stop) for n in range(request.lanes))

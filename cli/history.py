@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.store.checkpoint import COST_FIELDS
 from kapso_cost.campaign.store.reader import read_campaign
 from kapso_cost.campaign.views import history
-from kapso_cost.campaign.views.wording import PlatformBudget, outcome
+from kapso_cost.campaign.views.wording import describe_spend, outcome
 from kapso_cost.cli.figures import figure
 from kapso_cost.cli.output import say, say_csv, say_json, say_table
 from kapso_cost.contract.text import one_line
@@ -95,4 +96,4 @@ def _say_table(campaign: Campaign, nodes: Sequence[Node]) -> None:
     else:
         say("No candidates found.")
     if budget := PlatformBudget.of(campaign):
-        say(one_line(f"Platform cost: {budget}"))
+        say(one_line(f"Platform cost: {describe_spend(budget)}"))

@@ -9,9 +9,10 @@ import click
 
 from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.model.campaign import FAILURE_STOP, Campaign
+from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.request import Request, read_config
 from kapso_cost.campaign.run import execute
-from kapso_cost.campaign.views.wording import PlatformBudget, count
+from kapso_cost.campaign.views.wording import count, describe_spend
 from kapso_cost.cli import params
 from kapso_cost.cli.configured import Configured
 from kapso_cost.cli.output import Exit, complain, say
@@ -135,7 +136,7 @@ def _summary(campaign: Campaign, repo: str) -> list[str]:
     else:
         lines.append("Best: none, as no candidate has a valid score")
     if budget := PlatformBudget.of(campaign):
-        lines.append(f"Platform cost: {budget}")
+        lines.append(f"Platform cost: {describe_spend(budget)}")
     lines = [one_line(line) for line in lines]
     if campaign.nodes:  # the command must keep the path's white space
         node = [] if best else [str(campaign.nodes[-1].node_id)]

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import click
 
-from kapso_cost.campaign.model.campaign import Campaign
+from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.store.reader import no_campaign, read_checkpoint, read_status
-from kapso_cost.campaign.store.status import Status, last_done, seconds_since
-from kapso_cost.campaign.views.wording import PlatformBudget
+from kapso_cost.campaign.store.status import Status, seconds_since
+from kapso_cost.campaign.views.wording import describe_spend
 from kapso_cost.cli.history import as_record
 from kapso_cost.cli.output import say, say_json
 from kapso_cost.cli.tree import score_text, tree_rows
@@ -113,11 +114,11 @@ class _View:
                 yield f"time:   {_bar(used, total)}{used:.0f}/{total:.0f} min"
         if budget := self.budget:
             bar = "" if budget.budget is None else _bar(budget.used, budget.budget)
-            yield f"cost:   {bar}{one_line(str(budget))}"
+            yield f"cost:   {bar}{one_line(describe_spend(budget))}"
         if status and status.iteration:
             yield f"iteration {status.iteration}"
         if self.campaign:
-            for label, node in (("best", self.campaign.best), ("last", last_done(self.campaign))):
+            for label, node in (("best", self.campaign.best), ("last", _last_done(self.campaign))):
                 if node:
                     score = score_text(node)
                     yield f"{label}: {score}, node {node.node_id} ({one_line(node.branch_name)})"
@@ -141,3 +142,7 @@ def _duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.0f}{unit}"
     return f"{seconds:.0f}s"
+
+
+def _last_done(campaign: Campaign) -> Node | None:
+    return next((node for node in reversed(campaign.nodes) if node.stage == "done"), None)

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from kapso_cost.campaign.executor.status_writer import StatusWriter
 from kapso_cost.campaign.model import events
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.model.turns import Turns
 from kapso_cost.campaign.store.files import STATUS
-from kapso_cost.campaign.store.status import StatusWriter
 from kapso_cost.campaign.store.writer import Store
 from kapso_cost.campaign.views import console
 from kapso_cost.contract.errors import CampaignError

@@ -14,16 +14,29 @@ No row leads back to `pending`, so no candidate can be charged or launched twice
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from kapso_cost.campaign.model import events, feedback
 from kapso_cost.campaign.model.campaign import Node, Stage
 
 Changes = dict[str, Any]
+Step = Literal["build", "drop", "evaluate", "recover", "judge"]
 
 
 class IllegalEvent(ValueError):
     """The table has no row for this event at this stage."""
+
+
+def next_step(node: Node, *, can_build: bool) -> Step | None:
+    """What a node needs now, in a first run and after a resume alike. None once it is done.
+
+    A run passes through `evaluating` within one step, so a node that is found there was cut short.
+    """
+    if node.stage == "pending":
+        return "evaluate" if node.commit else "build" if can_build else "drop"
+    if node.stage == "evaluating":
+        return "recover"
+    return "judge" if node.stage == "evaluated" else None
 
 
 def apply(node: Node | None, event: events.Event) -> Node:

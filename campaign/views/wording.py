@@ -2,37 +2,13 @@
 
 from collections.abc import Callable
 
-from pydantic import BaseModel
-
-from kapso_cost.campaign.model.book import Book
-from kapso_cost.campaign.model.campaign import Campaign, Node, refusals
-from kapso_cost.contract.values import Amount
+from kapso_cost.campaign.model.campaign import Node
+from kapso_cost.campaign.model.spend import PlatformBudget
 
 
-class PlatformBudget(BaseModel):
-    used: Amount
-    budget: Amount | None
-    unit: str
-    refused: int
-
-    @classmethod
-    def of(cls, campaign: Campaign | Book) -> "PlatformBudget | None":
-        if not (policy := campaign.policy).enabled:
-            return None
-        refused = campaign.refused if isinstance(campaign, Book) else refusals(campaign.nodes)
-        return cls(
-            used=campaign.cost_used,
-            budget=policy.campaign_budget,
-            unit=policy.unit,
-            refused=len(refused),
-        )
-
-    def __str__(self) -> str:
-        return self.describe(str)
-
-    def describe(self, show: Callable[[float], str]) -> str:
-        text = f"{out_of(self.used, self.budget, show)} {self.unit}"
-        return f"{text}, {count(self.refused, 'candidate')} refused" if self.refused else text
+def describe_spend(budget: PlatformBudget, show: Callable[[float], str] = str) -> str:
+    text = f"{out_of(budget.used, budget.budget, show)} {budget.unit}"
+    return f"{text}, {count(budget.refused, 'candidate')} refused" if budget.refused else text
 
 
 def count(number: int, noun: str) -> str:

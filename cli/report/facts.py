@@ -4,8 +4,9 @@ import math
 from typing import Any
 
 from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.views import analysis, history
-from kapso_cost.campaign.views.wording import PlatformBudget, outcome
+from kapso_cost.campaign.views.wording import outcome
 from kapso_cost.cli.report.sections import LISTED, Report, changed_decisions, decision
 
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.store.checkpoint import RaisedLimit
 from kapso_cost.campaign.views import analysis, history
 from kapso_cost.campaign.views.calibration import has_learned, is_calibrated
 from kapso_cost.campaign.views.result import Result
-from kapso_cost.campaign.views.wording import PlatformBudget, count
+from kapso_cost.campaign.views.wording import count, describe_spend
 from kapso_cost.cli.figures import figure, rounded
 from kapso_cost.cli.report.answer import answer, describe
 
@@ -191,7 +192,7 @@ def _limits(policy: CostPolicy) -> str:
 
 def _spend(campaign: Campaign) -> str:
     budget = PlatformBudget.of(campaign)
-    return budget.describe(rounded) if budget else ""
+    return describe_spend(budget, rounded) if budget else ""
 
 
 def _identify(node: Node) -> list[str]:

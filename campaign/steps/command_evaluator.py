@@ -1,6 +1,7 @@
-"""The evaluator: whether a candidate may be run with it, and what its run showed."""
+"""The evaluator that is a command, and reports through manifests in its output."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,23 +9,26 @@ from pathlib import Path
 
 from kapso_cost.campaign.model import events
 from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, EVALUATION_SCRIPT, Node
-from kapso_cost.campaign.steps import own_code
+from kapso_cost.campaign.steps import machine, own_code
+from kapso_cost.campaign.steps.evaluator import OnTotal, Run
 from kapso_cost.campaign.steps.harvest import is_bytecode
 from kapso_cost.campaign.steps.links import Links
 from kapso_cost.campaign.steps.manifest import Manifests
-from kapso_cost.campaign.steps.meter import Meter, Report, by_the_clock
+from kapso_cost.campaign.steps.meter import Meter, by_the_clock
 from kapso_cost.campaign.steps.shell import Shell, opened, tail
 from kapso_cost.campaign.store.checkpoint import Setup
 from kapso_cost.campaign.store.files import NodeFiles, writing
 from kapso_cost.contract.values import exact
 from kapso_cost.worktree.commits import Commits
+from kapso_cost.worktree.refs import Pinned
 from kapso_cost.worktree.scratch import remove
+from kapso_cost.worktree.trees import Trees
 
 _KEPT_BYTES = 1000  # of each stream, in the checkpoint; the logs have all
 
 
 @dataclass(frozen=True)
-class Launch:
+class _Launch:
     """All that a run needs, made ready before it is charged for."""
 
     node: Node
@@ -34,10 +38,11 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Evaluator:
-    """The registered command, or else each candidate's own script."""
+class CommandEvaluator:
+    """Runs the registered command, or else each candidate's own script, in a clean worktree."""
 
     shell: Shell
+    trees: Trees
     commits: Commits
     setup: Setup
     links: Links
@@ -50,23 +55,25 @@ class Evaluator:
         return events.Disqualified(node_id=node.node_id, paths=paths) if paths else None
 
     @contextlib.contextmanager
-    def prepared(self, node: Node, root: Path, files: NodeFiles) -> Iterator[Launch]:
-        if self.setup.evaluator:
-            self._remove_foreign_bytecode(node.commit, root)
-        with writing(files.artifacts):
-            files.artifacts.mkdir(parents=True, exist_ok=True)
-        try:
-            with opened(files.logs("evaluator")) as logs, self.links.placed_in(root):
-                yield Launch(node, root, logs, files.artifacts)
-        finally:
-            with contextlib.suppress(OSError):  # unless it holds something
-                files.artifacts.rmdir()
+    def prepared(self, node: Node, pinned: Pinned, files: NodeFiles) -> Iterator[Run]:
+        with self.trees.lend(pinned) as worktree:
+            machine.require_room()
+            root = worktree.path
+            if self.setup.evaluator:
+                self._remove_foreign_bytecode(node.commit, root)
+            with writing(files.artifacts):
+                files.artifacts.mkdir(parents=True, exist_ok=True)
+            try:
+                with opened(files.logs("evaluator")) as logs, self.links.placed_in(root):
+                    yield functools.partial(self._run, _Launch(node, root, logs, files.artifacts))
+            finally:
+                with contextlib.suppress(OSError):  # unless it holds something
+                    files.artifacts.rmdir()
 
-    def run(self, launch: Launch, limit: float | None, report: Report) -> events.RunEnded:
-        """`limit` is the most that it may cost. `report` hears what it does cost, as it runs."""
+    def _run(self, launch: _Launch, limit: float | None, on_total: OnTotal) -> events.RunEnded:
         command = self.setup.evaluator
         argv = ["/bin/sh", "-c", command] if command else [sys.executable, EVALUATION_SCRIPT]
-        meter = Meter(self._manifests(launch.logs), self.shell.request, report)
+        meter = Meter(self._manifests(launch.logs), self.shell.request, on_total)
 
         def is_overrun() -> bool:
             with contextlib.suppress(OSError):  # in case a `git clean` has removed it
@@ -78,7 +85,7 @@ class Evaluator:
         if exit.ending == "overrun" and meter.stopped_for:
             return events.RunStopped(**dict(ended), overrun=meter.stopped_for)
         if ended.measured:
-            report(ended.measured)
+            on_total(ended.measured)
         return ended
 
     def recover(self, node: Node, files: NodeFiles) -> events.RunEnded:
@@ -95,7 +102,7 @@ class Evaluator:
             for path in self.commits.differences(baseline, commit, EVALUATION_FOLDER):
                 remove(root / path)
 
-    def _environment(self, launch: Launch, limit: float | None) -> dict[str, str]:
+    def _environment(self, launch: _Launch, limit: float | None) -> dict[str, str]:
         env = self.shell.environment(launch.node, launch.root)
         env["KAPSO_ARTIFACTS_DIR"] = str(launch.artifacts)
         env.pop("KAPSO_COST_LIMIT", None)

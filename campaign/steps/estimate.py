@@ -1,0 +1,49 @@
+"""Pricing a candidate, and telling whose fault it is when that fails."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from kapso_cost.campaign.model import events
+from kapso_cost.campaign.model.campaign import Node
+from kapso_cost.campaign.request import Request
+from kapso_cost.campaign.steps import machine
+from kapso_cost.contract.errors import EstimatorError, WorktreeError
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.engine.core import Engine
+from kapso_cost.engine.trial import ESTIMATOR
+from kapso_cost.runner.client import Stop
+from kapso_cost.worktree.commits import Commits
+from kapso_cost.worktree.refs import Pinned
+
+
+@dataclass(frozen=True)
+class Pricer:
+    engine: Engine
+    commits: Commits
+    request: Request
+    baseline_commit: str
+    stop: Stop
+
+    def estimate(self, node: Node, pinned: Pinned) -> CostEstimate | None:
+        """None with cost disabled. Raises `EstimatorError` or `WorktreeError`."""
+        policy = self.request.policy
+        if not (policy.enabled and policy.estimator):
+            return None
+        options = dataclasses.replace(self.request.options_for(node), unit=policy.unit)
+        return self.engine.call(
+            ESTIMATOR, policy.estimator, node.branch_name, pinned, options, self.stop
+        ).unwrap()
+
+    def dropped(self, node: Node, error: EstimatorError | WorktreeError) -> events.Dropped:
+        """The event for a failed estimate or checkout. Raises if the campaign must stop instead."""
+        if isinstance(error, EstimatorError):
+            machine.require_blameless(error.message, of_a_command=True)
+            if not self.request.keep_going:
+                raise error
+            return events.Dropped(node_id=node.node_id, cause="no_estimate", error=error.message)
+        if not self.commits.trees([node.commit]):
+            return events.Dropped(node_id=node.node_id, cause="commit_gone")
+        machine.require_blameless(str(error))
+        # If the baseline cannot be checked out either, the candidate is not at fault.
+        with self.engine.trees.lend(self.commits.refs.at(self.baseline_commit)):
+            return events.Dropped(node_id=node.node_id, cause="no_checkout", error=str(error))
