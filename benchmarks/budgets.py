@@ -56,14 +56,14 @@ def evaluate(turns, node, cost):
     """A run reports its total at equal steps. The last report comes as it exits."""
     for step in range(1, REPORTS):
         total = MeasuredCost(amount=cost * step / REPORTS, unit="credits")
-        if turns.guards.stop_overruns and (overrun := turns.report(node, total)):
-            ended = events.Exit(ending="overrun")
+        if turns.guards.stop_overruns and (overrun := turns.note_total(node, total)):
+            ended = events.CommandEnd(ending="overrun")
             return events.RunStopped(
                 node_id=node.node_id, exit=ended, measured=total, overrun=overrun
             )
     total = MeasuredCost(amount=cost, unit="credits")
     return events.RunEnded(
-        node_id=node.node_id, exit=events.Exit(ending="completed"), measured=total
+        node_id=node.node_id, exit=events.CommandEnd(ending="completed"), measured=total
     )
 
 
@@ -74,7 +74,7 @@ def simulate(seed, protections):
 
     def record(event):
         book.enter(node := book.after(event))
-        turns.hear(event, node)
+        turns.observe(event, node)
         return node
 
     for number, (cost, estimate) in enumerate(candidates(seed)):

@@ -40,7 +40,7 @@ def calibrated(
 
 
 def _folders(history: _Folder | Iterable[_Folder]) -> list[Path]:
-    """Each campaign once. Resolved now, because an estimator may change into its worktree."""
+    """The history's folders, each once, and absolute, as an estimator may change folder."""
     given = [history] if isinstance(history, str | os.PathLike) else history
     try:
         paths = [Path(folder).resolve() for folder in given]

@@ -36,7 +36,7 @@ def clean(given: str | os.PathLike[str], *, keep: int, delete: bool) -> list[Los
         raise CampaignError(f"{folder} holds a campaign of Kapso's, whose branches are not ours")
     repository = Repository.open(folder.parent)
     with Lock(repository.git_dir, folder) as lock:
-        lock.mark()
+        lock.claim_folder()
         checkpoint, commits = require_checkpoint(folder), Commits(repository)
         campaign, setup = checkpoint.campaign, checkpoint.setup
         if not (setup and (kept := _best(campaign, commits)[:keep])):
@@ -49,7 +49,7 @@ def clean(given: str | os.PathLike[str], *, keep: int, delete: bool) -> list[Los
 
 
 def _best(campaign: Campaign, commits: Commits) -> list[Node]:
-    """One whose commit is gone can never be merged, so it takes no place."""
+    """The ranked candidates whose commits still exist, and so can be merged."""
     ranked = history.top(campaign, len(campaign.nodes))
     existing = commits.trees(node.commit for node in ranked)
     return [node for node in ranked if node.commit in existing]

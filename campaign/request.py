@@ -139,12 +139,12 @@ class Request:
 
     @property
     def seconds(self) -> float:
-        """The time limit of all that is not the estimator."""
+        """The time limit of each build, evaluation and judgement."""
         return self.deadline or self.params.implementation_timeout
 
     @property
     def hourly_rate(self) -> float | None:
-        """Like all else about cost, it counts only while that is enabled."""
+        """The cost of an hour's run. None with cost disabled."""
         is_paid_by_time = self.policy.enabled and self.cost_per_hour is not None
         return non_negative(self.cost_per_hour) if is_paid_by_time else None
 
@@ -155,7 +155,7 @@ class Request:
         )
 
     def options_for(self, node: Node) -> Options:
-        """For a call of one of the user's functions about a node."""
+        """The options for calling one of the user's functions about a node."""
         fields = NodeFields(node.model_dump())
         return dataclasses.replace(
             self.estimating, iteration=node.node_id + 1, goal=self.goal, node=fields

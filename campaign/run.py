@@ -1,4 +1,4 @@
-"""Running a campaign, from its first check to its last word."""
+"""Running a campaign, from its first check to its result."""
 
 import contextlib
 import dataclasses
@@ -97,7 +97,7 @@ def execute(repo: str | os.PathLike[str], request: Request) -> Campaign:
         with Lock(engine.repository.git_dir, folder) as lock:
             if not opening.find_ours(folder) and request.resume:
                 raise CampaignError(f"{folder.parent} has no campaign to resume; start one instead")
-            lock.mark()
+            lock.claim_folder()
             book = _run(engine, request, folder, lock)
     if book.is_spent:
         request.on_line(console.BUDGET_SPENT)

@@ -26,12 +26,12 @@ def command(*, folder: str, keep: int, yes: bool) -> None:
     for loser in losers:
         if loser.spared:
             say(one_line(f"Keeping {loser.name}: {loser.spared}"))
-    doomed = [loser for loser in losers if not loser.spared]
-    for loser in doomed:
+    to_delete = [loser for loser in losers if not loser.spared]
+    for loser in to_delete:
         say(f"{loser.name} ({f'at {loser.commit[:12]}' if loser.commit else 'no branch'})")
         for path in loser.paths:
             say(f"  {one_line(os.path.relpath(path))}")
-    if not doomed:
+    if not to_delete:
         say("Nothing to delete.")
     else:
         say("Deleted these." if yes else "Nothing was deleted. Add --yes to delete these.")

@@ -146,7 +146,7 @@ def _summary(campaign: Campaign, repo: str) -> list[str]:
 
 
 def _say_unless_closed(line: str) -> None:
-    """A closed pipe or terminal is no reason to abandon what has been charged."""
+    """Print a line, and ignore a closed stdout, so that a run that is paid for goes on."""
     try:
         say(line)
     except OSError:

@@ -92,7 +92,7 @@ def _files(folder: Path, node: Node) -> Iterator[tuple[str, str]]:
 
 
 def _merge_command(repo: Path, node: Node) -> str:
-    """By its branch while that name means what was evaluated, and otherwise by its commit."""
+    """The `git merge` of what was evaluated: by its branch, or its commit if that has moved."""
     if not node.commit and (node.had_error or node.stage != "done"):
         return ""
     target = node.commit or node.branch_name  # Kapso records no commit

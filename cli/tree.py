@@ -11,7 +11,7 @@ _MAX_DEPTH = 8
 
 
 def tree_rows(campaign: Campaign) -> list[str]:
-    """What lies too deep for a terminal's width goes on in a block of its own, further down."""
+    """A row for each node. A branch too deep for a terminal goes on in a block further down."""
     children = collections.defaultdict(list)
     for node in campaign.nodes:
         children[node.parent_node_id].append(node)

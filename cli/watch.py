@@ -84,7 +84,7 @@ class _View:
         return {**fields, "health": self.health}
 
     def lines(self, tree: bool, *, fit: bool) -> list[str]:
-        """With `fit`, only as much of the tree's end as leaves the rest on the screen."""
+        """The lines to show. With `fit`, the tree is cut to the rows that fit the screen."""
         columns, height = shutil.get_terminal_size()
         lines = [*self._summary(), *self._recent()]
         if sys.stdout.isatty():

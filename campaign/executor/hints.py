@@ -17,9 +17,11 @@ class Hints:
         self._ledger, self._links = ledger, links
         self._given: set[str] = set()
         self._lock = threading.Lock()
-        self._first_lesson: str | None = None  # when a run ended that calibration can learn from
+        self._first_measured_at: str | None = (
+            None  # when a run ended that calibration can learn from
+        )
 
-    def hear(self, event: events.Event, node: Node) -> None:
+    def observe(self, event: events.Event, node: Node) -> None:
         hints = self._ledger.ask(lambda turns: _from_the_state(turns, event, node))
         if isinstance(event, events.RunEnded | events.BuildFailed) and "link" not in self._given:
             output = f"{event.exit.last_error}\n{event.exit.last_output}\n{node.evaluation_output}"
@@ -44,8 +46,10 @@ class Hints:
         if not ((estimate := node.estimated_cost) and calibration.is_calibrated(estimate)):
             return False
         if calibration.ratios([node], estimate.unit):
-            self._first_lesson = self._first_lesson or event.at
-        could_have = self._first_lesson is not None and self._first_lesson <= node.started_at
+            self._first_measured_at = self._first_measured_at or event.at
+        could_have = (
+            self._first_measured_at is not None and self._first_measured_at <= node.started_at
+        )
         return could_have and not calibration.has_learned(estimate)
 
 

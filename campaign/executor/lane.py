@@ -71,7 +71,7 @@ class Lane:
         brief = self.ledger.ask(lambda turns: self.briefing.brief(turns.book, node))
         with self.engine.trees.lend(self.commits.refs.at(node.parent_commit)) as worktree:
             event = self.builder.build(node, worktree, brief, files)
-            node = self._record(event) if event.commit else self._blame(event)
+            node = self._record(event) if event.commit else self._record_failure(event)
             if node.commit:  # second, so that no branch is ever without its node
                 self.commits.create_branch(node.branch_name, node.commit)
         return node
@@ -91,17 +91,17 @@ class Lane:
                 estimate = self.pricer.estimate(node, pinned)
                 run = stack.enter_context(self.evaluator.prepared(node, pinned, files))
             except (EstimatorError, WorktreeError) as error:
-                return self._blame(self.pricer.dropped(node, error))
+                return self._record_failure(self.pricer.dropped(node, error))
             event, node = self.ledger.admit(node, estimate)
             if not isinstance(event, events.Admitted):
-                self.hints.hear(event, node)
+                self.hints.observe(event, node)
                 stack.close()
                 files.logs("evaluator").remove()
                 return node
-            ended = run(event.limit, functools.partial(self._report, node))
+            ended = run(event.limit, functools.partial(self._note_total, node))
             node = self._record(ended)  # before the tree is removed, which can take long
         if ended.exit.ending == "failed":
-            machine.require_blameless(ended.exit.last_error, of_a_command=True)
+            machine.raise_if_at_fault(ended.exit.last_error, from_user_code=True)
         return node
 
     def _recover(self, node: Node, files: NodeFiles) -> Node:
@@ -110,18 +110,18 @@ class Lane:
     def _judge(self, node: Node, files: NodeFiles) -> Node:
         return self._record(self.judge.judge(node, self.queue.pin(node), files))
 
-    def _report(self, node: Node, total: MeasuredCost) -> events.Overrun | None:
-        overrun = self.ledger.ask(lambda turns: turns.report(node, total))
+    def _note_total(self, node: Node, total: MeasuredCost) -> events.Overrun | None:
+        overrun = self.ledger.ask(lambda turns: turns.note_total(node, total))
         if overrun and not self.request.stop_overruns:
             self.hints.say_once(f"overrun of {node.node_id}", console.overrun_line(node, overrun))
         return overrun
 
-    def _blame(self, event: events.Event) -> Node:
+    def _record_failure(self, event: events.Event) -> Node:
         if self.stop.is_set():  # the signal that stops us may be what made it fail
             raise Halted
         return self._record(event)
 
     def _record(self, event: events.Event) -> Node:
         node = self.ledger.record(event)
-        self.hints.hear(event, node)
+        self.hints.observe(event, node)
         return node

@@ -1,4 +1,4 @@
-"""The state that lanes share. An event is on disk before anyone hears of it."""
+"""The state that lanes share. An event is on disk before anything acts on it."""
 
 import contextlib
 import threading
@@ -24,7 +24,10 @@ class Halted(Exception):
 
 
 class Ledger:
-    """Thread-safe. After an `error`, no more is admitted, but what is paid for may finish."""
+    """Records and announces events, from any thread.
+
+    After an `error`, no more candidates are admitted, but runs that are paid for may finish.
+    """
 
     def __init__(self, turns: Turns, store: Store, on_line: Callable[[str], object]) -> None:
         self.error: BaseException | None = None  # the first
@@ -74,35 +77,35 @@ class Ledger:
             self.error = error if overriding else self.error or error
             self._changed.notify_all()
 
-    def tend(self) -> None:
+    def refresh_files(self) -> None:
         """Keep the files up to date while the lanes are busy."""
         with self._changed:
-            self._tend_store()
+            self._refresh_store()
             with contextlib.suppress(CampaignError):  # no reason to stop
                 self._status.write(self._store.folder / STATUS)
 
     def close(self) -> None:
-        """Record the end, and why. Raises the error, if there was one."""
+        """Record why the campaign ended. Raises `error`, if there is one."""
         with self._changed:
             if not self.error:
                 self._book.stopped_reason = self._turns.stopped_reason()
-            self._tend_store(last=True)
+            self._refresh_store(last=True)
             self._status.end(_summary(self.error) if self.error else None)
-            self.tend()
+            self.refresh_files()
         if self.error:
             raise self.error
 
     def _save(self, event: events.Event) -> Node:
         node = self._store.record(event)
-        self._turns.hear(event, node)
-        self._status.hear(event, node)
-        self._tend_store()
+        self._turns.observe(event, node)
+        self._status.observe(event, node)
+        self._refresh_store()
         self._changed.notify_all()
         return node
 
-    def _tend_store(self, *, last: bool = False) -> None:
+    def _refresh_store(self, *, last: bool = False) -> None:
         try:
-            self._store.tend(last=last)
+            self._store.refresh(last=last)
         except CampaignError as error:
             self.halt(error)
 

@@ -47,7 +47,7 @@ def open_campaign(folder: Path, commits: Commits, request: Request) -> Opened:
     if not request.resume:
         raise CampaignError(f"{folder} holds a campaign; add --resume, or move that folder away")
     campaign, setup, offset = found
-    trees = commits.trees([setup.baseline_commit, *_commits_to_ask_for(campaign)])
+    trees = commits.trees([setup.baseline_commit, *_commits_without_trees(campaign)])
     if setup.baseline_commit not in trees:
         setup = _with_new_baseline(commits, setup)
     campaign, setup = _resume(commits, request, campaign, setup)
@@ -62,8 +62,8 @@ def open_campaign(folder: Path, commits: Commits, request: Request) -> Opened:
     return Opened(dataclasses.replace(campaign, nodes=tuple(nodes)), setup, offset)
 
 
-def _commits_to_ask_for(campaign: Campaign) -> list[str]:
-    """Format 1 has no trees."""
+def _commits_without_trees(campaign: Campaign) -> list[str]:
+    """The commits whose trees are not recorded, as in format 1."""
     return [node.commit for node in campaign.nodes if node.commit and not node.tree]
 
 

@@ -42,16 +42,16 @@ class Queue(Iterator[Started]):
         return self._commits.refs.at(node.commit, node.branch_name, node.parent_commit)
 
     def _ready(self) -> list[Node]:
-        """Those that are known now."""
+        """The candidates that can be listed at the start: all but the new builds."""
         latest = {node.branch_name: node for node in self._book.nodes}
         pending = [self._book.nodes[number] for number in sorted(self._book.pending)]
         retried = [self._again(node) for node in latest.values() if self._fits_now(node)]
         self._restore_branches([*(n for n in self._book.nodes if n.stage != "done"), *retried])
-        old = [self._as_mended(node) for node in pending + retried]
+        old = [self._at_branch_tip(node) for node in pending + retried]
         fresh, queued = {}, {node.branch_name for node in old}
         for ref in self._request.refs:
             known = latest.get(ref)
-            commit = self._as_mended(known).commit if known else self._pin_ref(ref)
+            commit = self._at_branch_tip(known).commit if known else self._pin_ref(ref)
             if ref not in queued and not (known and known.commit == commit):
                 fresh[ref] = commit
         messages = self._commits.repository.messages(list(fresh.values()))
@@ -64,7 +64,7 @@ class Queue(Iterator[Started]):
         return [node for node in ready if node.tree or node.node_id != _UNNUMBERED]
 
     def _restore_branches(self, nodes: list[Node]) -> None:
-        """A kill can fall between recording a build and naming it, and `clean` deletes names."""
+        """Create the branches that `clean` deleted, or that a kill kept from being made."""
         for node in nodes:
             name = node.branch_name
             if node.commit and self._setup.owns(name) and not self._commits.refs.has_branch(name):
@@ -97,8 +97,8 @@ class Queue(Iterator[Started]):
     def _again(self, node: Node) -> Node:
         return self._new(**node.model_dump(include={*_LINEAGE, "commit"}))
 
-    def _as_mended(self, node: Node) -> Node:
-        """The user may have moved a candidate's branch since, or deleted it."""
+    def _at_branch_tip(self, node: Node) -> Node:
+        """A node at its branch's present commit, if the branch still exists."""
         with contextlib.suppress(UnknownRefError):
             if node.commit:
                 return node.model_copy(update={"commit": self._pin_ref(node.branch_name)})

@@ -20,7 +20,7 @@ _HEARTBEAT_SECONDS = 10.0
 
 
 class StatusWriter:
-    """Hears each event, and writes when asked to. Not thread-safe."""
+    """Collects the news from each event, and writes it when asked to. Not thread-safe."""
 
     def __init__(self, book: Book) -> None:
         self._book = book
@@ -38,7 +38,7 @@ class StatusWriter:
             "heartbeat_seconds": _HEARTBEAT_SECONDS,
         }
 
-    def hear(self, event: Event, node: Node) -> None:
+    def observe(self, event: Event, node: Node) -> None:
         self._due = 0.0
         if note := console.note(event, node, self._book.policy):
             self._recent.append(f"{time.strftime('%H:%M')} {note}")
@@ -57,7 +57,7 @@ class StatusWriter:
         self._fields["finished_at"] = now()
 
     def write(self, path: Path) -> None:
-        """Does nothing until there is news, or a heartbeat is due."""
+        """Write the status file, if there is news or a heartbeat is due."""
         if time.monotonic() < self._due and path.exists():
             return
         self._due, book = time.monotonic() + _HEARTBEAT_SECONDS, self._book

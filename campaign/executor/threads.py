@@ -1,4 +1,4 @@
-"""Running lanes in threads, while the caller's thread keeps the files and hears signals."""
+"""Running lanes in threads, while the caller's thread keeps the files and handles signals."""
 
 import contextlib
 import signal
@@ -9,11 +9,11 @@ from concurrent import futures
 from kapso_cost.campaign.executor.ledger import Halted, Ledger
 from kapso_cost.campaign.steps import machine
 
-_TEND_SECONDS = 0.25
+_REFRESH_SECONDS = 0.25
 
 
 def run_all(tasks: Sequence[Callable[[], object]], ledger: Ledger, stop: threading.Event) -> None:
-    """Returns when all have. What any of them raises, and Ctrl-C, is the ledger's error."""
+    """Run each task in a thread, and wait. An exception or Ctrl-C becomes the ledger's error."""
 
     def attempt(task: Callable[[], object]) -> None:
         try:
@@ -24,10 +24,10 @@ def run_all(tasks: Sequence[Callable[[], object]], ledger: Ledger, stop: threadi
 
     with futures.ThreadPoolExecutor(len(tasks)) as threads:
         try:
-            ledger.tend()
+            ledger.refresh_files()
             running = [threads.submit(attempt, task) for task in tasks]
-            while futures.wait(running, _TEND_SECONDS).not_done:
-                ledger.tend()
+            while futures.wait(running, _REFRESH_SECONDS).not_done:
+                ledger.refresh_files()
         except BaseException as error:
             ledger.halt(error, overriding=True)
             stop.set()

@@ -61,7 +61,7 @@ class Book:
         return (self.nodes[number] for _, number in self._ranking)
 
     def original_of(self, node: Node) -> int | None:
-        """The node whose run had the same files."""
+        """The number of the first node that ran with the same files, if any."""
         return self._runs.get(node.tree)
 
     @property
@@ -74,7 +74,7 @@ class Book:
 
     @property
     def left(self) -> float | None:
-        """Of the budget, if there is one."""
+        """What remains of the budget. None when there is no budget."""
         if not self.policy.enabled or (budget := self.policy.campaign_budget) is None:
             return None
         return max(0.0, float(rules.EXACT.subtract(exact(budget), self.used)))

@@ -19,7 +19,7 @@ EVALUATION_SCRIPT = f"{EVALUATION_FOLDER}/evaluate.py"
 MARKER = "KAPSO_EVAL_MANIFEST"
 
 Stage = Literal["pending", "evaluating", "evaluated", "done"]
-Ending = Literal["completed", "failed", "deadline", "lost", "interrupted", "overrun"]
+EndReason = Literal["completed", "failed", "deadline", "lost", "interrupted", "overrun"]
 
 
 class Node(Candidate):
@@ -53,7 +53,7 @@ class Node(Candidate):
     parent_commit: str = ""
     returncode: int | None = None
     manifest: dict[str, Any] = Field(default_factory=dict)
-    ending: Ending | None = None  # of its evaluation
+    ending: EndReason | None = None  # of its evaluation
     tree: str = ""
     built_commit: str = ""  # is not `commit` if the user has mended the branch since
     duplicate_of: int | None = None

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from kapso_cost.admission import CostRefusal, MeasuredCost
-from kapso_cost.campaign.model.campaign import Ending, now
+from kapso_cost.campaign.model.campaign import EndReason, now
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.judging import Judgement, Metrics
 from kapso_cost.contract.values import Amount
@@ -18,10 +18,10 @@ class _Fact(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Exit(_Fact):
+class CommandEnd(_Fact):
     """How a builder or an evaluator ended. `seconds` is None when nobody saw it end."""
 
-    ending: Ending
+    ending: EndReason
     returncode: int | None = None
     seconds: Amount | None = None
     deadline: Amount | None = None
@@ -52,7 +52,7 @@ class Event(_Fact):
 
 
 class Started(Event):
-    """A lane took it up: for the first time, or again after a resume."""
+    """A lane took a candidate up: for the first time, or again after a resume."""
 
     branch_name: str
     parent_node_id: int | None = None
@@ -73,25 +73,25 @@ class Built(Event):
 class BuildFailed(Built):
     """The builder failed, or git would not take its files. Then there is no commit."""
 
-    exit: Exit
+    exit: CommandEnd
     git_error: str = ""
 
 
 class Dropped(Event):
-    """It cannot be brought as far as admission."""
+    """A candidate cannot be brought as far as admission."""
 
     cause: Literal["unbuilt", "commit_gone", "no_checkout", "no_estimate"]
     error: str = ""
 
 
 class Disqualified(Event):
-    """It changed these files of the registered evaluator. With none, it has no evaluator."""
+    """A candidate changed `paths` of the registered evaluator, or with none, has no evaluator."""
 
     paths: tuple[str, ...] = ()
 
 
 class Repeated(Event):
-    """Its files have been evaluated before."""
+    """A candidate has the same files as one that has run."""
 
     original: int
 
@@ -101,13 +101,13 @@ class Refused(Event):
 
 
 class Skipped(Refused):
-    """It does not fit what is left of the budget, and the campaign goes on."""
+    """A candidate does not fit what is left of the budget, and the campaign goes on."""
 
     left: Amount
 
 
 class Admitted(Event):
-    """Its estimate is charged. This is on disk before the evaluator starts."""
+    """A candidate's estimate is charged. This is on disk before the evaluator starts."""
 
     estimate: CostEstimate | None  # None with cost disabled
     used: Amount  # before it
@@ -115,7 +115,7 @@ class Admitted(Event):
 
 
 class RunEnded(Event):
-    exit: Exit
+    exit: CommandEnd
     output: str = ""
     manifest: dict[str, Any] = Field(default_factory=dict)
     measured: MeasuredCost | None = None
@@ -123,7 +123,7 @@ class RunEnded(Event):
 
 
 class RunStopped(RunEnded):
-    """We ended it for its cost."""
+    """We ended a run because its cost passed a limit."""
 
     overrun: Overrun
 

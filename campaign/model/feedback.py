@@ -10,7 +10,7 @@ from kapso_cost.runner.job import Ending
 _NAMED = 20
 
 
-def outcome(exit: events.Exit) -> str:
+def outcome(exit: events.CommandEnd) -> str:
     """How a command ended, as a clause that follows its name."""
     match exit.ending:
         case "completed":
@@ -30,7 +30,7 @@ def outcome(exit: events.Exit) -> str:
     return f"{what} after {exit.seconds or 0:.1f}s"
 
 
-def last_words(exit: events.Exit) -> str:
+def quoted_error(exit: events.CommandEnd) -> str:
     if exit.last_error:
         return f" Its last error line: {exit.last_error}"
     return f" Its last output: {exit.last_output}" if exit.last_output else ""
@@ -47,7 +47,7 @@ def on_left_out(work: events.LeftOut) -> str:
 
 
 def on_failed_build(event: events.BuildFailed) -> str:
-    failure = f"The builder {outcome(event.exit)}.{last_words(event.exit)}"
+    failure = f"The builder {outcome(event.exit)}.{quoted_error(event.exit)}"
     uncommitted = f"What the builder left cannot be committed: {event.git_error}"
     return join(failure * (event.exit.ending != "completed"), uncommitted * bool(event.git_error))
 
@@ -87,8 +87,8 @@ def passed(overrun: events.Overrun) -> str:
 
 
 def on_run(event: events.RunEnded) -> str:
-    """Empty when nothing is wrong with it."""
-    failure = f"The evaluation {outcome(event.exit)}.{last_words(event.exit)}"
+    """What went wrong with a run. Empty when nothing did."""
+    failure = f"The evaluation {outcome(event.exit)}.{quoted_error(event.exit)}"
     rejection = f"Its result is rejected: {event.manifest_error}."
     return join(
         failure * (event.exit.ending != "completed"), rejection * bool(event.manifest_error)

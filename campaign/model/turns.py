@@ -33,7 +33,7 @@ class Turns:
         self.stop: str | None = None  # why no more candidates are admitted
         self._excess: dict[int, Decimal] = {}  # what each run has reported above its estimate
 
-    def hear(self, event: events.Event, node: Node) -> None:
+    def observe(self, event: events.Event, node: Node) -> None:
         self._excess.pop(node.node_id, None)
         if type(event) is events.Refused and event.refusal.stops_campaign:
             self.stop = self.stop or BUDGET_STOP
@@ -77,7 +77,7 @@ class Turns:
             return events.Skipped(node_id=number, refusal=refusal, left=book.left or 0)
         return events.Refused(node_id=number, refusal=refusal)
 
-    def report(self, node: Node, total: MeasuredCost) -> events.Overrun | None:
+    def note_total(self, node: Node, total: MeasuredCost) -> events.Overrun | None:
         """Note what a run has cost so far, and say which limit that passes, if any.
 
         Every run holds at least its estimate, so one that keeps to it passes nothing.
@@ -93,7 +93,7 @@ class Turns:
         return None
 
     def stopped_reason(self) -> str:
-        """Once the lanes have nothing more to do."""
+        """Why the campaign ended. Ask when the lanes have nothing more to do."""
         decided = (node for node in reversed(self.book.nodes) if node.estimated_cost)
         refusal = next((node.cost_refusal for node in decided), None)  # perhaps an earlier run's
         budget = self.book.policy.campaign_budget  # which may have been raised since

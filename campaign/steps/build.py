@@ -32,7 +32,7 @@ class Builder:
     links: Links
 
     def build(self, node: Node, worktree: Worktree, brief: str, files: NodeFiles) -> events.Built:
-        """Its commit is in the repository afterwards, but on no branch yet."""
+        """Run the builder, and commit what it leaves. The commit is on no branch yet."""
         draft = self.commits.draft(worktree, node.parent_commit)
         harvest = Harvest(draft, worktree.path, files.left_out, self.shell.request.max_commit_size)
         exit, solution = self._run(node, worktree.path, brief, files)
@@ -40,7 +40,7 @@ class Builder:
         try:
             commit, tree = harvest.commit(message_for(node))
         except (GitFailure, OSError) as failure:
-            machine.require_blameless(error := str(failure))
+            machine.raise_if_at_fault(error := str(failure))
             machine.require_room(self.commits.repository.common_dir / "objects")
         built = events.Built(
             node_id=node.node_id,
@@ -53,7 +53,9 @@ class Builder:
             return built
         return events.BuildFailed(**dict(built), exit=exit, git_error=error)
 
-    def _run(self, node: Node, root: Path, brief: str, files: NodeFiles) -> tuple[events.Exit, str]:
+    def _run(
+        self, node: Node, root: Path, brief: str, files: NodeFiles
+    ) -> tuple[events.CommandEnd, str]:
         argv = ["/bin/sh", "-c", self.shell.request.builder or ""]
         with writing(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as stdin:
             stdin.write(brief.encode(errors="replace"))
@@ -63,10 +65,10 @@ class Builder:
                 solution = tail(logs[0], _SOLUTION_BYTES)
         if exit.ending == "interrupted":
             raise Stopped("the build was interrupted")
-        machine.require_blameless(exit.last_error or exit.last_output, of_a_command=True)
+        machine.raise_if_at_fault(exit.last_error or exit.last_output, from_user_code=True)
         if exit.returncode in _CANNOT_RUN:  # and no more could it for the next candidate
             raise CampaignError(
-                f"the builder cannot be run.{feedback.last_words(exit)}\nIt starts in a worktree, "
-                "so give an uncommitted script's absolute path, and resume."
+                f"the builder cannot be run.{feedback.quoted_error(exit)}\nIt starts in a "
+                "worktree, so give an uncommitted script's absolute path, and resume."
             )
         return exit, solution

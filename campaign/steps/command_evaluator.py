@@ -14,7 +14,7 @@ from kapso_cost.campaign.steps.evaluator import OnTotal, Run
 from kapso_cost.campaign.steps.harvest import is_bytecode
 from kapso_cost.campaign.steps.links import Links
 from kapso_cost.campaign.steps.manifest import Manifests
-from kapso_cost.campaign.steps.meter import Meter, by_the_clock
+from kapso_cost.campaign.steps.meter import Meter, cost_of_time
 from kapso_cost.campaign.steps.shell import Shell, opened, tail
 from kapso_cost.campaign.store.checkpoint import Setup
 from kapso_cost.campaign.store.files import NodeFiles, writing
@@ -78,7 +78,7 @@ class CommandEvaluator:
         def is_overrun() -> bool:
             with contextlib.suppress(OSError):  # in case a `git clean` has removed it
                 launch.artifacts.mkdir(parents=True, exist_ok=True)
-            return limit is not None and meter.says_stop()
+            return limit is not None and meter.should_stop()
 
         exit = self.shell.run(argv, self._environment(launch, limit), launch.logs, None, is_overrun)
         ended = self._result(launch.node, exit, launch.logs)
@@ -92,11 +92,11 @@ class CommandEvaluator:
         """What a run that nobody saw end had printed."""
         with contextlib.ExitStack() as stack:
             logs = [stack.enter_context(open(p, "rb")) for p in files.logs("evaluator").existing()]
-            exit = events.Exit(ending="interrupted")
+            exit = events.CommandEnd(ending="interrupted")
             return self._result(node, exit, [log.fileno() for log in logs])
 
     def _remove_foreign_bytecode(self, commit: str, root: Path) -> None:
-        """It is no tampering, because it never runs: Python could take it for the evaluator's."""
+        """Remove bytecode that a candidate added, which Python could run as the evaluator's."""
         if any((root / EVALUATION_FOLDER).rglob("*.pyc")):
             baseline = self.setup.baseline_commit
             for path in self.commits.differences(baseline, commit, EVALUATION_FOLDER):
@@ -108,21 +108,21 @@ class CommandEvaluator:
         env.pop("KAPSO_COST_LIMIT", None)
         if limit is not None:
             env["KAPSO_COST_LIMIT"] = f"{exact(limit).normalize():f}"
-        checkout = self.commits.repository.working_copy
-        return env | (own_code.variables(env, checkout, launch.root) if checkout else {})
+        source = self.commits.repository.working_copy
+        return env | (own_code.variables(env, source, launch.root) if source else {})
 
     def _manifests(self, logs: Sequence[int]) -> Manifests:
         policy = self.shell.request.policy
         return Manifests(logs, policy.unit if policy.enabled else None)
 
-    def _result(self, node: Node, exit: events.Exit, logs: Sequence[int]) -> events.RunEnded:
+    def _result(self, node: Node, exit: events.CommandEnd, logs: Sequence[int]) -> events.RunEnded:
         found = self._manifests(logs).read()
         return events.RunEnded(
             node_id=node.node_id,
             exit=exit,
             output="\n".join(tail(log, _KEPT_BYTES) for log in logs).strip(),
             manifest=found.manifest,
-            measured=found.cost or by_the_clock(self.shell.request, exit.seconds),
+            measured=found.cost or cost_of_time(self.shell.request, exit.seconds),
             manifest_error=found.error or found.cost_error,
         )
 

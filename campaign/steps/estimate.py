@@ -37,13 +37,13 @@ class Pricer:
     def dropped(self, node: Node, error: EstimatorError | WorktreeError) -> events.Dropped:
         """The event for a failed estimate or checkout. Raises if the campaign must stop instead."""
         if isinstance(error, EstimatorError):
-            machine.require_blameless(error.message, of_a_command=True)
+            machine.raise_if_at_fault(error.message, from_user_code=True)
             if not self.request.keep_going:
                 raise error
             return events.Dropped(node_id=node.node_id, cause="no_estimate", error=error.message)
         if not self.commits.trees([node.commit]):
             return events.Dropped(node_id=node.node_id, cause="commit_gone")
-        machine.require_blameless(str(error))
+        machine.raise_if_at_fault(str(error))
         # If the baseline cannot be checked out either, the candidate is not at fault.
         with self.engine.trees.lend(self.commits.refs.at(self.baseline_commit)):
             return events.Dropped(node_id=node.node_id, cause="no_checkout", error=str(error))

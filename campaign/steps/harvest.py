@@ -21,7 +21,7 @@ _LARGE_SHARE = 50  # a file over this fraction of the limit is weighed apart fro
 
 
 class Harvest:
-    """Make it before the builder runs, and `commit` afterwards."""
+    """A builder's changes to a worktree. Create it before the builder runs, then `commit`."""
 
     def __init__(self, draft: Draft, root: Path, keep_in: Path, limit: int | None) -> None:
         self._draft, self._root, self._keep_in, self._limit = draft, root, keep_in, limit
@@ -55,7 +55,7 @@ class Harvest:
         return self._draft.commit(message, unchanged=[*bytecode, *excess])
 
     def _changes(self) -> set[str]:
-        """git would take a nested repository for a submodule, so each loses its `.git`."""
+        """The changed paths. A nested repository loses its `.git`, to be committed as files."""
         changes, opened = self._draft.changes(), set[str]()
         while nested := {path for path in changes if path.endswith("/")} - opened:
             for folder in nested:
@@ -74,7 +74,7 @@ class Harvest:
         return sizes
 
     def _environments(self, paths: Collection[str]) -> list[str]:
-        """New folders only, so that `python -m venv src` does not take the sources along."""
+        """The virtual environments in new folders. One made over tracked sources is not listed."""
         found = {p.removesuffix(s) for p in paths for s in _ENVIRONMENT_SIGNS if p.endswith(s)}
         found -= _folders_of(self._draft.tracked()) if found else set()
         return [folder for folder in sorted(found) if not _is_under(folder, found - {folder})]
@@ -147,7 +147,7 @@ def _is_under(path: str, folders: Collection[str]) -> bool:
 
 
 def _folders(path: str) -> Iterator[str]:
-    """Those above a path, innermost first."""
+    """The folders above a path, innermost first."""
     return map(str, PurePosixPath(path).parents[:-1])
 
 

@@ -54,7 +54,7 @@ class Judge:
         )
         if isinstance(result, Judgement):
             return result
-        machine.require_blameless(result.message, of_a_command=True)
+        machine.raise_if_at_fault(result.message, from_user_code=True)
         if node.evaluation_valid and not self.request.keep_going:
             raise CampaignError(f"{result}\n\nThe run is kept, and is judged again on resume.")
         return Judgement(valid=False, feedback=f"It was not judged: {result.message}")
@@ -67,7 +67,7 @@ class Judge:
         ).unwrap()
 
     def _options(self, node: Node) -> Options:
-        """The estimator's limits are not for a judge, which may ask a model or read a huge log."""
+        """Options without the estimator's limits: a judge may ask a model, or read a huge log."""
         options = self.request.options_for(node)
         return dataclasses.replace(options, timeout=self.request.seconds, memory_limit=None)
 

@@ -1,4 +1,4 @@
-"""Putting ignored files of the user's checkout, such as a data set, in a worktree."""
+"""Putting ignored files of the user's working copy, such as a data set, in a worktree."""
 
 import contextlib
 import os
@@ -19,20 +19,20 @@ _MISSING = re.compile(r"no such|not found|not exist|can(not|'t) (open|find|acces
 class Links:
     def __init__(self, repository: Repository, wanted: Sequence[str | os.PathLike[str]]) -> None:
         """Raises `ConfigError` for a path that is absent, or that git does not ignore."""
-        self._checkout = repository.folder
+        self._working_copy = repository.folder
         if wanted and repository.working_copy is None:
             raise ConfigError(f"{repository.folder} has no working copy, so nothing can be linked")
         self.paths = sorted({path for given in wanted for path in self._ignored_at(given)})
 
     @contextlib.contextmanager
     def placed_in(self, root: Path) -> Iterator[None]:
-        """Where a candidate has a file of its own, that stays."""
+        """Put the links in a worktree for the block, except where it has a file of its own."""
         placed = []
         for path in self.paths:
             if is_inside(root, os.path.dirname(path)) and not os.path.lexists(root / path):
                 with contextlib.suppress(FileExistsError, NotADirectoryError):
                     (root / path).parent.mkdir(parents=True, exist_ok=True)
-                    (root / path).symlink_to(self._checkout / path)
+                    (root / path).symlink_to(self._working_copy / path)
                     placed.append(path)
         yield
         for path in placed:
@@ -41,7 +41,7 @@ class Links:
                     remove(root / path)
 
     def missed_by(self, output: str) -> str | None:
-        """An ignored path of the checkout that a failed command says it could not find."""
+        """An ignored path of the working copy that a failed command says it could not find."""
         lines = " ".join(filter(_MISSING.search, output.splitlines()))
         for word in re.findall(r"[\w./-]*\w", lines):
             parts = Path(word).parts
@@ -51,7 +51,7 @@ class Links:
                 is_linked = any(Path(path).is_relative_to(linked) for linked in self.paths)
                 if (
                     not is_linked
-                    and os.path.lexists(self._checkout / path)
+                    and os.path.lexists(self._working_copy / path)
                     and self._is_ignored(path)
                 ):
                     return path
@@ -60,25 +60,27 @@ class Links:
     def _ignored_at(self, given: str | os.PathLike[str]) -> list[str]:
         """The path itself, or else what is ignored in a folder that also has tracked files."""
         path, start = (
-            os.path.relpath(self._checkout / given, self._checkout),
+            os.path.relpath(self._working_copy / given, self._working_copy),
             f"cannot link {given}",
         )
         if path.split(os.sep)[0] in (os.curdir, os.pardir, ".git", FOLDER):
-            raise ConfigError(f"{start}: name one of your own files or folders in {self._checkout}")
-        if not os.path.exists(self._checkout / path):
-            raise ConfigError(f"{start}: {self._checkout / path} does not exist")
+            raise ConfigError(
+                f"{start}: name one of your own files or folders in {self._working_copy}"
+            )
+        if not os.path.exists(self._working_copy / path):
+            raise ConfigError(f"{start}: {self._working_copy / path} does not exist")
         if self._is_ignored(path):
             return [path]
         listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
         with contextlib.suppress(GitFailure):
-            found = Git(self._checkout).text("--literal-pathspecs", *listing, "--", path)
+            found = Git(self._working_copy).text("--literal-pathspecs", *listing, "--", path)
             if found:
                 return [name.removesuffix("/") for name in found.split("\0")[:-1]]
         raise ConfigError(f"{start}: git does not ignore it; commit it, or add it to .gitignore")
 
     def _is_ignored(self, path: str) -> bool:
         try:
-            Git(self._checkout)("check-ignore", "--quiet", f"./{path}")
+            Git(self._working_copy)("check-ignore", "--quiet", f"./{path}")
         except GitFailure:
             return False
         return True

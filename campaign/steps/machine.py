@@ -22,12 +22,12 @@ def require_room(*folders: Path) -> None:
             probe.write(_PROBE)
 
 
-def require_blameless(error: str, *, of_a_command: bool = False) -> None:
+def raise_if_at_fault(error: str, *, from_user_code: bool = False) -> None:
     """Raises `CampaignError` if an error is the machine's.
 
     A user's command can run out of much by its own doing, so there only a full disk counts.
     """
-    if any(os.strerror(code) in error for code in (_DISK_FULL if of_a_command else _FAULTS)):
+    if any(os.strerror(code) in error for code in (_DISK_FULL if from_user_code else _FAULTS)):
         raise fault(error)
     require_room()
 

@@ -46,7 +46,7 @@ class Manifests:
         self._streams = [_Stream(descriptor, unit) for descriptor in descriptors]
 
     def read(self) -> Findings:
-        """stderr gives only what stdout lacks."""
+        """What the output holds so far. stderr gives only what stdout lacks."""
         out, err = (stream.read() for stream in self._streams)
         if not out.is_found:
             return err
@@ -107,7 +107,7 @@ def _shortened(line: bytes) -> bytes:
 
 
 def _in_mid_line(rest: bytes) -> dict[str, Any] | None:
-    """There the marker may be only a mention, so it takes a score or a cost to count."""
+    """The manifest after a marker in mid-line. That may be a mention, so it needs a known key."""
     for text in dict.fromkeys([rest, rest.rpartition(_MARKER)[2]]):
         with contextlib.suppress(ValueError):
             if (manifest := _parse(text)).keys() & {"score", "cost"}:

@@ -18,11 +18,11 @@ class Meter:
         self._started = time.monotonic()
         self._over_since: float | None = None
 
-    def says_stop(self) -> bool:
-        """Ask this often. Once true, it stays so."""
+    def should_stop(self) -> bool:
+        """Whether to end the run for its cost. Poll this; once true, it stays true."""
         if self.stopped_for is None:
             now = time.monotonic()
-            total = self._manifests.read().cost or by_the_clock(self._request, now - self._started)
+            total = self._manifests.read().cost or cost_of_time(self._request, now - self._started)
             overrun = self._on_total(total) if total else None
             self._over_since = (self._over_since or now) if overrun else None
             if self._request.stop_overruns and now - (self._over_since or now) >= _GRACE_SECONDS:
@@ -30,7 +30,7 @@ class Meter:
         return self.stopped_for is not None
 
 
-def by_the_clock(request: Request, seconds: float | None) -> MeasuredCost | None:
+def cost_of_time(request: Request, seconds: float | None) -> MeasuredCost | None:
     if request.hourly_rate is None or seconds is None:
         return None
     amount = float(f"{request.hourly_rate / 3600 * seconds:.6g}")  # the clock has no more digits

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from kapso_cost.campaign.model.campaign import Ending, Node
-from kapso_cost.campaign.model.events import Exit
+from kapso_cost.campaign.model.campaign import EndReason, Node
+from kapso_cost.campaign.model.events import CommandEnd
 from kapso_cost.campaign.request import Request
 from kapso_cost.campaign.store.files import Logs, is_at, writing
 from kapso_cost.contract.errors import ConfigError
@@ -51,7 +51,7 @@ class Shell:
         logs: Sequence[int],
         stdin: IO[bytes] | None = None,
         is_overrun: Stop = never,
-    ) -> Exit:
+    ) -> CommandEnd:
         """Run a command in the folder that `env` has for PWD."""
         task = job.Job(job.Command(argv), env["PWD"], env, self.request.seconds)
         start = time.monotonic()
@@ -62,16 +62,18 @@ class Shell:
                     task, streams, {}, lambda: self.stop.is_set() or is_overrun()
                 )
             except Stopped:
-                cause: Ending = "interrupted" if self.stop.is_set() else "overrun"
-                return Exit(ending=cause, seconds=time.monotonic() - start)
+                cause: EndReason = "interrupted" if self.stop.is_set() else "overrun"
+                return CommandEnd(ending=cause, seconds=time.monotonic() - start)
         if ended.returncode == 0:
-            return Exit(ending="completed", returncode=0, seconds=ended.seconds)
+            return CommandEnd(ending="completed", returncode=0, seconds=ended.seconds)
         # A signal to every process may reach the command a moment before it reaches us.
         if self.stop.wait(0.5 if ended.returncode in _TERMINATED else 0):
-            return Exit(ending="interrupted", seconds=time.monotonic() - start)
-        ending: Ending = "failed" if ended.returncode else "deadline" if ended.exceeded else "lost"
+            return CommandEnd(ending="interrupted", seconds=time.monotonic() - start)
+        ending: EndReason = (
+            "failed" if ended.returncode else "deadline" if ended.exceeded else "lost"
+        )
         output, errors = (tail(log, _QUOTED_BYTES) for log in logs)
-        return Exit(
+        return CommandEnd(
             ending=ending,
             returncode=ended.returncode,
             seconds=ended.seconds or time.monotonic() - start,

@@ -20,7 +20,7 @@ from pydantic import (
 
 from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.model.book import Book
-from kapso_cost.campaign.model.campaign import BUDGET_STOP, Campaign, Ending, Node
+from kapso_cost.campaign.model.campaign import BUDGET_STOP, Campaign, EndReason, Node
 from kapso_cost.contract.text import brief
 from kapso_cost.contract.values import Amount
 
@@ -31,7 +31,7 @@ COST_FIELDS = {"estimated_cost", "measured_cost", "cost_refusal"}
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _NO_REF = re.compile(r"[\0\r\n\ud800-\udc7f\udd00-\udfff]|^-|^$")
 # Kapso, and format 1, say how a run ended only in words.
-_ENDINGS: dict[str, Ending] = {
+_ENDINGS: dict[str, EndReason] = {
     "completed": "completed",
     "was killed at": "deadline",
     "lost": "lost",
@@ -94,7 +94,7 @@ class Checkpoint(BaseModel):
         return self
 
     def require_consistent(self) -> None:
-        """Raises ValueError."""
+        """Raise ValueError unless the nodes, the costs and the setup agree with each other."""
         if self.format_version and not self.setup:
             raise ValueError("setup is missing")
         if self.format_version == FORMAT_VERSION and self.journal_bytes is None:
@@ -159,7 +159,7 @@ def encode_node(node: Node, policy: CostPolicy) -> bytes:
 
 
 def encode(book: Book, setup: Setup, journal_bytes: int, nodes: Sequence[bytes]) -> Iterator[bytes]:
-    """`nodes` are encoded already, so that an event encodes only the one that it changed."""
+    """The checkpoint's bytes. `nodes` come encoded, so an event encodes only the changed one."""
     unset = {"cost_per_hour"} if setup.cost_per_hour is None else None
     head = {
         "format_version": FORMAT_VERSION,

@@ -23,7 +23,7 @@ class Logs(NamedTuple):
     stderr: Path
 
     def existing(self) -> "Logs":
-        """With an empty file in the place of one that was never written."""
+        """These logs, with an empty file in the place of one that was never written."""
         return Logs(*(path if path.exists() else Path(os.devnull) for path in self))
 
     def remove(self) -> None:
@@ -61,12 +61,12 @@ def by_node(folder: Path) -> dict[int, list[Path]]:
 
 
 def folder_of(given: str | os.PathLike[str]) -> Path:
-    """A user may name `.kapso`, or the folder that holds it."""
+    """The `.kapso` folder, given either that or the folder that holds it."""
     return Path(given) if Path(given).name == FOLDER else Path(given, FOLDER)
 
 
 def replace(path: Path, parts: Iterable[bytes]) -> None:
-    """If this fails or is killed, or the power fails, the old content stands."""
+    """Write a file whole. After an error, a kill or a power failure, the old content stands."""
     draft = path.with_name(f"{path.name}.new")
     with writing(path):
         try:

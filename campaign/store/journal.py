@@ -50,7 +50,7 @@ def encode(event: Event) -> bytes:
 
 
 def decode(fields: Any) -> Event:
-    """From a line's JSON. Raises ValueError."""
+    """The event in a line's parsed JSON. Raises ValueError."""
     if not isinstance(fields, dict) or not (kind := _KINDS.get(str(fields.pop("event", "")))):
         raise ValueError("a line is no event")
     return kind.model_validate(fields)

@@ -18,7 +18,7 @@ from kapso_cost.contract.errors import CampaignError
 
 
 class Lock(contextlib.ExitStack):
-    """Locks the git directory at once, and the folder on `mark`. Use it in a `with` block."""
+    """Locks the git directory at once, and the folder on `claim_folder`. Use it in `with`."""
 
     def __init__(self, git_dir: Path, folder: Path) -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class Lock(contextlib.ExitStack):
         with files.writing(git_dir):
             self._claim(os.open(git_dir, os.O_RDONLY))
 
-    def mark(self) -> None:
+    def claim_folder(self) -> None:
         """Make the folder and its lock file, unless they are still there."""
         path, ignore = self._folder / files.LOCK, self._folder / ".gitignore"
         with files.writing(self._folder):

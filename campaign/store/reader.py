@@ -85,7 +85,7 @@ def _reading(path: Path, lead: str = "") -> Iterator[None]:
 
 
 def _parse(text: bytes) -> Any:
-    """Kapso can write a score of NaN."""
+    """Parse JSON, with None for the NaN that Kapso can write as a score."""
     return json.loads(text, parse_constant=lambda _: None, parse_float=_finite)
 
 

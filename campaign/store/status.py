@@ -49,8 +49,8 @@ class Status(BaseModel):
             return self.state
         if self.host in (None, socket.gethostname()) and not self._writer_exists():
             return "dead"
-        patience = _MISSED_HEARTBEATS * (self.heartbeat_seconds or float("inf"))
-        return "stalled" if seconds_since(self.heartbeat_at) > patience else self.state
+        longest_silence = _MISSED_HEARTBEATS * (self.heartbeat_seconds or float("inf"))
+        return "stalled" if seconds_since(self.heartbeat_at) > longest_silence else self.state
 
     def _writer_exists(self) -> bool:
         try:

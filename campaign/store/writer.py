@@ -20,7 +20,10 @@ _BYTES_PER_SECOND = 2**20  # and from here, no faster than this
 
 
 class Store:
-    """Not thread-safe. An event that cannot be saved has not happened."""
+    """A campaign's journal and checkpoint. An event that cannot be saved has not happened.
+
+    Not thread-safe.
+    """
 
     def __init__(self, lock: Lock, folder: Path, book: Book, setup: Setup, offset: int) -> None:
         """`offset` is how much of the journal the book has."""
@@ -37,25 +40,25 @@ class Store:
         self._nodes[place] = [checkpoint.encode_node(node, self._book.policy)]
         return node
 
-    def tend(self, *, last: bool = False) -> None:
+    def refresh(self, *, last: bool = False) -> None:
         """Put back what was removed, and write the checkpoint if it is due."""
-        for patience in reversed(range(5)):
+        for retries in reversed(range(5)):
             try:
-                return self._tend(last)
+                return self._refresh(last)
             except CampaignError as error:  # a `git clean` may still be at work
-                if not (patience and isinstance(error.__cause__, FileNotFoundError)):
+                if not (retries and isinstance(error.__cause__, FileNotFoundError)):
                     raise
 
     def close(self) -> None:
         self._journal.close()
 
-    def _tend(self, last: bool) -> None:
+    def _refresh(self, last: bool) -> None:
         if not self._journal.is_at(self.folder / files.JOURNAL) or self._written != self._stamp():
             self._put_back()
         elif last or (self._saved < self._journal.length and time.monotonic() >= self._due):
             self._write_checkpoint(self._journal.length)
         if self.folder == self._home:
-            self._lock.mark()
+            self._lock.claim_folder()
 
     def _put_back(self) -> None:
         must_move = self.folder != self._home or self._is_taken()
@@ -64,7 +67,7 @@ class Store:
             with files.writing(self.folder):
                 self.folder.mkdir(parents=True, exist_ok=True)
         else:
-            self._lock.mark()
+            self._lock.claim_folder()
         old, path = self._journal, self.folder / files.JOURNAL
         if old.is_at(path):
             self._write_checkpoint(old.length)
@@ -100,7 +103,7 @@ class Store:
         self._due = time.monotonic() + pause
 
     def _stamp(self) -> tuple[int, int, int] | None:
-        """Tells the checkpoint that we wrote from any other."""
+        """The checkpoint's size, inode and time, which show whether someone has replaced it."""
         try:
             found = (self.folder / files.CHECKPOINT).stat()
         except OSError:

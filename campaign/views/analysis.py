@@ -37,13 +37,13 @@ class Miss:
 
     @property
     def factor(self) -> float:
-        """How far off, so that half is as bad as double."""
+        """How far off the estimate was, such that half is as bad as double."""
         return max(self.ratio, _ratio(self.estimated, self.measured))
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """Ratios are of measured to estimated cost. `misses` has the worst first."""
+    """How measured costs compare with their estimates, as ratios. The worst miss is first."""
 
     misses: list[Miss]
     overall: float
@@ -72,15 +72,15 @@ class Point:
     weights: tuple[float, float] | None
 
 
-def has_run_its_course(node: Node) -> bool:
-    """A run cut short says little about its estimate, unless its cost is why it was cut."""
+def has_comparable_cost(node: Node) -> bool:
+    """Whether a run's cost can judge its estimate: it completed, or was ended for its cost."""
     return node.evaluation_valid or node.ending in ("completed", "overrun")
 
 
 def accuracy(campaign: Campaign) -> Accuracy | None:
     misses = [
         Miss(node, node.estimated_cost.amount, node.measured_cost.amount)
-        for node in filter(has_run_its_course, campaign.nodes)
+        for node in filter(has_comparable_cost, campaign.nodes)
         if node.estimated_cost and node.measured_cost
     ]
     if not misses:
@@ -143,7 +143,7 @@ class _Place:
 
 
 def _winning_weights(front: Sequence[_Place]) -> dict[int, tuple[float, float]]:
-    """Only the front's convex hull ever wins, and two neighbours on it tie at their slope."""
+    """The weights over which each node wins. Neighbours on the convex hull tie at their slope."""
 
     def slope(cheaper: _Place, dearer: _Place) -> Fraction:
         return (dearer.score - cheaper.score) / (dearer.cost - cheaper.cost)

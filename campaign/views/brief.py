@@ -102,7 +102,7 @@ class Briefing:
 
 
 def _whole_history(book: Book) -> _Sections | None:
-    """None as soon as it proves too long."""
+    """A section for every finished node, or None if together they are too long."""
     sections, room = {}, _WHOLE_BYTES
     for number in reversed(book.done):
         sections[number] = history.section(book.policy, book.nodes[number])
@@ -118,5 +118,5 @@ def _digest(book: Book, node: Node) -> _Sections:
 
 
 def _bytes(text: str) -> int:
-    """With the line break that follows."""
+    """The size of a text, with the line break that follows it."""
     return len(text.encode(errors="replace")) + 1

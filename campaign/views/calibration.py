@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from kapso_cost.campaign.model.campaign import Node
-from kapso_cost.campaign.views.analysis import has_run_its_course
+from kapso_cost.campaign.views.analysis import has_comparable_cost
 from kapso_cost.campaign.views.wording import count
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import exact, non_negative
@@ -18,7 +18,7 @@ def ratios(nodes: Iterable[Node], unit: str) -> list[float]:
     """Measured over raw cost, for the last runs that can teach something."""
     found = [
         measured.amount / raw
-        for node in filter(has_run_its_course, nodes)
+        for node in filter(has_comparable_cost, nodes)
         if (estimate := node.estimated_cost) and (measured := node.measured_cost)
         if estimate.unit == measured.unit == unit and (raw := _raw(estimate))
     ]
@@ -48,12 +48,12 @@ def is_calibrated(estimate: CostEstimate) -> bool:
 
 
 def has_learned(estimate: CostEstimate) -> bool:
-    """Whether it was calibrated, and from at least one run."""
+    """Whether an estimate was calibrated from at least one run."""
     return is_calibrated(estimate) and bool(estimate.metadata["calibration"].get("runs"))
 
 
 def _raw(estimate: CostEstimate) -> float:
-    """So that a factor does not feed on itself."""
+    """An estimate's amount before calibration, so that a factor does not feed on itself."""
     with contextlib.suppress(ValueError):
         if is_calibrated(estimate):
             return non_negative(estimate.metadata["calibration"].get("raw"))
@@ -61,7 +61,7 @@ def _raw(estimate: CostEstimate) -> float:
 
 
 def _scaled(amount: Any, factor: float) -> Any:
-    """To 15 digits, so that 3 times 1.1 is 3.3, and fits a cap of that."""
+    """The product to 15 digits, so that 3 times 1.1 is 3.3, and fits a cap of that."""
     with contextlib.suppress(ValueError):
         return amount if factor == 1 else float(f"{non_negative(amount) * factor:.15g}")
     return amount

@@ -11,7 +11,7 @@ BUDGET_SPENT = "[Orchestrator] Stopping: platform budget spent"
 
 
 def lines(event: events.Event, node: Node, policy: CostPolicy) -> Iterator[str]:
-    """`node` is as the event left it."""
+    """The console's lines for an event. `node` is as the event left it."""
     start, budget = f"[Orchestrator] node {node.node_id}", policy.campaign_budget
     match event:
         case events.Admitted(estimate=estimate, used=used) if estimate:
@@ -37,7 +37,7 @@ def overrun_line(node: Node, overrun: events.Overrun) -> str:
 
 
 def note(event: events.Event, node: Node, policy: CostPolicy) -> str | None:
-    """For the status file's list of recent news."""
+    """An event's entry in the status file's list of recent news, if it has one."""
     if isinstance(event, events.Started):
         return f"iteration {node.node_id + 1} started"
     if node.stage != "done":

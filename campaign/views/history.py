@@ -19,12 +19,12 @@ def top(campaign: Campaign, count: int) -> list[Node]:
 
 
 def recent(campaign: Campaign, count: int) -> list[Node]:
-    """The last ones, oldest first."""
+    """The latest nodes, oldest first."""
     return list(campaign.nodes[max(0, len(campaign.nodes) - count) :])
 
 
 def similar(campaign: Campaign, query: str, count: int) -> list[Node]:
-    """Those that share a word with the query, by FTS5's BM25."""
+    """The nodes that share a word with the query, by FTS5's BM25."""
     # Quoted, so that nothing in the query is taken for FTS5's syntax.
     words = " OR ".join(f'"{word}"' for word in dict.fromkeys(re.findall(r"[^\W_]+", query)))
     if not words:
@@ -59,7 +59,7 @@ def section(policy: CostPolicy, node: Node) -> dict[str, str]:
 
 
 def entry(label: str, text: str) -> str:
-    """Further lines are indented, so that no text can pass for a section or a figure."""
+    """A labelled text. Later lines are indented, so none can pass for a section or a figure."""
     return f"{label}: {printable(text)}".replace("\n", "\n    ")
 
 

@@ -9,7 +9,7 @@ from kapso_cost.contract.values import exact
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """The changes are the best's figure less the baseline's, where both have one."""
+    """The winner and the baseline. A change is the winner's figure less the baseline's."""
 
     best: Node | None
     baseline: Node | None  # the node that had the baseline's commit, if any did
@@ -48,7 +48,7 @@ def lineage(campaign: Campaign, node: Node) -> list[Node]:
 
 
 def _baseline(campaign: Campaign, commit: str | None) -> Node | None:
-    """The last that scored, or else the last. A duplicate stands for its original."""
+    """The baseline's last scored node, else its last. A duplicate stands for its original."""
     turns = [
         node if node.duplicate_of is None else campaign.nodes[node.duplicate_of]
         for node in campaign.nodes

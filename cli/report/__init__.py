@@ -14,7 +14,7 @@ from kapso_cost.campaign.views.result import result_of
 from kapso_cost.cli import params
 from kapso_cost.cli.output import needing_extra, say, say_json, say_table
 from kapso_cost.cli.report.facts import facts
-from kapso_cost.cli.report.sections import NUMBERS, Report, Section, sections
+from kapso_cost.cli.report.sections import NUMBERS, ReportData, Section, sections
 from kapso_cost.contract.text import one_line
 
 _NO_LIMIT = float("inf")
@@ -46,7 +46,7 @@ def command(*, folder: str, html: Path | None, as_json: bool, **settings: float 
         policy = campaign.policy.model_copy(update=changes)
         other = replay(campaign, policy, skip_over_budget=bool(setup and setup.skip_over_budget))
     result = result_of(campaign, setup.baseline_commit if setup else None)
-    report = Report(campaign, result, setup.raised_limits if setup else (), other)
+    report = ReportData(campaign, result, setup.raised_limits if setup else (), other)
     parts = sections(report)
     if html:
         if html.name in (CHECKPOINT, JOURNAL, STATUS):

@@ -7,11 +7,11 @@ from kapso_cost.campaign.model.campaign import Campaign, Node
 from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.views import analysis, history
 from kapso_cost.campaign.views.wording import outcome
-from kapso_cost.cli.report.sections import LISTED, Report, changed_decisions, decision
+from kapso_cost.cli.report.sections import LISTED, ReportData, changed_decisions, decision
 
 
-def facts(report: Report) -> dict[str, Any]:
-    """With cost disabled, the keys about cost are left out."""
+def facts(report: ReportData) -> dict[str, Any]:
+    """The report's JSON object. With cost disabled, the keys about cost are left out."""
     campaign, result = report.campaign, report.result
     common = {
         "best": _node(result.best),
@@ -76,5 +76,5 @@ def _node(node: Node | None) -> Any:
 
 
 def _finite(number: float) -> float | None:
-    """JSON has no infinity."""
+    """The number, or None for an infinity, which JSON lacks."""
     return number if math.isfinite(number) else None

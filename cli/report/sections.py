@@ -21,7 +21,7 @@ LISTED = 20
 
 
 @dataclass(frozen=True)
-class Report:
+class ReportData:
     campaign: Campaign
     result: Result
     raised_limits: Sequence[RaisedLimit]
@@ -37,7 +37,7 @@ class Section:
     rows: Sequence[Sequence[str]] = ()
 
 
-def sections(report: Report) -> list[Section]:
+def sections(report: ReportData) -> list[Section]:
     campaign = report.campaign
     parts = [Section("answer", "Result", list(answer(campaign, report.result))), _overview(report)]
     if not campaign.policy.enabled:
@@ -46,7 +46,7 @@ def sections(report: Report) -> list[Section]:
     return [*parts, _what_if(campaign, report.other)] if report.other else parts
 
 
-def _overview(report: Report) -> Section:
+def _overview(report: ReportData) -> Section:
     campaign = report.campaign
     direction = "higher" if campaign.maximize else "lower"
     lines = [f"Goal: {campaign.goal}"] if campaign.goal else []

@@ -66,7 +66,9 @@ def test_lanes_pass_the_budget_together_but_not_one_that_keeps_to_its_estimate()
     )
     turns = Turns(Book(start), Guards(stop_overruns=True))
     reports = [(0, 4), (1, 4), (1, 4.1), (2, 2)]
-    passed = [turns.report(nodes[n], MeasuredCost(amount=x, unit="credits")) for n, x in reports]
+    passed = [
+        turns.note_total(nodes[n], MeasuredCost(amount=x, unit="credits")) for n, x in reports
+    ]
     assert [overrun and overrun.reason for overrun in passed] == [
         None,
         None,

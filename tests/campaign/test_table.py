@@ -45,7 +45,7 @@ class World:
         node = self.book.after(event)
         self.lines.append(journal.encode(event))
         self.book.enter(node)
-        self.turns.hear(event, node)
+        self.turns.observe(event, node)
         if isinstance(event, events.Admitted):
             budget = self.book.policy.campaign_budget
             assert budget is None or self.book.cost_used <= budget
@@ -67,7 +67,7 @@ class World:
                 self.bills[number] = max(floor, printed)
             measured = None if printed is None else MeasuredCost(amount=printed, unit="credits")
             return events.RunEnded(
-                node_id=number, exit=events.Exit(ending=ending), measured=measured
+                node_id=number, exit=events.CommandEnd(ending=ending), measured=measured
             )
         if rng.random() < 0.1:
             return events.Dropped(node_id=number, cause="no_checkout")

@@ -1,4 +1,4 @@
-"""Runs as an evaluator's Python starts, and turns imports from the checkout to the worktree.
+"""Runs as an evaluator's Python starts, and turns imports from the working copy to the worktree.
 
 An editable install can be a path or an import hook of any design, so this looks
 at where an import would end. That Python may be as old as 3.7, and lack kapso-cost.
@@ -18,8 +18,11 @@ if TYPE_CHECKING:
 
 
 class Redirect:
-    def __init__(self, checkout: str, worktree: str) -> None:
-        self._checkout, self._worktree = os.path.join(checkout, ""), os.path.join(worktree, "")
+    def __init__(self, working_copy: str, worktree: str) -> None:
+        self._working_copy, self._worktree = (
+            os.path.join(working_copy, ""),
+            os.path.join(worktree, ""),
+        )
         self._seen: set[str] = set()
 
     def find_spec(
@@ -47,12 +50,16 @@ class Redirect:
                 sys.path.insert(sys.path.index(entry), twin)
 
     def _twin(self, path: str) -> str | None:
-        """The same place in the worktree, for one in the checkout but for installed packages."""
+        """The worktree's twin of a path in the working copy. None for an installed package."""
         real = os.path.join(os.path.realpath(path), "")
         is_installed = "-packages" + os.sep in real or real.startswith(sys.base_prefix + "/lib")
-        if is_installed or real.startswith(self._worktree) or not real.startswith(self._checkout):
+        if (
+            is_installed
+            or real.startswith(self._worktree)
+            or not real.startswith(self._working_copy)
+        ):
             return None
-        twin = os.path.normpath(self._worktree + real[len(self._checkout) :])
+        twin = os.path.normpath(self._worktree + real[len(self._working_copy) :])
         return None if os.path.realpath(twin) == os.path.normpath(real) else twin  # it is linked
 
 
