@@ -86,10 +86,13 @@ def _advice(recipe: Recipe, top: Path, github: bool) -> Iterator[str]:
     if not os.path.lexists(top / ".git"):
         yield "Only a git repository can be priced: run `git init` here, and commit."
     if github:
-        secrets = [*recipe.secrets, *([recipe.secret_file.secret] if recipe.secret_file else [])]
+        secrets = [*recipe.login.secrets, *recipe.login.optional_variables]
         yield "On GitHub, set the variable KAPSO_COST_URL to git+ and kapso-cost's clone URL."
         if secrets:
             yield f"Add these secrets there too: {', '.join(secrets)}."
+        for file in recipe.login.files:
+            yield f"{file.secret} holds the whole of {file.content}."
+        yield from recipe.login.advice
         if "duckdb" in recipe.extras:
             yield "The workflow marks the place for a step that gets the DuckDB file."
     yield "Next: kapso-cost try"

@@ -4,10 +4,12 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from kapso_cost.cli.scaffold.recipe import Recipe, SecretFile, literal
+from kapso_cost.cli.scaffold.dbt_login import dbt_login
+from kapso_cost.cli.scaffold.login import GOOGLE_KEY, Login, SecretFile
+from kapso_cost.cli.scaffold.recipe import Recipe, literal
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.estimators import DbtProfile
-from kapso_cost.worktree.survey import default_branch, is_ignored
+from kapso_cost.worktree.survey import default_branch
 
 _FILES = 'files="**/*.sql"'
 _BIGQUERY_RATE = "# The rate is for a TiB on demand in the US. Other regions differ.\n"
@@ -21,7 +23,7 @@ _BIGQUERY = Recipe(
     "usd",
     to_fill_in="It uses Google's default login and project: see `gcloud auth application-default`.",
     extras=["bigquery"],
-    secret_file=SecretFile("GCP_KEY_JSON", "key.json", "GOOGLE_APPLICATION_CREDENTIALS", False),
+    login=Login(files=[GOOGLE_KEY]),
 )
 _SNOWFLAKE = Recipe(
     ["Snowflake"],
@@ -29,7 +31,18 @@ _SNOWFLAKE = Recipe(
     "GiB",
     to_fill_in="It uses the default connection in Snowflake's connections.toml.",
     extras=["snowflake"],
-    secret_file=SecretFile("SNOWFLAKE_CONNECTIONS_TOML", "connections.toml", "SNOWFLAKE_HOME"),
+    login=Login(
+        files=[
+            SecretFile(
+                "SNOWFLAKE_CONNECTIONS_TOML",
+                "connections.toml",
+                "SNOWFLAKE_HOME",
+                "connections.toml",
+                by_folder=True,
+            )
+        ],
+        advice=["Its [default] must log in with no browser and no key file."],
+    ),
 )
 _POSTGRESQL = Recipe(
     ["PostgreSQL"],
@@ -37,7 +50,7 @@ _POSTGRESQL = Recipe(
     "cost units",
     to_fill_in="It connects as psql does: by PGHOST, PGDATABASE, PGUSER and ~/.pgpass.",
     extras=["postgresql"],
-    secrets=["PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGPASSWORD"],
+    login=Login(["PGHOST"], optional_variables=["PGPORT", "PGDATABASE", "PGUSER", "PGPASSWORD"]),
 )
 _COMMAND = Recipe(
     ["Command"],
@@ -104,7 +117,6 @@ def _dbt(root: Path) -> Recipe:
     below, inside = "", ""
     if project != root:
         below, inside = f" / {literal(folder)}", f", project_dir={literal(folder)}"
-    is_shared = profile.file.parent == project and not is_ignored(profile.file)
     return dataclasses.replace(
         engine,
         estimators=sorted(["Dbt", "DbtProfile", *engine.estimators]),
@@ -117,10 +129,7 @@ def _dbt(root: Path) -> Recipe:
         adapter=f"dbt-{adapter}",
         project_dir=folder,
         built_from=branch,
-        secrets=profile.variables,
-        secret_file=None
-        if is_shared
-        else SecretFile("DBT_PROFILES_YML", "profiles.yml", "DBT_PROFILES_DIR"),
+        login=dbt_login(project, profile.file),
     )
 
 

@@ -2,17 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-
-@dataclass(frozen=True)
-class SecretFile:
-    """A file that CI writes from a secret. `variable` leads to it, or to its folder."""
-
-    secret: str
-    name: str
-    variable: str
-    by_folder: bool = True
+from kapso_cost.cli.scaffold.login import Login
 
 
 @dataclass(frozen=True)
@@ -26,8 +18,7 @@ class Recipe:
     adapter: str = ""  # dbt's package for the warehouse
     project_dir: str = "."
     built_from: str = ""
-    secrets: Sequence[str] = ()  # the variables that hold the login
-    secret_file: SecretFile | None = None
+    login: Login = field(default_factory=Login)
 
 
 def literal(text: str) -> str:

@@ -1,8 +1,10 @@
 """The GitHub Actions workflow that gates and comments on a pull request."""
 
 import textwrap
+from collections.abc import Iterable, Mapping
 
-from kapso_cost.cli.scaffold.recipe import Recipe, SecretFile, literal
+from kapso_cost.cli.scaffold.login import Login
+from kapso_cost.cli.scaffold.recipe import Recipe, literal
 
 _START = """\
 name: cost
@@ -30,12 +32,33 @@ _CHECK_OUT = """\
   run: |
     git branch pull-request "$GITHUB_SHA"
     git switch --create base HEAD^1
-- uses: actions/setup-python@v6
-  with:
-    python-version: "3.12"
+"""
+
+_CHECK_SECRETS = """\
+- name: Check that nothing is missing
+  env:
+    SECRET_SOURCE: ${{{{ github.secret_source }}}}
+    KAPSO_COST_URL: ${{{{ vars.KAPSO_COST_URL }}}}{secrets}
+  run: |
+    needed=({names})
+    for name in "${{needed[@]}}"; do
+      [[ ${{!name}} ]] || missing+="${{missing:+, }}\\`$name\\`"
+    done
+    [[ $missing && -e costs.py ]] || exit 0
+    case $SECRET_SOURCE in
+      Dependabot) why="GitHub gives Dependabot only the secrets that are set for Dependabot." ;;
+      None) why="GitHub gives no secrets to a pull request from a fork." ;;
+      *) why="The repository's settings for Actions are incomplete." ;;
+    esac
+    echo "**This pull request was not priced.** $why Missing: $missing." > "$RUNNER_TEMP/cost.md"
+    echo "::error title=Not priced::$why Missing: $missing."
+    exit 1
 """
 
 _INSTALL = """\
+- uses: actions/setup-python@v6
+  with:
+    python-version: "3.12"
 - name: Install kapso-cost
   env:
     URL: ${{{{ vars.KAPSO_COST_URL }}}} # as in git+https://HOST/kapso-cost.git@COMMIT
@@ -48,7 +71,7 @@ _PREPARE_DBT = """\
     BRANCH: {branch} # built_from in costs.py
   run: git fetch --depth=1 origin "+refs/heads/$BRANCH:refs/remotes/origin/$BRANCH"
 - run: dbt deps
-  working-directory: {folder}
+  working-directory: {folder}{environment}
 """
 
 _DUCKDB = "# Add a step here that downloads or builds the DuckDB file, unless it is committed.\n"
@@ -98,31 +121,47 @@ _COMMENT = """\
 
 
 def workflow(recipe: Recipe) -> str:
+    login = recipe.login
     extras = f"[{','.join(recipe.extras)}]" if recipe.extras else ""
-    steps = [_CHECK_OUT, _INSTALL.format(extras=extras, adapter=f" {recipe.adapter}".rstrip())]
+    steps = [
+        _CHECK_OUT,
+        _CHECK_SECRETS.format(
+            secrets=_entries(_from_secrets(login.secrets)),
+            names=" ".join(["KAPSO_COST_URL", *login.secrets]),
+        ),
+        _INSTALL.format(extras=extras, adapter=f" {recipe.adapter}".rstrip()),
+    ]
     if recipe.built_from:
         branch, folder = map(_inert, (recipe.built_from, recipe.project_dir))
-        steps.append(_PREPARE_DBT.format(branch=branch, folder=folder))
+        variables = _entries(_from_secrets(login.variables))  # the project's own files may use them
+        environment = variables and f"\n  env:{variables}"
+        steps.append(_PREPARE_DBT.format(branch=branch, folder=folder, environment=environment))
     if "duckdb" in recipe.extras:
         steps.append(_DUCKDB)
-    if file := recipe.secret_file:
-        steps.append(_WRITE_SECRET.format(name=file.name, secret=file.secret))
-    steps += [_PRICE.format(environment=_environment(recipe)), _COMMENT]
+    steps += [_WRITE_SECRET.format(name=file.name, secret=file.secret) for file in login.files]
+    steps += [_PRICE.format(environment=_environment(login)), _COMMENT]
     return _START + textwrap.indent("".join(steps), " " * 6)
 
 
-def _environment(recipe: Recipe) -> str:
-    lines = [f"{name}: ${{{{ secrets.{name} }}}}" for name in recipe.secrets]
-    if recipe.secret_file:
-        lines.append(_pointer(recipe.secret_file))
+def _environment(login: Login) -> str:
+    """The `env` of the step that prices, or a comment that says where it would go."""
+    values = _from_secrets([*login.variables, *login.optional_variables])
+    for file in login.files:
+        values[file.variable] = "${{ runner.temp }}" + ("" if file.by_folder else f"/{file.name}")
+    if login.target:
+        values["DBT_TARGET"] = _inert(login.target)
     mark = "the login's secrets go here"
-    if not lines:
+    if not values:
         return f"  # env: {mark}, as in PASSWORD: ${{{{ secrets.PASSWORD }}}}"
-    return "\n    ".join([f"  env: # {mark}", *lines])
+    return f"  env: # {mark}{_entries(values)}"
 
 
-def _pointer(file: SecretFile) -> str:
-    return f"{file.variable}: ${{{{ runner.temp }}}}{'' if file.by_folder else f'/{file.name}'}"
+def _from_secrets(names: Iterable[str]) -> dict[str, str]:
+    return {name: f"${{{{ secrets.{name} }}}}" for name in names}
+
+
+def _entries(values: Mapping[str, str]) -> str:
+    return "".join(f"\n    {name}: {value}" for name, value in values.items())
 
 
 def _inert(text: str) -> str:

@@ -46,6 +46,7 @@ GH = """\
       *) exit 1 ;;
     esac
 """
+SECRETS = {"DBT_PROFILES_YML": "a: b", "PW": "hunter2"}
 OTHERS = [
     {"id": 0, "user": {"login": "someone"}, "body": "> <!-- kapso-cost -->\n"},
     {"id": 1, "user": {"login": "github-actions[bot]"}, "body": "Another workflow's"},
@@ -67,7 +68,7 @@ class GitHub:
     def read(self, name):
         return (self.folder / "temp" / name).read_text()
 
-    def run(self, topic, token="writes"):
+    def run(self, topic, token="writes", source="Actions", secrets=SECRETS):
         """Whether the job passes, on a pull request from `topic` to main."""
         git(self.origin, "switch", "--detach", "main")
         git(self.origin, "merge", "--no-ff", "--no-edit", topic)
@@ -86,8 +87,8 @@ class GitHub:
             "github.token": token,
             "github.event.pull_request.number": "7",
             "runner.temp": str(temp),
-            "secrets.DBT_PROFILES_YML": "a: b",
-            "secrets.PW": "hunter2",
+            "github.secret_source": source,
+            **{f"secrets.{name}": secrets.get(name, "") for name in SECRETS},
             "vars.KAPSO_COST_URL": "git+file:///kapso-cost",
         }
         env = os.environ | {
@@ -137,15 +138,29 @@ def test_one_comment_follows_a_pull_request_that_cannot_lift_its_own_limits(gith
     ]
 
     branch(github.origin, "mended", {"items.json": {"big": 98}})
-    assert github.run("mended")
+    assert github.run("mended", source="Dependabot")  # with secrets of its own
     [*others, ours] = github.comments
     assert (others, ours["body"].split("**")[1]) == (OTHERS, "Within the cost limits.")
 
 
 def test_with_a_read_only_token_the_summary_has_the_comment(github):
-    assert github.run("set-up", token="reads")
+    assert github.run("set-up", token="reads", secrets={})
     assert "checked once it is merged" in github.read("summary")
     assert github.comments == OTHERS
+
+
+@pytest.mark.parametrize(
+    ("source", "why"),
+    [("Dependabot", "gives Dependabot only"), ("None", "from a fork"), ("Actions", "incomplete")],
+)
+def test_without_secrets_the_check_says_that_nothing_was_priced_and_why(github, source, why):
+    git(github.origin, "merge", "set-up")
+    branch(github.origin, "bump", {})
+    assert not github.run("bump", token="reads", source=source, secrets={})
+    summary = github.read("summary")
+    assert summary.startswith("**This pull request was not priced.**")
+    assert why in summary
+    assert "Missing: `PW`, `DBT_PROFILES_YML`.\n" in summary
 
 
 def test_a_failure_before_any_price_is_said_in_the_comment(github):
@@ -161,6 +176,7 @@ def test_each_kinds_workflow_passes_actionlint(cli, tmp_path, monkeypatch):
     for kind in KINDS:
         monkeypatch.chdir(init(tmp_path / kind, DBT))
         git(".", "branch", "--move", "${{'x\"")
+        monkeypatch.setenv("DBT_TARGET", "default")
         assert cli("init", kind, "--github").code == 0
     files = [tmp_path / kind / WORKFLOW for kind in KINDS]
     assert subprocess.run(["actionlint", *files]).returncode == 0
