@@ -6,14 +6,20 @@ from kapso_cost.worktree.refs import Refs
 from kapso_cost.worktree.repository import Repository
 
 
-def merge_base(repository: Repository, refs: Refs, base: str, ref: str) -> str:
-    """The commit where `ref` left `base`, or `base` as it was given if `ref` has all of it."""
-    theirs, ours = refs.pin(base).commit, refs.pin(ref).commit
+def merge_base(
+    repository: Repository, refs: Refs, base: str, ref: str, *, uncommitted: bool = False
+) -> str:
+    """The commit where `ref` left `base`, or `base` as it was given if `ref` has all of it.
+
+    With `uncommitted`, `ref` stands for the working copy, which also has what is being merged.
+    """
+    theirs = refs.pin(base).commit
+    ours = [refs.pin(ref).commit, *(repository.merge_heads() if uncommitted else ())]
     try:
-        fork = repository.git.text("merge-base", theirs, ours)
+        fork = repository.git.text("merge-base", theirs, *ours)
     except GitFailure:  # it exits 1 when there is none
         fork = None
-    if fork not in (theirs, ours) and _is_cut_between(repository, theirs, ours):
+    if fork != theirs and ours != [fork] and _is_cut_between(repository, theirs, ours):
         raise UnknownRefError(
             f"this clone is too shallow to tell where {ref!r} left {base!r}; run "
             "`git fetch --unshallow origin`, or give actions/checkout `fetch-depth: 0`"
@@ -23,7 +29,8 @@ def merge_base(repository: Repository, refs: Refs, base: str, ref: str) -> str:
     return base if fork == theirs else fork
 
 
-def _is_cut_between(repository: Repository, one: str, other: str) -> bool:
-    """Behind a shallow clone's cut, there may be a later common commit than git can see."""
+def _is_cut_between(repository: Repository, theirs: str, ours: list[str]) -> bool:
+    """Whether a shallow clone's cut may hide a later common commit than git can see."""
     cuts = set(repository.read("shallow").decode().split())
-    return bool(cuts and cuts & set(repository.git.text("rev-list", f"{one}...{other}").split()))
+    ranges = [f"{theirs}...{commit}" for commit in ours]
+    return bool(cuts and cuts & set(repository.git.text("rev-list", *ranges).split()))

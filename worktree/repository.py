@@ -110,6 +110,13 @@ class Repository:
         except FileNotFoundError:
             return b""
 
+    def merge_heads(self) -> list[str]:
+        """The commits that are being merged into HEAD. Empty outside a merge."""
+        try:
+            return (self.git_dir / "MERGE_HEAD").read_text().split()
+        except FileNotFoundError:
+            return []
+
     def ask(self, args: tuple[str, ...], lines: bytes, state: object) -> bytes | None:
         """The answer of a git that is kept running, if there is one to give it: see `Batches`."""
         if self.batches is None:

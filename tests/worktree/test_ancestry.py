@@ -7,9 +7,9 @@ from kapso_cost.worktree.repository import Repository
 from support import commit, git
 
 
-def fork(folder, base, ref):
+def fork(folder, base, ref, **options):
     repository = Repository.open(folder)
-    return merge_base(repository, Refs(repository), base, ref)
+    return merge_base(repository, Refs(repository), base, ref, **options)
 
 
 def test_a_shallow_clone_is_told_what_to_fetch_and_that_is_enough(repo, tmp_path):
@@ -33,3 +33,14 @@ def test_an_unrelated_branch_has_no_fork(repo):
     commit(repo, {"other": ""})
     with pytest.raises(UnknownRefError, match="no history in common"):
         fork(repo, "main", "apart")
+
+
+@pytest.mark.parametrize("main_moves_on", [False, True])
+def test_in_the_middle_of_a_merge_the_working_copy_has_the_other_side(repo, main_moves_on):
+    left_at, merged = git(repo, "rev-parse", "main"), commit(repo, {"theirs": ""})
+    git(repo, "worktree", "add", linked := repo.parent / "linked", "dear")
+    git(linked, "merge", "--no-commit", "main")
+    if main_moves_on:
+        commit(repo, {"later": ""})
+    assert fork(linked, "main", "HEAD") == left_at
+    assert fork(linked, "main", "HEAD", uncommitted=True) == (merged if main_moves_on else "main")

@@ -2,8 +2,10 @@
 
 import pytest
 
-from kapso_cost import EstimatorPool, WorktreeError, estimate_in_worktree
-from support import commit, files, git, plan, seen, snapshot, write
+from kapso_cost import EstimatorPool, WorktreeError, estimate_in_worktree, isolated
+from kapso_cost.worktree.repository import Repository
+from kapso_cost.worktree.uncommitted import has_changes
+from support import commit, files, git, init, plan, seen, snapshot, write
 
 
 @pytest.mark.parametrize("setting", ["core.splitIndex", "feature.manyFiles", "core.fileMode"])
@@ -29,6 +31,58 @@ def test_the_parent_is_head(repo):
 
     write(repo, {"new": ""})
     assert estimate_in_worktree(changed, repo=repo, uncommitted=True).metadata == {"paths": "new"}
+
+
+def test_in_the_middle_of_a_merge_both_sides_are_parents(repo):
+    def parents(context):
+        return seen(parents=git(context.workspace_dir, "rev-parse", "HEAD^@").split())
+
+    ours = commit(repo, {"new": ""})
+    git(repo, "merge", "--no-commit", "dear")
+    found = estimate_in_worktree(parents, repo=repo, uncommitted=True).metadata
+    assert found == {"parents": [ours, git(repo, "rev-parse", "dear")]}
+
+
+@pytest.fixture
+def with_submodules(repo, tmp_path):
+    """`repo` has a submodule at lib/outer, by another name, which has one at inner."""
+    allowed = ("-c", "protocol.file.allow=always", "submodule")
+    outer = init(tmp_path / "outer", {"edited": "old", "deleted": "", ".gitignore": "*.log"})
+    git(outer, *allowed, "add", init(tmp_path / "inner", {"deep": "old"}), "inner")
+    commit(outer, {})
+    git(repo, *allowed, "add", "--name", "shared/sql", outer, "lib/outer")
+    git(repo, *allowed, "update", "--init", "--recursive")
+    commit(repo, {})
+    return repo
+
+
+def test_edits_in_submodules_are_taken_and_nothing_is_written(with_submodules, scratch):
+    repo, outer = with_submodules, with_submodules / "lib/outer"
+    git(repo, "config", "submodule.shared/sql.ignore", "all")
+    write(outer, {"edited": "new", "deleted": None, "new": "new", "a.log": "", "inner/deep": "new"})
+    before = snapshot(repo)
+    for estimator in (files, isolated(files)):
+        found = estimate_in_worktree(estimator, repo=repo, uncommitted=True).metadata
+        assert {name: text for name, text in found.items() if "outer/" in name} == {
+            **{f"lib/outer/{name}": "new" for name in ("edited", "new", "inner/deep")},
+            "lib/outer/.gitignore": "*.log",
+            "lib/outer/.gitmodules": (outer / ".gitmodules").read_text(),
+        }
+    assert snapshot(repo) == before
+    assert not list(scratch.iterdir())
+
+
+def test_a_submodule_differs_only_once_it_is_edited(with_submodules):
+    def look(context):
+        changed = git(context.workspace_dir, "diff", "--name-only", "HEAD^", "HEAD")
+        return seen(changed=changed, deep=files(context).metadata["lib/outer/inner/deep"])
+
+    with EstimatorPool(with_submodules) as pool:
+        for text, changed in [("old", ""), ("new", "lib/outer"), ("old", "")]:
+            write(with_submodules, {"lib/outer/inner/deep": text})
+            assert has_changes(Repository.open(with_submodules)) == bool(changed)
+            found = pool.estimate(look, uncommitted=True).metadata
+            assert found == {"changed": changed, "deep": text}
 
 
 def test_a_pool_follows_the_edits(repo):
