@@ -5,13 +5,12 @@ import dataclasses
 import functools
 import os
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, SupportsIndex, overload
 
 from kapso_cost.contract.context import Estimator
-from kapso_cost.contract.errors import EstimatorCrashedError, EstimatorError, UnknownRefError
+from kapso_cost.contract.errors import EstimatorCrashedError, UnknownRefError
 from kapso_cost.contract.estimate import CostEstimate, for_caller
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import (
@@ -20,21 +19,16 @@ from kapso_cost.engine.options import (
     Env,
     Options,
     among,
-    require_count,
     require_function,
 )
+from kapso_cost.engine.recovery import Attempt, Recovery
 from kapso_cost.engine.trial import ESTIMATOR, FACTS, Trial
 from kapso_cost.runner import invocation
-from kapso_cost.runner.loading import name_of
 from kapso_cost.worktree.pathspecs import Paths
 from kapso_cost.worktree.refs import Pinned, Refs
 from kapso_cost.worktree.repository import Repository
 
 Adapted = Callable[[Any], Any]
-Attempt = Callable[[Estimator], CostEstimate]
-
-_FIRST_PAUSE_SECONDS = 0.25
-_LONGEST_PAUSE_SECONDS = 8.0
 
 
 @overload
@@ -48,6 +42,8 @@ def isolated(
     retries: int = ...,
     fallback: Estimator | None = ...,
     writable: Paths | None = ...,
+    unit: str | None = ...,
+    refuse_at: float | None = ...,
 ) -> Adapted: ...
 @overload
 def isolated(
@@ -59,6 +55,8 @@ def isolated(
     retries: int = ...,
     fallback: Estimator | None = ...,
     writable: Paths | None = ...,
+    unit: str | None = ...,
+    refuse_at: float | None = ...,
 ) -> Callable[[Estimator], Adapted]: ...
 def isolated(
     estimator: Estimator | None = None,
@@ -70,6 +68,8 @@ def isolated(
     retries: int = 0,
     fallback: Estimator | None = None,
     writable: Paths | None = None,
+    unit: str | None = None,
+    refuse_at: float | None = None,
 ) -> Adapted:
     """Give an estimator that Kapso calls every guarantee of `estimate_in_worktree`.
 
@@ -77,52 +77,31 @@ def isolated(
     Use it as a decorator, or on a dotted name that this process should never
     import. A failure is tried again `retries` times, and then raised, unless a
     `fallback` estimator answers: its estimate says why in `metadata["fallback"]`.
+
+    With `refuse_at`, a candidate that is at fault (`CannotPriceError`) gets that
+    amount at once, with the reason as its basis. Set it just above the cap.
     """
     options = among(locals())
-    require_count("retries", retries, least=0)
-    if fallback is not None:
-        require_function("fallback", fallback)
+    recovery = Recovery(retries, fallback, refuse_at, unit)
 
     def adapt(function: Estimator) -> Adapted:
         require_function("estimator", function)
-        return _Isolated(function, options, retries, fallback)
+        return _Isolated(function, options, dataclasses.replace(recovery))
 
     return adapt if estimator is None else adapt(estimator)
 
 
 class _Isolated:
-    def __init__(
-        self, estimator: Estimator, options: Options, retries: int, fallback: Estimator | None
-    ) -> None:
+    def __init__(self, estimator: Estimator, options: Options, recovery: Recovery) -> None:
         if not isinstance(estimator, str):
             functools.update_wrapper(self, estimator, updated=())
         self._estimator = estimator
         self._options = options
-        self._retries = retries
-        self._fallback = fallback
+        self._recovery = recovery
 
     def __call__(self, context: Any) -> Any:
-        return for_caller(self._recover(_attempts(context, self._options)), context)
-
-    def _recover(self, attempt: Attempt) -> CostEstimate:
-        estimator = self._for_child()
-        for retry in range(self._retries):
-            with contextlib.suppress(EstimatorError):
-                return attempt(estimator)
-            time.sleep(min(_FIRST_PAUSE_SECONDS * 2**retry, _LONGEST_PAUSE_SECONDS))
-        try:
-            return attempt(estimator)
-        except EstimatorError as error:
-            if self._fallback is None:
-                raise
-            estimate = attempt(self._fallback)
-            why = {
-                "estimator": name_of(self._fallback),
-                "error": type(error).__name__,
-                "reason": error.message,
-                "attempts": self._retries + 1,
-            }
-        return estimate.model_copy(update={"metadata": {**estimate.metadata, "fallback": why}})
+        attempt = _attempts(context, self._options)
+        return for_caller(self._recovery.estimate(attempt, self._for_child()), context)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         return self._importable_name() or super().__reduce_ex__(protocol)

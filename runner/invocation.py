@@ -83,6 +83,8 @@ class Call:
             result = _finish(returned)
             value = self._validate(result)
             observe(host().warnings(result, was_async=result is not returned).items())
+        except CannotPriceError as error:
+            return {"unit": _unit_of(function), **self._failure("raised", error)}
         except BaseException as error:
             return self._failure("raised", error)
         return {"value": value}
@@ -148,6 +150,13 @@ def _rehearsal() -> bytes:
     function = cloudpickle.dumps(lambda _: CostEstimate(0, "unit", "basis", {"key": [0.0]}))
     call = Call(function, pickle.dumps(context), as_estimate, (), debug=False)
     return pickle.dumps(Job(call, os.sep, dict(os.environ), None, None))
+
+
+def _unit_of(function: object) -> str | None:
+    with contextlib.suppress(Exception):  # a property may fail as the estimator did
+        if isinstance(unit := getattr(function, "unit", None), str) and unit.strip():
+            return unit
+    return None
 
 
 def _finish(result: object) -> object:

@@ -26,6 +26,10 @@ _FOLDER_RIGHTS = _FILE_RIGHTS | 0b11_1111_1111 << 4  # each REMOVE_ and MAKE_, a
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
+def is_supported() -> bool:
+    return _version() >= _OLDEST_VERSION
+
+
 def require_support() -> None:
     """Raise `ConfigError` unless this kernel can confine a process."""
     if (version := _version()) < _OLDEST_VERSION:

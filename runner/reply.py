@@ -37,6 +37,7 @@ class Reply:
     problem: str = ""
     traceback: str = ""
     missing: str | None = None  # the file that it could not find
+    unit: str | None = None  # that of an estimator which found no price, if it declares one
     observations: Sequence[Observation] = ()
     output: str = ""
     preload: Sequence[str] = ()  # for the server to import, before the call starts again
@@ -65,13 +66,19 @@ class Reply:
             "failure": self.failure or "invalid",
             "problem": self.problem,
             "traceback": self.traceback,
+            "unit": self.unit,
         }
         return error
 
 
-def failure_behind(error: BaseException) -> dict[str, str] | None:
+def failure_behind(error: BaseException) -> dict[str, Any] | None:
     """If an error came of a nested call, that call's failure, to be passed on as it was."""
     return vars(error).get("_failure") if isinstance(error, errors.EstimatorError) else None
+
+
+def declared_unit(error: BaseException) -> str | None:
+    """The `unit` attribute of the estimator that raised a `CannotPriceError`, if it has one."""
+    return (failure_behind(error) or {}).get("unit")
 
 
 def found_nothing(error: BaseException) -> bool:

@@ -152,6 +152,8 @@ def _warnings(trial: Trial[CostEstimate]) -> Iterator[tuple[str, str]]:
     yield from ((kind, text) for kind, text in trial.observations if kind not in FACTS)
     if isinstance(why := trial.result.metadata.get("fallback"), dict) and "reason" in why:
         yield "used-fallback", f"the fallback answered, after {why['reason']}"
+    if isinstance(why := trial.result.metadata.get("refusal"), dict) and "reason" in why:
+        yield "used-refusal", f"it gave the amount of refuse_at, after {why['reason']}"
 
 
 def _command(

@@ -20,7 +20,7 @@ from kapso_cost import (
 from kapso_cost.runner import landlock
 from support import commit, git, init, plan, seen, snapshot, write
 
-needs_landlock = pytest.mark.skipif(landlock._version() < 3, reason="needs Landlock 3")
+needs_landlock = pytest.mark.skipif(not landlock.is_supported(), reason="needs Landlock 3")
 
 WRITES = {
     "create": lambda folder, _: (folder / "new").touch(),

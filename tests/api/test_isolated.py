@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from kapso_cost import (
+    CannotPriceError,
+    CostEstimate,
     EstimatorCrashedError,
     EstimatorMemoryError,
     EstimatorRaisedError,
@@ -83,6 +85,59 @@ def test_a_fallback_is_recorded_with_its_reason(call):
     why = estimate.metadata["fallback"]
     assert (estimate.amount, why["estimator"], why["attempts"]) == (6, "support.plan", 1)
     assert "no answer within 1.5 s" in why["reason"]
+
+
+def typo(context):
+    raise CannotPriceError("a.sql: no column named amont")
+
+
+def test_a_candidate_at_fault_is_refused_at_once_and_an_outage_is_not(call, tmp_path):
+    def counted(context):
+        with open(tmp_path / "tries", "a") as tries:
+            tries.write("x")
+        raise CannotPriceError("a.sql: no column named amont")
+
+    refusal = call(isolated(counted, refuse_at=5.5, retries=3, fallback=plan))
+    assert (refusal.amount, refusal.unit, (tmp_path / "tries").read_text()) == (5.5, "credits", "x")
+    assert refusal.basis.endswith("a.sql: no column named amont")
+    assert call(isolated(lambda _: 1 / 0, refuse_at=5.5, fallback=plan)).amount == 6
+    with pytest.raises(EstimatorRaisedError, match="by zero"):
+        call(isolated(lambda _: 1 / 0, refuse_at=5.5))
+
+
+def test_a_fallback_may_find_the_candidate_at_fault(context):
+    assert isolated(lambda _: 1 / 0, refuse_at=5.5, fallback=typo)(context).amount == 5.5
+
+
+def test_without_refuse_at_the_fallback_answers_with_a_warning(context):
+    with pytest.warns(RuntimeWarning, match="'dear' cannot be priced.*refuse_at"):
+        assert isolated(typo, fallback=plan)(context).amount == 6
+    with pytest.raises(CannotPriceError):
+        isolated(typo)(context)
+
+
+def test_a_refusal_has_the_unit_that_is_given_declared_or_last_seen(context):
+    class Declaring:
+        unit = "GiB"
+
+        def __call__(self, context):
+            raise CannotPriceError("typo")
+
+    def second_fails(context):
+        return CostEstimate(1, "USD", "why") if context.iteration == 2 else Declaring()(context)
+
+    assert isolated(Declaring(), refuse_at=9)(context).unit == "GiB"
+    assert isolated(Declaring(), refuse_at=9, unit="rows")(context).unit == "rows"
+    estimate = isolated(second_fails, refuse_at=9)
+    assert estimate(context).amount == 1
+    context.iteration = 3
+    assert (estimate(context).amount, estimate(context).unit) == (9, "USD")
+
+
+@pytest.mark.parametrize("amount", [0, -1, float("inf"), True, "5"])
+def test_refuse_at_must_be_an_amount_that_a_cap_can_refuse(amount):
+    with pytest.raises(ValueError, match="refuse_at must"):
+        isolated(plan, refuse_at=amount)
 
 
 def test_a_decorated_function_runs_in_one_child(call, tmp_path, monkeypatch):

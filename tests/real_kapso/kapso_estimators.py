@@ -10,7 +10,7 @@ from pathlib import Path
 from kapso.execution.cost_estimator import CostEstimate
 from kapso.execution.search_strategies.base import SearchNode
 
-from kapso_cost import isolated
+from kapso_cost import CannotPriceError, isolated
 from kapso_cost.estimators import PlanFile
 from support import commit, git
 
@@ -60,6 +60,30 @@ def commits(context):
 
 def faulty(context):
     return [hangs, exits, segfaults, raises][context.node.node_id](context)
+
+
+def troubled(context):
+    """Node 0 meets an outage, node 1 has a typo, and node 2 writes where it should not."""
+    if context.node.node_id == 1:
+        raise CannotPriceError("a.sql: no column named amont")
+    if context.node.node_id == 2:
+        spoils(context)
+    return raises(context) if context.node.node_id == 0 else plain(context)
+
+
+def spoils(context):
+    Path("config.yaml").write_text("spoilt")
+    return plain(context)
+
+
+def refusing(context):
+    """Made in the call, because asking for confinement fails on a kernel without it."""
+    options = {"refuse_at": 6, "writable": [], "fallback": "kapso_estimators.plain"}
+    return isolated("kapso_estimators.troubled", **options)(context)
+
+
+def typo(context):
+    raise CannotPriceError("a.sql: no column named amont")
 
 
 # Less than importing Kapso takes, so the fallback only answers if that is not counted.

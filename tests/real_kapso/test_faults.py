@@ -7,6 +7,7 @@ import pytest
 
 from four_candidates import LINES, cost_lines
 from kapso_campaign import evolve
+from kapso_cost.runner import landlock
 from support import wait_for_text
 
 
@@ -31,6 +32,23 @@ def test_a_hang_an_exit_a_segfault_and_an_outage_are_contained(tmp_path, capfd):
     assert all(cause in reason for cause, reason in zip(causes, reasons, strict=True)), reasons
 
 
+@pytest.mark.skipif(not landlock.is_supported(), reason="needs Landlock 3")
+def test_a_typo_is_refused_and_a_stray_write_denied_and_the_campaign_goes_on(tmp_path, capfd):
+    nodes = evolve(tmp_path, "kapso_estimators.refusing")
+    assert cost_lines(capfd.readouterr().out) == LINES
+    outage, typo, stray, _ = (node["estimated_cost"] for node in nodes)
+    assert "pricing service is down" in outage["metadata"]["fallback"]["reason"]
+    assert "no column named amont" in nodes[1]["cost_refusal"]["estimate"]["basis"]
+    assert "fallback" not in typo["metadata"]
+    assert "It was confined" in stray["metadata"]["fallback"]["reason"]
+    assert (tmp_path / "config.yaml").read_text() != "spoilt"
+
+
+def test_kapso_alone_lets_an_estimator_write_anywhere(tmp_path):
+    evolve(tmp_path, "kapso_estimators.spoils", 1)
+    assert (tmp_path / "config.yaml").read_text() == "spoilt"
+
+
 @pytest.mark.parametrize(("name", "score"), [("commits", 0.01), ("commits_isolated", 0.8)])
 def test_a_commit_changes_what_is_evaluated_unless_isolated(tmp_path, name, score):
     [node] = evolve(tmp_path, f"kapso_estimators.{name}", 1)
@@ -38,7 +56,8 @@ def test_a_commit_changes_what_is_evaluated_unless_isolated(tmp_path, name, scor
 
 
 @pytest.mark.parametrize(
-    ("name", "exit_code"), [("exits", 0), ("segfaults", -signal.SIGSEGV), ("raises", 1)]
+    ("name", "exit_code"),
+    [("exits", 0), ("segfaults", -signal.SIGSEGV), ("raises", 1), ("typo", 1)],
 )
 def test_kapso_alone_dies_with_its_estimator(tmp_path, capfd, name, exit_code):
     host = start(tmp_path, name)

@@ -11,7 +11,7 @@ COSTS = """
     import os, subprocess, time
     from decimal import Decimal
     from kapso.execution.cost_estimator import CostEstimate
-    from kapso_cost import isolated
+    from kapso_cost import CannotPriceError, isolated
     import support
 
     good = support.plan
@@ -35,6 +35,8 @@ COSTS = """
         subprocess.Popen(["sleep", "600"])
         return CostEstimate(Decimal(1), "credits", "why", {"at": [str(context.workspace_dir)]})
     rescued = isolated(raises, fallback=good)
+    def typo(context): raise CannotPriceError("typo")
+    refuses = isolated(typo, refuse_at=9)
     survives = isolated(exits, fallback=good)
 """
 
@@ -94,6 +96,7 @@ def test_warnings_do_not_fail(check):
     expected = ["wrote-in-worktree", "left-processes", "worktree-in-metadata"]
     assert (status, codes(report["warnings"])) == (0, expected)
     assert codes(check("rescued")[1]["warnings"]) == ["used-fallback"]
+    assert codes(check("refuses")[1]["warnings"]) == ["used-refusal"]
 
 
 def test_a_scratch_folder_that_the_estimator_removes_is_no_write(check):
