@@ -31,10 +31,11 @@ def command(
 ) -> int:
     """Run ESTIMATOR twice on each ref, and report every way it breaks the contract.
 
-    Exits 1 on a failure. Warnings do not change the exit code.
+    A third run shows whether it works with --confine. Exits 1 on a failure.
+    Neither that run nor a warning changes the exit code.
     """
     options = params.to_options(**given)
-    report = check(estimator, repo, refs or ["HEAD"], options, tolerance)
+    report = check(estimator, repo, refs or ["HEAD"], options, tolerance, try_confined=True)
     if as_json:
         say_json(report.as_json())
     else:

@@ -12,7 +12,7 @@ from pathlib import Path
 from kapso_cost.contract import errors
 from kapso_cost.contract.context import Estimator, NodeFields
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.text import clip, printable
+from kapso_cost.contract.text import clip, one_line, printable
 from kapso_cost.contract.values import exact, non_negative
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import Options
@@ -53,11 +53,24 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Confined:
+    """Whether the estimator works when its writes are confined. None if that was not tried."""
+
+    works: bool | None
+    reason: str = ""
+
+    def __str__(self) -> str:
+        verdict = {True: "works", False: "does not work", None: "not tried"}[self.works]
+        return one_line(f"confined: {verdict}{self.reason and ': '}{self.reason}")
+
+
+@dataclass(frozen=True)
 class Report:
     estimator: str
     refs: Sequence[str]
     failures: Sequence[Finding]
     warnings: Sequence[Finding]
+    confined: Confined | None  # None if it was not asked for
 
     def __str__(self) -> str:
         counts = {"ref": self.refs, "failure": self.failures, "warning": self.warnings}
@@ -70,6 +83,7 @@ class Report:
             [
                 *(f"FAILED {finding}" for finding in self.failures),
                 *(f"warning {finding}" for finding in self.warnings),
+                *([str(self.confined)] if self.confined else []),
                 f"{self.estimator} {verdict} the contract: {tally}",
             ]
         )
@@ -81,6 +95,7 @@ class Report:
             "passed": not self.failures,
             "failures": [vars(finding) for finding in self.failures],
             "warnings": [vars(finding) for finding in self.warnings],
+            "confined": self.confined and vars(self.confined),
         }
 
 
@@ -90,14 +105,17 @@ def check(
     refs: Iterable[str],
     options: Options,
     tolerance: float,
+    *,
+    try_confined: bool = False,
 ) -> Report:
+    """Run the estimator twice on each ref, and with `try_confined` once more, confined."""
     if isinstance(refs, str) or not (refs := list(refs)):
         raise ValueError(f"refs must be a list of one or more refs, not {refs!r}")
     try:
         tolerance = non_negative(tolerance)
     except ValueError as error:
         raise ValueError(f"tolerance {error}") from None
-    failures, warnings = [], []
+    failures, warnings, confined = [], [], []
     with Engine(repo) as engine:
         for ref in refs:
             trials = _run_twice(engine, estimator, ref, options)
@@ -109,7 +127,10 @@ def check(
             command = _command(estimator, repo, [ref], used)
             seen = dict(warning for trial in trials for warning in _warnings(trial))
             warnings += [Finding(code, ref, message, command) for code, message in seen.items()]
-    return Report(name_of(estimator), refs, failures, warnings)
+            if try_confined:
+                confined.append(_try_confined(engine, estimator, trials[0], options, tolerance))
+    worst = min(confined, key=lambda each: [False, None, True].index(each.works), default=None)
+    return Report(name_of(estimator), refs, failures, warnings, worst)
 
 
 def _run_twice(
@@ -125,6 +146,34 @@ def _run_twice(
         return [Trial(ref, None, error)]
 
 
+def _try_confined(
+    engine: Engine,
+    estimator: Estimator,
+    usual: Trial[CostEstimate],
+    options: Options,
+    tolerance: float,
+) -> Confined:
+    """Compare a confined call with the `usual` one, which may itself have been confined."""
+    trial = usual
+    if options.writable is None:
+        if not isinstance(usual.result, CostEstimate):
+            return Confined(None, f"it gives no estimate at {usual.ref!r} anyway")
+        try:
+            trial = engine.estimate(estimator, usual.ref, replace(options, writable=()))
+        except errors.ConfigError as error:
+            return Confined(None, str(error).partition(";")[0])
+    if isinstance(trial.result, errors.EstimatorError):
+        return Confined(False, trial.result.message)
+    if not isinstance(trial.result, CostEstimate):
+        return Confined(None, str(trial.result))
+    rescues = dict(_rescues(trial.result))
+    if new := rescues.keys() - dict(_rescues(usual.unwrap())).keys():
+        return Confined(False, rescues[min(new)])
+    if amounts := _difference(trial.result, usual.unwrap(), tolerance):
+        return Confined(False, f"with and without confinement it gave {amounts}")
+    return Confined(True)
+
+
 def _failures(trials: Sequence[Trial[CostEstimate]], tolerance: float) -> Iterator[tuple[str, str]]:
     if isinstance(error := trials[-1].result, errors.KapsoCostError):
         yield _CODES.get(type(error), UNREADABLE), str(error)
@@ -132,11 +181,16 @@ def _failures(trials: Sequence[Trial[CostEstimate]], tolerance: float) -> Iterat
     if crashes := [crash for trial in trials for crash in trial.observed("crash")]:
         yield _CODES[errors.EstimatorCrashedError], crashes[0]  # though `isolated` recovered
         return
-    first, second = (trial.unwrap() for trial in trials)
+    if amounts := _difference(trials[0].unwrap(), trials[1].unwrap(), tolerance):
+        yield _UNREPEATABLE, f"two runs on one commit gave {amounts}"
+
+
+def _difference(first: CostEstimate, second: CostEstimate, tolerance: float) -> str | None:
+    """Both amounts in words, if they differ by more than the tolerance."""
     low, high = sorted((exact(first.amount), exact(second.amount)))
     if first.unit != second.unit or high - low > exact(tolerance) * high:
-        amounts = f"{first.amount} {first.unit} and {second.amount} {second.unit}"
-        yield _UNREPEATABLE, f"two runs on one commit gave {amounts}"
+        return f"{first.amount} {first.unit} and {second.amount} {second.unit}"
+    return None
 
 
 def _warnings(trial: Trial[CostEstimate]) -> Iterator[tuple[str, str]]:
@@ -150,9 +204,14 @@ def _warnings(trial: Trial[CostEstimate]) -> Iterator[tuple[str, str]]:
     if any(json.dumps(path).strip('"') in metadata for path in trial.observed("worktree")):
         yield "worktree-in-metadata", "its metadata points into the worktree, which is gone"
     yield from ((kind, text) for kind, text in trial.observations if kind not in FACTS)
-    if isinstance(why := trial.result.metadata.get("fallback"), dict) and "reason" in why:
+    yield from _rescues(trial.result)
+
+
+def _rescues(estimate: CostEstimate) -> Iterator[tuple[str, str]]:
+    """A warning for an estimate that `isolated` gave in place of a failure."""
+    if isinstance(why := estimate.metadata.get("fallback"), dict) and "reason" in why:
         yield "used-fallback", f"the fallback answered, after {why['reason']}"
-    if isinstance(why := trial.result.metadata.get("refusal"), dict) and "reason" in why:
+    if isinstance(why := estimate.metadata.get("refusal"), dict) and "reason" in why:
         yield "used-refusal", f"it gave the amount of refuse_at, after {why['reason']}"
 
 
@@ -171,8 +230,11 @@ def _command(
         words += ["--repo", os.fspath(repo)]
     if isinstance(options.node, NodeFields):
         words += ["--node", json.dumps(options.node)]
-    for flag, values in (("--path", options.paths or ()), ("--ref", refs)):
-        words += [word for value in values for word in (flag, str(value))]
+    if options.writable == ():
+        words.append("--confine")
+    repeated = {"--path": options.paths, "--writable": options.writable, "--ref": refs}
+    for flag, values in repeated.items():
+        words += [word for value in values or () for word in (flag, str(value))]
     return _import_prefix(estimator) + shlex.join(words)
 
 

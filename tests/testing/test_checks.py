@@ -4,6 +4,7 @@ import shlex
 import pytest
 
 from kapso_cost import isolated
+from kapso_cost.runner import landlock
 from kapso_cost.testing import assert_contract
 from support import branch, plan, write
 
@@ -35,6 +36,15 @@ COSTS = """
         subprocess.Popen(["sleep", "600"])
         return CostEstimate(Decimal(1), "credits", "why", {"at": [str(context.workspace_dir)]})
     rescued = isolated(raises, fallback=good)
+    def caches(context):
+        open("cache", "w").close()
+        return good(context)
+    def guesses(context):
+        try:
+            return caches(context)
+        except OSError:
+            return support.seen()
+    hides = isolated(caches, fallback=good)
     def typo(context): raise CannotPriceError("typo")
     refuses = isolated(typo, refuse_at=9)
     survives = isolated(exits, fallback=good)
@@ -58,7 +68,36 @@ def codes(findings):
 
 def test_a_good_estimator_passes_without_warnings(check):
     report = {"estimator": "costs.good", "refs": ["HEAD"], "passed": True}
-    assert check("good") == (0, {**report, "failures": [], "warnings": []})
+    status, found = check("good")
+    del found["confined"]
+    assert (status, found) == (0, {**report, "failures": [], "warnings": []})
+
+
+@pytest.mark.skipif(not landlock.is_supported(), reason="needs Landlock 3")
+@pytest.mark.parametrize(
+    ("args", "status", "works", "reason"),
+    [
+        (["good"], 0, True, ""),
+        (["caches"], 0, False, "Permission denied: 'cache'. It was confined"),
+        (["hides"], 0, False, "the fallback answered"),
+        (["guesses"], 0, False, "gave 1.0 credits and 2.0 credits"),
+        (["raises"], 1, None, "no estimate at 'HEAD' anyway"),
+        (["caches", "--confine"], 1, False, "Permission denied"),
+        (["caches", "--writable=."], 0, True, ""),
+    ],
+)
+def test_a_row_says_whether_it_works_confined(check, cli, args, status, works, reason):
+    code, report = check(*args)
+    assert (code, report["confined"]["works"]) == (status, works)
+    assert reason in report["confined"]["reason"]
+    for failure in report["failures"]:
+        assert cli(*shlex.split(failure["reproduce"])[1:]).code == 3
+
+
+def test_the_row_says_when_the_kernel_cannot_confine(check, cli, repo, monkeypatch):
+    monkeypatch.setattr(landlock, "_version", lambda: 0)
+    result = cli("check", "costs.good", "--repo", repo)
+    assert (result.code, "confined: not tried: confinement needs" in result.out) == (0, True)
 
 
 @pytest.mark.parametrize(
