@@ -16,6 +16,7 @@ from kapso_cost.cli.scaffold.workflow import workflow
 from kapso_cost.cli.settings import FILE, Settings, root
 from kapso_cost.contract.errors import ConfigError
 
+_CONFIG = "cost.yaml"  # where a project may have its cost policy already
 _EXTRAS = {
     "bigquery": ("google-cloud-bigquery", "sqlglot"),
     "dbt": ("dbt-core",),
@@ -29,7 +30,7 @@ _EXTRAS = {
 @click.argument("kind", type=click.Choice(list(KINDS)), required=False)
 @click.option("--github", is_flag=True, help="Also write a workflow for pull requests.")
 def command(*, kind: str | None, github: bool) -> int:
-    """Write an estimator, settings, a campaign's limits and a contract test.
+    """Write an estimator, settings and a contract test.
 
     They go at the top of the working copy, and no file is overwritten. With no
     kind, a dbt_project.yml means dbt, and a platform_plan.json means plan-file.
@@ -43,8 +44,7 @@ def command(*, kind: str | None, github: bool) -> int:
     recipe = KINDS[kind](top)
     texts = {
         "costs.py": files.costs(recipe),
-        FILE: files.settings(recipe),
-        "cost.yaml": files.policy(recipe),
+        FILE: files.settings(recipe, _CONFIG if (top / _CONFIG).is_file() else None),
         "test_costs.py": files.CONTRACT_TEST,
     }
     if github:

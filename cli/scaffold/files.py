@@ -1,6 +1,6 @@
 """The text of the files that every project gets."""
 
-from kapso_cost.cli.scaffold.recipe import Recipe
+from kapso_cost.cli.scaffold.recipe import Recipe, literal
 
 
 def costs(recipe: Recipe) -> str:
@@ -15,39 +15,40 @@ def costs(recipe: Recipe) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def settings(recipe: Recipe) -> str:
+def settings(recipe: Recipe, config: str | None) -> str:
+    """kapso-cost.toml. It has a cost policy, unless `config` names a file that has one."""
     per_item = 'max-item-increase = "50%"  # for any one file or model\n' * recipe.has_items
     return f"""\
-# Each table holds one command's flags, by their names. The command line wins.
+# [try] and [run] hold those commands' flags, by their names. The command line wins.
 estimator = "costs.estimate"
 
-[try]  # these apply when there is a --base to compare with
+[try]
+# confine = true  # the estimator cannot write to your files; needs Linux 6.2
+# The rest apply when there is a --base to compare with.
 merge-base = true
 max-increase = "10%"
 {per_item}\
 # ignore-below = 1  # in {recipe.unit}: a rise this small fails no percentage
 
 [run]  # for campaigns
-config = "cost.yaml"
+# confine = true
+keep-going = true  # a candidate that cannot be priced fails, and the campaign goes on
 max-failures = 3  # in a row, and the campaign stops
+# patience = 5  # in a row that do not beat the best, and the campaign stops
 skip-duplicates = true
 skip-over-budget = true  # refuse what does not fit, and go on to cheaper candidates
 stop-overruns = true  # end a run that reports more than the cap or the budget
+{f"config = {literal(config)}" if config else _policy(recipe)}
 """
 
 
-def policy(recipe: Recipe) -> str:
-    return f"""\
-# The limits of a campaign, for `kapso-cost run`. Fill them in: null is no limit.
-# If runs cost more than their estimates, wrap the estimator in kapso_cost.campaign.calibrated.
-cost:
-  enabled: true
-  estimator: costs.estimate
-  unit: {recipe.unit}  # as in costs.py
-  cap_per_candidate: null  # a dearer candidate is not run
-  campaign_budget: null  # for all candidates together
-  weight: 0  # how much score one unit of cost is worth
-"""
+def _policy(recipe: Recipe) -> str:
+    return f"""
+[cost]  # a campaign's limits. One that is left out is no limit
+unit = {literal(recipe.unit)}  # as in costs.py
+# cap_per_candidate = 5  # a dearer candidate is not run
+# campaign_budget = 50  # for all candidates together
+weight = 0  # how much score one unit of cost is worth"""
 
 
 CONTRACT_TEST = '''\

@@ -90,7 +90,7 @@ _PRICE = """\
     if [[ ! -e costs.py && $(git ls-tree pull-request costs.py) ]]; then
       echo "This adds \\`costs.py\\`. Costs are checked once it is merged."
     else
-      kapso-cost try --base base --ref pull-request --markdown
+      kapso-cost try --base base --ref pull-request --confine --markdown
     fi > "$RUNNER_TEMP/cost.md"
 """
 

@@ -5,12 +5,12 @@ import sys
 import pytest
 import yaml
 
-from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign import read_campaign
 from kapso_cost.cli.scaffold.kinds import KINDS
+from kapso_cost.cli.settings import Settings
 from support import commit, git, snapshot, write
 
-FILES = {"costs.py", "kapso-cost.toml", "cost.yaml", "test_costs.py"}
+FILES = {"costs.py", "kapso-cost.toml", "test_costs.py"}
 PLAN = {"platform_plan.json": {"estimated_credits": 2}}
 
 
@@ -68,23 +68,21 @@ def test_the_files_gate_a_branch_pass_their_test_and_run_a_campaign(here, repo):
 
 
 @pytest.mark.heavy
-def test_a_campaign_ends_an_overrun_and_goes_on_past_what_does_not_fit(here, repo):
+def test_a_campaign_ends_an_overrun_and_goes_on_past_a_typo_and_what_does_not_fit(here, repo):
     commit(repo, PLAN)
     here("init")
-    policy = (repo / "cost.yaml").read_text()
-    limits = policy.replace("candidate: null", "candidate: 50").replace(
-        "budget: null", "budget: 99"
-    )
-    write(repo, {"cost.yaml": limits})
-    for name, credits in {"overruns": 1, "large": 45, "small": 3}.items():
+    settings = (repo / "kapso-cost.toml").read_text()
+    write(repo, {"kapso-cost.toml": f"{settings}cap_per_candidate = 50\ncampaign_budget = 99"})
+    for name, credits in {"overruns": 1, "typo": "x", "large": 45, "small": 3}.items():
         git(repo, "switch", "--create", name)
         write(repo, {"platform_plan.json": {"estimated_credits": credits}})
         git(repo, "commit", "--all", "--message", name)
     manifest = json.dumps({"score": 1, "cost": "60 credits"})
     overrun = f"echo 'KAPSO_EVAL_MANIFEST {manifest}'; sleep 30"
     evaluator = f"--evaluator=if grep -q 1 platform_plan.json; then {overrun}; fi"
-    here("run", ".", "--ref=overruns", "--ref=large", "--ref=small", evaluator)
-    overran, large, small = read_campaign(repo).nodes
+    here("run", ".", "--ref=overruns", "--ref=typo", "--ref=large", "--ref=small", evaluator)
+    overran, typo, large, small = read_campaign(repo).nodes
+    assert (typo.stage, typo.estimated_cost) == ("done", None)
     assert (overran.measured_cost.amount, overran.evaluation_valid) == (60, False)
     assert (large.cost_refusal.reason, small.cost_refusal) == ("campaign_budget", None)
 
@@ -106,7 +104,7 @@ def test_each_engine_has_an_honest_unit_and_no_secret(here, repo, kind, adapter,
     assert here("init", "--github", *([] if through_dbt else [kind])).code == 0
     engine = estimator_in(repo).engine if through_dbt else estimator_in(repo)
     assert (type(engine).__name__.lower(), engine.unit) == (kind, unit)
-    assert CostPolicy.from_yaml((repo / "cost.yaml").read_text()).unit == unit
+    assert Settings.find(repo).policy().unit == unit
     assert git(repo, "grep", "--untracked", "-l", "hunter2") == "profiles.yml"
 
 
@@ -130,13 +128,20 @@ def test_the_warehouse_is_taken_to_be_built_from_the_remotes_default_branch(here
 
 
 def test_nothing_is_overwritten_or_hidden(here, repo):
-    write(repo, PLAN | {"costs.py": "mine", "pyproject.toml": "[tool.kapso-cost]"})
-    (repo / "cost.yaml").symlink_to("nowhere")
+    write(repo, PLAN | {"pyproject.toml": "[tool.kapso-cost]"})
+    (repo / "costs.py").symlink_to("nowhere")
     before = snapshot(repo)
     said = here("init").out
     after = snapshot(repo)
     assert (after.pop("test_costs.py") is not None, after) == (True, before)
-    assert [line.split()[0] for line in said.splitlines()[:4]] == ["kept"] * 3 + ["wrote"]
+    assert [line.split()[0] for line in said.splitlines()[:3]] == ["kept"] * 2 + ["wrote"]
+
+
+def test_limits_that_the_project_has_already_stay_in_force(here, repo):
+    write(repo, PLAN | {"cost.yaml": "cost: {campaign_budget: 1}"})
+    here("init")
+    settings = Settings.find(repo)
+    assert (settings.values["run"]["config"], settings.policy()) == ("cost.yaml", None)
 
 
 def test_what_is_missing_is_named(here, repo, monkeypatch):

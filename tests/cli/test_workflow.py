@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from kapso_cost import ConfigError
 from kapso_cost.cli.scaffold.kinds import KINDS
+from kapso_cost.runner import landlock
 from support import COMMAND, branch, commit, git, init, write
 
 pytestmark = pytest.mark.heavy
@@ -22,13 +24,15 @@ DBT = {
 }
 # In place of Dbt, it needs what Dbt needs.
 COSTS = """
-    import json, os, pathlib, subprocess
+    import contextlib, json, os, pathlib, subprocess
     from kapso_cost import CostEstimate
 
     def estimate(context):
         subprocess.run(["git", "rev-parse", "origin/main"], cwd=context.workspace_dir, check=True)
         assert pathlib.Path(os.environ["DBT_PROFILES_DIR"], "profiles.yml").read_text() == "a: b\\n"
         assert os.environ["PW"] == "hunter2"
+        with contextlib.suppress(PermissionError), open(__file__, "a"):
+            raise AssertionError("it is not confined")
         items = json.loads((context.workspace_dir / "items.json").read_text())
         return CostEstimate(sum(items.values()), "usd", "Items", {"breakdown": items})
 """
@@ -116,6 +120,10 @@ def github(cli, tmp_path, monkeypatch):
     """The branch `set-up` has what init wrote."""
     if not shutil.which("jq"):
         pytest.skip("jq is not installed")
+    try:
+        landlock.require_support()
+    except ConfigError as error:
+        pytest.skip(str(error))
     origin = init(tmp_path / "origin", DBT | {"items.json": {"big": 99, "small": 1}})
     monkeypatch.chdir(origin)
     monkeypatch.delenv("DBT_PROFILES_DIR", raising=False)
