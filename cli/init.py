@@ -17,7 +17,7 @@ from kapso_cost.cli.settings import FILE, Settings, root
 from kapso_cost.contract.errors import ConfigError
 
 _CONFIG = "cost.yaml"  # where a project may have its cost policy already
-_EXTRAS = {
+_PACKAGES_OF_EXTRA = {
     "bigquery": ("google-cloud-bigquery", "sqlglot"),
     "dbt": ("dbt-core",),
     "duckdb": ("duckdb", "sqlglot"),
@@ -62,7 +62,7 @@ def command(*, kind: str | None, github: bool) -> int:
 
 
 def _create(path: Path, text: str) -> bool:
-    """False if something is there already. A file that cannot be written whole is removed."""
+    """Write a new file, whole or not at all. Returns False if something is there already."""
     if os.path.lexists(path):
         return False
     try:
@@ -79,10 +79,10 @@ def _create(path: Path, text: str) -> bool:
 
 
 def _advice(recipe: Recipe, top: Path, github: bool) -> Iterator[str]:
-    if missing := _missing(recipe):
+    if missing := _missing_packages(recipe):
         yield f"Install what is missing, in kapso-cost's clone: pip install {shlex.join(missing)}"
-    if recipe.to_fill_in:
-        yield recipe.to_fill_in
+    if recipe.advice:
+        yield recipe.advice
     if not os.path.lexists(top / ".git"):
         yield "Only a git repository can be priced: run `git init` here, and commit."
     if github:
@@ -98,8 +98,10 @@ def _advice(recipe: Recipe, top: Path, github: bool) -> Iterator[str]:
     yield "Next: kapso-cost try"
 
 
-def _missing(recipe: Recipe) -> list[str]:
-    extras = [extra for extra in recipe.extras if not all(map(_is_installed, _EXTRAS[extra]))]
+def _missing_packages(recipe: Recipe) -> list[str]:
+    extras = [
+        extra for extra in recipe.extras if not all(map(_is_installed, _PACKAGES_OF_EXTRA[extra]))
+    ]
     missing = [f".[{','.join(extras)}]"] if extras else []
     if recipe.adapter and not _is_installed(recipe.adapter):
         missing.append(recipe.adapter)

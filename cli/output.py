@@ -21,6 +21,8 @@ _NARROWEST = 8
 
 
 class Exit(enum.IntEnum):
+    """The exit codes of every command. Of several that apply, the highest wins."""
+
     FINE = 0
     REFUSED = 1
     USAGE = 2
@@ -33,11 +35,13 @@ class Exit(enum.IntEnum):
 
 
 def say(text: str = "") -> None:
+    """Print a line on stdout."""
     sys.stdout.write(f"{printable(text)}\n")
     sys.stdout.flush()
 
 
 def complain(text: str) -> None:
+    """Print a line on stderr."""
     sys.stderr.write(f"{printable(text)}\n")
 
 
@@ -47,6 +51,7 @@ def say_json(value: object) -> None:
 
 @contextlib.contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
+    """Turn an `ImportError` in the block into an error that names the extra to install."""
     try:
         yield
     except ImportError as error:
@@ -55,7 +60,7 @@ def needing_extra(extra: str) -> Iterator[None]:
 
 
 def to_stderr() -> Callable[[bytes], object]:
-    """A sink for one child's output."""
+    """Make a function that copies one child's output to stderr, as it arrives."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     def write(data: bytes) -> None:
@@ -68,7 +73,7 @@ def to_stderr() -> Callable[[bytes], object]:
 def say_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], *, numbers: Collection[str] = ()
 ) -> None:
-    """The columns named in `numbers` are set right. On a terminal, the others are folded to fit.
+    """Print a table. Columns in `numbers` are right-aligned; on a terminal, others fold to fit.
 
     rich measures the text, but its own tables take a second for a thousand rows.
     """
@@ -98,7 +103,7 @@ def say_table(
 
 
 def _narrow(widths: list[int], foldable: Sequence[int], room: int) -> None:
-    """Take from the widest columns until all fit, or none has more to give."""
+    """Shrink the widest foldable columns until all fit in `room`, or none can shrink."""
     for column in foldable:
         widths[column] = min(widths[column], max(room, _NARROWEST))
     while foldable and sum(widths) > room:
@@ -109,7 +114,7 @@ def _narrow(widths: list[int], foldable: Sequence[int], room: int) -> None:
 
 def say_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     def inert(cell: object) -> object:
-        """A spreadsheet would take text that starts with one of these for a formula."""
+        """A cell that no spreadsheet takes for a formula."""
         if not isinstance(cell, str):
             return cell
         return printable(f"'{cell}" if cell.lstrip().startswith(tuple("=+-@")) else cell)

@@ -84,7 +84,7 @@ def command(
     what it prints goes to stderr. Flags can also stand in kapso-cost.toml.
     """
     if base is None:
-        _refuse_typed("merge_base", "max_increase", "max_item_increase", "ignore_below")
+        _refuse_without_base("merge_base", "max_increase", "max_item_increase", "ignore_below")
     as_json, markdown = params.either("--json or --markdown", as_json=as_json, markdown=markdown)
     for name, others in {"refs": set(refs) - {"HEAD"}, "branches": branches}.items():
         rivals = {"uncommitted": uncommitted, name: bool(others)}
@@ -101,7 +101,7 @@ def command(
         options, jobs = dataclasses.replace(options, timeout=None), 1
     several = len(refs) > 1 or bool(branches) or base is not None
     with Engine(repo, reuse=several, echo=to_stderr, debug=debug) as engine:
-        wanted = [*refs, *_matching(engine.repository, branches)] or ["HEAD"]
+        wanted = [*refs, *_matching_branches(engine.repository, branches)] or ["HEAD"]
         if "HEAD" in wanted and not uncommitted and has_changes(engine.repository):
             complain("note: your uncommitted changes are not priced; --uncommitted prices them")
         pairs = Pairs.find(engine.repository, wanted, base, merge_base=merge_base)
@@ -133,14 +133,15 @@ def _exit_code(comparison: Comparison) -> Exit:
     return max((Exit.of(error) for error in errors if error), default=priced)
 
 
-def _refuse_typed(*needing_a_base: str) -> None:
+def _refuse_without_base(*names: str) -> None:
+    """Refuse those of these flags that were typed. In the settings file, they are no error."""
     given = click.get_current_context().params
-    for name in filter(params.was_typed, needing_a_base):
+    for name in filter(params.was_typed, names):
         if given[name] is not False:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --base to compare with")
 
 
-def _matching(repository: Repository, patterns: tuple[str, ...]) -> list[str]:
+def _matching_branches(repository: Repository, patterns: tuple[str, ...]) -> list[str]:
     names: list[str] = []
     for pattern in patterns:
         if not (found := Refs(repository).branches(pattern)):
@@ -163,6 +164,7 @@ def _explain_failure(result: Side | Comparison) -> None:
 
 @contextlib.contextmanager
 def _progress(total: int, *, shown: bool) -> Iterator[Callable[[], None]]:
+    """Show a progress bar on a terminal. Yields the function that advances it."""
     if not shown or not sys.stderr.isatty():
         yield lambda: None
         return

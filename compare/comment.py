@@ -9,7 +9,7 @@ from kapso_cost.compare.markup import code, prose, table
 from kapso_cost.contract.errors import EstimatorError
 from kapso_cost.contract.text import clip
 
-if TYPE_CHECKING:  # which imports this module, for its `markdown`
+if TYPE_CHECKING:  # `Comparison.markdown` imports this module
     from kapso_cost.compare.comparison import Comparison
 
 # GitHub takes 65,536 characters, and a workflow may add some of its own.

@@ -6,7 +6,7 @@ _SCALES = {"T": 1e12, "B": 1e9, "M": 1e6}
 
 
 def figure(number: float | None) -> str:
-    """A score, or any number whose close neighbours must be told apart: six digits."""
+    """A number to six digits, for a score or anything whose close neighbours must differ."""
     return "-" if number is None else f"{number:.6g}"
 
 
@@ -29,6 +29,6 @@ def with_unit(amount: float, unit: str) -> str:
 
 
 def percent(fraction: float) -> str:
-    """As in 7.9%. Only zero is shown as zero."""
+    """A fraction as a percentage, as in 7.9%. Only zero is shown as zero."""
     number = fraction * 100
     return f"{number:,.1f}%" if 0.1 <= abs(number) < 1e6 else f"{rounded(number)}%"

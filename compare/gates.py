@@ -1,4 +1,4 @@
-"""The limits that a ref may not pass."""
+"""The limits on what a ref may cost, and on how much that may rise."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class Breach:
-    """A limit that was passed: by the total, or by these items."""
+    """A limit that was exceeded: by these items, or else by the total."""
 
     gate: Literal["cap", "max_increase", "max_item_increase"]
     limit: Limit
@@ -55,6 +55,8 @@ class Breach:
 
 @dataclass(frozen=True)
 class Gates:
+    """All the limits of one comparison. A rise of at most `ignore_below` fails no percentage."""
+
     cap: float | None = None
     max_increase: Sequence[Limit] = ()
     max_item_increase: Sequence[Limit] = ()

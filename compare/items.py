@@ -11,7 +11,7 @@ Breakdown = Mapping[str, float]
 
 @dataclass(frozen=True)
 class Change:
-    """One cost at a ref and at its base. The side that lacks it is None."""
+    """One cost at a ref, `amount`, and at its base. Either is None where that side lacks it."""
 
     amount: float | None
     base: float | None
@@ -34,7 +34,7 @@ def breakdown_of(estimate: CostEstimate | None) -> Breakdown | None:
 
 
 def notes_of(estimate: CostEstimate) -> list[str] | None:
-    """None unless `metadata["notes"]` is a list of sentences."""
+    """`metadata["notes"]`, if there is one that is a list of sentences."""
     given = estimate.metadata.get("notes")
     return given if isinstance(given, list) and all(isinstance(n, str) for n in given) else None
 
@@ -47,7 +47,7 @@ def paths_of(estimate: CostEstimate) -> Mapping[str, str] | None:
 
 
 def other_metadata(estimate: CostEstimate) -> dict[str, object]:
-    """All but the notes, the breakdown, and the engine's own figures for the same items."""
+    """The metadata without the notes, the breakdown, or any other table about its items."""
     understood: dict[str, object] = {
         "breakdown": breakdown_of(estimate),
         "notes": notes_of(estimate),
@@ -60,6 +60,7 @@ def other_metadata(estimate: CostEstimate) -> dict[str, object]:
 
 
 def dearest(breakdown: Breakdown) -> list[tuple[str, float]]:
+    """Each item with its amount, the dearest first."""
     return sorted(breakdown.items(), key=lambda item: (-item[1], item[0]))
 
 

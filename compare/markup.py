@@ -12,18 +12,19 @@ from kapso_cost.contract.text import one_line
 _WORD = r"[^\W\d_]+(?:['-][^\W\d_]+)*"
 _NUMBER = r"[-+]?\d{1,6}(?:[.,]\d{1,9})*(?:e[-+]\d+)?[%MBT]?"
 _HARMLESS = re.compile(rf"-|\(?(?:{_WORD}|{_NUMBER})\)?[,.;:]?")
-_RIGHT = ("base", "amount", "share", "change")
-_NAMES = ("ref", "item", "was", "metadata")
+_NUMBER_COLUMNS = ("base", "amount", "share", "change")
+_CODE_COLUMNS = ("ref", "item", "was", "metadata")
 
 
 def code(text: str) -> str:
+    """Text as a code span, on one line."""
     text = one_line(text) or " "
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
 def prose(text: str) -> str:
-    """Plain words and numbers stay as they are, and any other becomes code."""
+    """Text on one line, with all but plain words and numbers in code spans."""
     return " ".join(map(_word, one_line(text).split()))
 
 
@@ -34,12 +35,12 @@ def _word(word: str) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    rule = ["--:" if name in _RIGHT else "---" for name in header]
+    rule = ["--:" if name in _NUMBER_COLUMNS else "---" for name in header]
     lines = [header, rule, *(map(_cell, header, row) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _cell(column: str, text: str) -> str:
-    marked = code(text) if text and column in _NAMES else prose(text)
+    marked = code(text) if text and column in _CODE_COLUMNS else prose(text)
     # A bar ends a cell even in a code span, unless an odd number of backslashes leads it.
     return re.sub(r"(\\*)\|", r"\1\1\\|", marked)

@@ -21,7 +21,7 @@ _BIGQUERY = Recipe(
     ["BigQuery"],
     f'{_BIGQUERY_RATE}estimate = BigQuery({_FILES}, rate=6.25, unit="usd")',
     "usd",
-    to_fill_in="It uses Google's default login and project: see `gcloud auth application-default`.",
+    advice="It uses Google's default login and project: see `gcloud auth application-default`.",
     extras=["bigquery"],
     login=Login(files=[GOOGLE_KEY]),
 )
@@ -29,7 +29,7 @@ _SNOWFLAKE = Recipe(
     ["Snowflake"],
     f'{_SNOWFLAKE_RATE}estimate = Snowflake({_FILES}, rate=1024, unit="GiB")',
     "GiB",
-    to_fill_in="It uses the default connection in Snowflake's connections.toml.",
+    advice="It uses the default connection in Snowflake's connections.toml.",
     extras=["snowflake"],
     login=Login(
         files=[
@@ -48,7 +48,7 @@ _POSTGRESQL = Recipe(
     ["PostgreSQL"],
     f'estimate = PostgreSQL({_FILES}, unit="cost units")',
     "cost units",
-    to_fill_in="It connects as psql does: by PGHOST, PGDATABASE, PGUSER and ~/.pgpass.",
+    advice="It connects as psql does: by PGHOST, PGDATABASE, PGUSER and ~/.pgpass.",
     extras=["postgresql"],
     login=Login(["PGHOST"], optional_variables=["PGPORT", "PGDATABASE", "PGUSER", "PGPASSWORD"]),
 )
@@ -58,7 +58,7 @@ _COMMAND = Recipe(
     'estimate = Command("echo \'put your command in costs.py\' >&2; false", unit="credits")',
     "credits",
     has_items=False,
-    to_fill_in="Put your command, and the unit of what it prints, in costs.py.",
+    advice="Put your command, and the unit of what it prints, in costs.py.",
 )
 _PLAN_FILE = Recipe(
     ["PlanFile"],
@@ -75,13 +75,13 @@ def _duckdb(root: Path) -> Recipe:
         ["DuckDB"],
         f'estimate = DuckDB(HERE / {database}, {_FILES}, unit="rows")',
         "rows",
-        to_fill_in="" if len(found) == 1 else f"Name your database in costs.py, not {database}.",
+        advice="" if len(found) == 1 else f"Name your database in costs.py, not {database}.",
         extras=["duckdb"],
     )
 
 
-# By dbt's name for the adapter: the same engine's recipe, and how it uses the profile.
-_DBT_ENGINES = {
+# For each dbt adapter: the kind that has the same warehouse, and the code that logs in to it.
+_DBT_WAREHOUSES = {
     "bigquery": (
         "bigquery",
         f'{_BIGQUERY_RATE}engine = BigQuery(client=profile.bigquery_client, rate=6.25, unit="usd")',
@@ -107,25 +107,26 @@ def _dbt(root: Path) -> Recipe:
         adapter = profile.type
     except (ValueError, ImportError) as error:
         raise ConfigError(f"cannot tell which warehouse dbt uses: {error}") from None
-    if adapter not in _DBT_ENGINES:
+    if adapter not in _DBT_WAREHOUSES:
         raise ConfigError(
-            f"dbt's target is of the type {adapter}, and only {', '.join(_DBT_ENGINES)} can be "
+            f"dbt's target is of the type {adapter}, and only {', '.join(_DBT_WAREHOUSES)} can be "
             "priced; choose another in DBT_TARGET, or use `kapso-cost init command`"
         )
-    kind, engine_code = _DBT_ENGINES[adapter]
-    engine, branch, folder = KINDS[kind](root), default_branch(root), str(project.relative_to(root))
+    kind, warehouse_code = _DBT_WAREHOUSES[adapter]
+    warehouse = KINDS[kind](root)
+    branch, folder = default_branch(root), str(project.relative_to(root))
     below, inside = "", ""
     if project != root:
         below, inside = f" / {literal(folder)}", f", project_dir={literal(folder)}"
     return dataclasses.replace(
-        engine,
-        estimators=sorted(["Dbt", "DbtProfile", *engine.estimators]),
+        warehouse,
+        estimators=sorted(["Dbt", "DbtProfile", *warehouse.estimators]),
         code=f"profile = DbtProfile(HERE{below})  # the login stays in profiles.yml\n"
-        f"{engine_code}\n"
+        f"{warehouse_code}\n"
         "# built_from is the branch whose models the warehouse holds.\n"
         f"estimate = Dbt(engine{inside}, built_from={literal(branch)})",
-        to_fill_in="",
-        extras=["dbt", *engine.extras],
+        advice="",
+        extras=["dbt", *warehouse.extras],
         adapter=f"dbt-{adapter}",
         project_dir=folder,
         built_from=branch,
@@ -134,7 +135,7 @@ def _dbt(root: Path) -> Recipe:
 
 
 def _dbt_project(root: Path) -> Path | None:
-    """The current folder, or the nearest above it in the working copy, that is one."""
+    """The nearest folder with a dbt_project.yml, from the current one up to `root`."""
     folders = [up for up in (Path.cwd(), *Path.cwd().parents) if up.is_relative_to(root)]
     return next((folder for folder in folders if (folder / "dbt_project.yml").is_file()), None)
 
@@ -151,6 +152,7 @@ KINDS: dict[str, Callable[[Path], Recipe]] = {
 
 
 def detect(root: Path) -> str | None:
+    """The kind that the project's files point to, if any."""
     if _dbt_project(root):
         return "dbt"
     return "plan-file" if (root / "platform_plan.json").is_file() else None

@@ -1,4 +1,4 @@
-"""All that differs between one project's files and another's."""
+"""What differs between one project's files and another's."""
 
 import json
 from collections.abc import Sequence
@@ -9,15 +9,17 @@ from kapso_cost.cli.scaffold.login import Login
 
 @dataclass(frozen=True)
 class Recipe:
-    estimators: Sequence[str]  # that `code` uses
+    """What `init` needs to know in order to write the files for one kind of project."""
+
+    estimators: Sequence[str]  # the names that `code` needs imported
     code: str  # the body of costs.py, where `HERE` is its folder
     unit: str
     has_items: bool = True
-    to_fill_in: str = ""
+    advice: str = ""  # what the user must still fill in, or know
     extras: Sequence[str] = ()
     adapter: str = ""  # dbt's package for the warehouse
     project_dir: str = "."
-    built_from: str = ""
+    built_from: str = ""  # the branch whose dbt models the warehouse holds
     login: Login = field(default_factory=Login)
 
 

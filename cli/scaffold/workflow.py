@@ -165,5 +165,5 @@ def _entries(values: Mapping[str, str]) -> str:
 
 
 def _inert(text: str) -> str:
-    """GitHub would evaluate an expression in a name, even in quotes."""
+    """Text as a YAML string in which GitHub finds no expression to evaluate."""
     return literal(text.replace("${{", "${{ '${{' }}"))
