@@ -104,7 +104,9 @@ def command(
         wanted = [*refs, *_matching_branches(engine.repository, branches)] or ["HEAD"]
         if "HEAD" in wanted and not uncommitted and has_changes(engine.repository):
             complain("note: your uncommitted changes are not priced; --uncommitted prices them")
-        pairs = Pairs.find(engine.repository, wanted, base, merge_base=merge_base)
+        pairs = Pairs.find(
+            engine.repository, wanted, base, merge_base=merge_base, uncommitted=uncommitted
+        )
         count = len(pairs.bases) + len(pairs.refs)
         comparisons: list[Comparison] = []
         with (

@@ -20,12 +20,21 @@ class Pairs:
 
     @classmethod
     def find(
-        cls, repository: Repository, refs: Sequence[str], base: str | None, *, merge_base: bool
+        cls,
+        repository: Repository,
+        refs: Sequence[str],
+        base: str | None,
+        *,
+        merge_base: bool,
+        uncommitted: bool = False,
     ) -> "Pairs":
-        """Pair each ref with `base`, or with the commit where it left `base`."""
+        """Pair each ref with `base`, or with the commit where it left `base`.
+
+        With `uncommitted`, a merge in progress counts as part of the ref's history.
+        """
         if base is None:
             return cls(refs, {})
-        forks = _merge_bases(repository, refs, base)
+        forks = _merge_bases(repository, refs, base, uncommitted)
         if merge_base:
             return cls(refs, forks)
         if behind := [ref for ref, fork in forks.items() if isinstance(fork, str) and fork != base]:
@@ -42,13 +51,13 @@ class Pairs:
 
 
 def _merge_bases(
-    repository: Repository, refs: Sequence[str], base: str
+    repository: Repository, refs: Sequence[str], base: str, uncommitted: bool
 ) -> dict[str, str | WorktreeError]:
     known = Refs(repository)
     found: dict[str, str | WorktreeError] = {}
     for ref in refs:
         try:
-            found[ref] = ancestry.merge_base(repository, known, base, ref)
+            found[ref] = ancestry.merge_base(repository, known, base, ref, uncommitted=uncommitted)
         except WorktreeError as error:
             found[ref] = error
     return found

@@ -55,7 +55,9 @@ def compare_refs(
     gates = Gates.parse(cap, max_increase, max_item_increase, ignore_below)
     checked = from_keywords(options)
     with Engine(repo) as engine:
-        pairs = Pairs.find(engine.repository, [ref], base, merge_base=merge_base)
+        pairs = Pairs.find(
+            engine.repository, [ref], base, merge_base=merge_base, uncommitted=checked.uncommitted
+        )
         results = price_pairs(engine, estimator, pairs, checked, gates)
         [comparison] = (result for result in results if isinstance(result, Comparison))
     return comparison

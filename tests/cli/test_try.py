@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from support import COMMAND, branch, commit, git, on_terminal, snapshot, wait_for_text, write
+from kapso_cost.compare import compare_refs
+from support import COMMAND, branch, commit, git, on_terminal, plan, snapshot, wait_for_text, write
 
 COSTS = """
     import pathlib, time
@@ -158,6 +159,15 @@ def test_an_edit_is_priced_on_request_and_otherwise_mentioned(try_, repo):
         (3, 1, None, True),
     ]
     assert (priced.err, snapshot(repo)) == ("", before)
+
+
+def test_a_merge_in_progress_is_not_blamed_for_the_other_sides_changes(try_, repo):
+    commit(repo, {"README": "words"})
+    git(repo, "merge", "--no-commit", "dear")
+    args = ("--uncommitted", "--base=dear", "--merge-base", "--json")
+    assert lines(try_("plan", *args))[1]["change"] == 0
+    result = compare_refs(plan, repo=repo, base="dear", merge_base=True, uncommitted=True)
+    assert result.total.rise == 0
 
 
 def test_branches_are_tabled_in_order(try_):
