@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import random
 
 import pytest
@@ -22,6 +23,25 @@ def test_a_small_checkpoint_has_every_change_before_anyone_hears_of_it(repo):
     seen = []
     run(repo, candidates(repo, (2, SCORES)), on_line=lambda _: seen.extend(stages(repo)))
     assert seen == ["evaluating", "evaluated", "done"]
+
+
+def test_a_charge_is_flushed_to_the_disk_before_its_evaluator_starts(repo, tmp_path, monkeypatch):
+    """A power failure keeps only what was flushed, so the evaluator is shown just that."""
+    journal, flushed = repo / ".kapso/journal.jsonl", tmp_path / "flushed"
+
+    def watching(flush):
+        def watched(descriptor):
+            flush(descriptor)
+            if journal.exists() and os.path.samestat(os.fstat(descriptor), journal.stat()):
+                flushed.write_bytes(journal.read_bytes())
+
+        return watched
+
+    for name in ("fsync", "fdatasync"):
+        monkeypatch.setattr(os, name, watching(getattr(os, name)))
+    [node] = run(repo, ["main"], evaluator=f"grep -c Admitted {flushed}").nodes
+    assert node.evaluation_output == "1"
+    assert flushed.read_bytes() == journal.read_bytes()
 
 
 def test_a_large_checkpoint_lags_but_no_reader_does_and_it_ends_whole(repo):
