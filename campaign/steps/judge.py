@@ -1,13 +1,16 @@
 """Scoring a candidate, and observing it. The user's functions run in children."""
 
 import dataclasses
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kapso_cost.campaign.model import events, table
+from kapso_cost.campaign.model import events, feedback, table
 from kapso_cost.campaign.model.campaign import MARKER, Node
 from kapso_cost.campaign.request import Request
 from kapso_cost.campaign.steps import machine
 from kapso_cost.campaign.store.files import NodeFiles
+from kapso_cost.contract.context import Function
 from kapso_cost.contract.errors import CampaignError, EstimatorError, WorktreeError
 from kapso_cost.contract.judging import Evaluation, Judgement, Metrics
 from kapso_cost.contract.values import finite
@@ -36,8 +39,19 @@ class Judge:
             return event.model_copy(update={"metrics_error": problem})
 
     def _score(self, node: Node, files: NodeFiles) -> Judgement:
-        if (judge := self.request.judge) is None:
-            return _by_manifest(node)
+        """The judge's verdict, which the manifest's own `valid` and `feedback` are added to."""
+        is_rejected = node.manifest.get("valid") is False
+        checked = node.model_copy(update={"evaluation_valid": False}) if is_rejected else node
+        judge = self.request.judge
+        judgement = self._ask(judge, checked, files) if judge else _by_manifest(checked)
+        own = _feedback_in(node.manifest) or 'Its manifest says "valid": false.' * is_rejected
+        return Judgement(
+            score=judgement.score,
+            valid=judgement.valid and not is_rejected,
+            feedback=feedback.join("" if own in judgement.feedback else own, judgement.feedback),
+        )
+
+    def _ask(self, judge: Function, node: Node, files: NodeFiles) -> Judgement:
         logs = files.logs("builder" if node.had_error else "evaluator").existing()
         run = Evaluation(
             iteration=node.node_id + 1,
@@ -70,6 +84,13 @@ class Judge:
         """Options without the estimator's limits: a judge may ask a model, or read a huge log."""
         options = self.request.options_for(node)
         return dataclasses.replace(options, timeout=self.request.seconds, memory_limit=None)
+
+
+def _feedback_in(manifest: Mapping[str, object]) -> str:
+    given = manifest.get("feedback")
+    if isinstance(given, str):
+        return given.strip()
+    return json.dumps(given, ensure_ascii=False) if given else ""
 
 
 def _by_manifest(node: Node) -> Judgement:

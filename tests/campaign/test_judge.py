@@ -41,6 +41,18 @@ def test_a_judge_may_return_a_number_or_reject_a_run(repo):
     assert ([node.score for node in campaign.nodes], campaign.cost_used) == ([2, None], 2)
 
 
+def test_no_judge_saves_a_run_that_its_manifest_calls_invalid(repo):
+    def judge(evaluation):
+        return Judgement(score=evaluation.manifest["score"], feedback="Judged.")
+
+    fields = {"valid": False, "feedback": "Rows differ."}
+    refs = candidates(repo, (1, manifest(score=1, **fields)), (1, manifest(**fields)))
+    scored, unscored = run(repo, refs, judge=judge).nodes
+    assert (scored.score, scored.evaluation_valid) == (None, False)
+    assert scored.feedback == "Rows differ. Judged."
+    assert unscored.feedback.startswith("Rows differ. It was not judged")
+
+
 def fragile(evaluation):
     return float(os.environ.get("MENDED") or evaluation.stdout)
 
