@@ -14,7 +14,6 @@ from kapso_cost.campaign.executor.queue import Queue
 from kapso_cost.campaign.model import events, table
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.request import Request
-from kapso_cost.campaign.steps import machine
 from kapso_cost.campaign.steps.build import Builder
 from kapso_cost.campaign.steps.estimate import Pricer
 from kapso_cost.campaign.steps.evaluator import Evaluator
@@ -99,10 +98,7 @@ class Lane:
                 files.logs("evaluator").remove()
                 return node
             ended = run(event.limit, functools.partial(self._note_total, node))
-            node = self._record(ended)  # before the tree is removed, which can take long
-        if ended.exit.ending == "failed":
-            machine.raise_if_at_fault(ended.exit.last_error, from_user_code=True)
-        return node
+            return self._record(ended)  # before the tree is removed, which can take long
 
     def _recover(self, node: Node, files: NodeFiles) -> Node:
         return self._record(self.evaluator.recover(node, files))

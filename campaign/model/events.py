@@ -25,8 +25,14 @@ class CommandEnd(_Fact):
     returncode: int | None = None
     seconds: Amount | None = None
     deadline: Amount | None = None
-    last_error: str = ""  # after a failure, the last line of its stderr
+    last_error: str = ""  # after a failure, the error on its stderr
     last_output: str = ""  # or, when that is empty, the end of its stdout
+
+    @property
+    def is_by_itself(self) -> bool:
+        """Whether the command exited, and no signal ended it. A shell reports one as 128 + N."""
+        code = self.returncode or 0
+        return self.ending in ("completed", "failed") and (0 <= code <= 128 or code > 128 + 64)
 
 
 class LeftOut(_Fact):

@@ -32,7 +32,7 @@ def outcome(exit: events.CommandEnd) -> str:
 
 def quoted_error(exit: events.CommandEnd) -> str:
     if exit.last_error:
-        return f" Its last error line: {exit.last_error}"
+        return f" Its last error: {exit.last_error}"
     return f" Its last output: {exit.last_output}" if exit.last_output else ""
 
 

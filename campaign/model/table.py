@@ -97,8 +97,8 @@ def _admit(node: Node, event: events.Admitted) -> Changes:
 
 def _end_run(node: Node, event: events.RunEnded) -> Changes:
     exit, measured, estimate = event.exit, event.measured, node.estimated_cost
-    # Unless it had the last word, its cost is a running total, which can only raise its charge.
-    is_final = exit.ending in ("completed", "failed") and not event.manifest_error
+    # A cost that is not final is a running total, which can only raise the charge.
+    is_final = exit.is_by_itself and not event.manifest_error
     if not is_final and measured and estimate and measured.amount < estimate.amount:
         measured = None
     return {

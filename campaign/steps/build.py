@@ -9,7 +9,8 @@ from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.steps import machine
 from kapso_cost.campaign.steps.harvest import Harvest
 from kapso_cost.campaign.steps.links import Links
-from kapso_cost.campaign.steps.shell import Shell, opened, tail
+from kapso_cost.campaign.steps.output import opened
+from kapso_cost.campaign.steps.shell import Shell
 from kapso_cost.campaign.store.files import NodeFiles, writing
 from kapso_cost.contract.errors import CampaignError
 from kapso_cost.runner.client import Stopped
@@ -62,7 +63,8 @@ class Builder:
             stdin.seek(0)
             with opened(files.logs("builder")) as logs, self.links.placed_in(root):
                 exit = self.shell.run(argv, self.shell.environment(node, root), logs, stdin)
-                solution = tail(logs[0], _SOLUTION_BYTES)
+        if error := logs[0].error or logs[1].error:
+            raise error
         if exit.ending == "interrupted":
             raise Stopped("the build was interrupted")
         machine.raise_if_at_fault(exit.last_error or exit.last_output, from_user_code=True)
@@ -71,4 +73,4 @@ class Builder:
                 f"the builder cannot be run.{feedback.quoted_error(exit)}\nIt starts in a "
                 "worktree, so give an uncommitted script's absolute path, and resume."
             )
-        return exit, solution
+        return exit, logs[0].tail(_SOLUTION_BYTES)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,11 +13,13 @@ from kapso_cost.campaign.steps import machine, own_code
 from kapso_cost.campaign.steps.evaluator import OnTotal, Run
 from kapso_cost.campaign.steps.harvest import is_bytecode
 from kapso_cost.campaign.steps.links import Links
-from kapso_cost.campaign.steps.manifest import Manifests
+from kapso_cost.campaign.steps.manifest import Findings, combined
 from kapso_cost.campaign.steps.meter import Meter, cost_of_time
-from kapso_cost.campaign.steps.shell import Shell, opened, tail
+from kapso_cost.campaign.steps.output import Log, Output, opened
+from kapso_cost.campaign.steps.shell import Shell
 from kapso_cost.campaign.store.checkpoint import Setup
 from kapso_cost.campaign.store.files import NodeFiles, writing
+from kapso_cost.contract.errors import CampaignError
 from kapso_cost.contract.values import exact
 from kapso_cost.worktree.commits import Commits
 from kapso_cost.worktree.refs import Pinned
@@ -27,14 +29,16 @@ from kapso_cost.worktree.trees import Trees
 _KEPT_BYTES = 1000  # of each stream, in the checkpoint; the logs have all
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Launch:
     """All that a run needs, made ready before it is charged for."""
 
     node: Node
     root: Path
-    logs: Sequence[int]
-    artifacts: Path
+    logs: Sequence[Log]
+    files: NodeFiles
+    free_room: Callable[[], None]  # for the record of its end, should the run fill the disk
+    fault: CampaignError | None = None  # of the machine, during the run
 
 
 @dataclass(frozen=True)
@@ -64,36 +68,49 @@ class CommandEvaluator:
             with writing(files.artifacts):
                 files.artifacts.mkdir(parents=True, exist_ok=True)
             try:
-                with opened(files.logs("evaluator")) as logs, self.links.placed_in(root):
-                    yield functools.partial(self._run, _Launch(node, root, logs, files.artifacts))
+                with (
+                    opened(files.logs("evaluator"), self._unit) as logs,
+                    machine.reserved_room(files.folder) as free_room,
+                    self.links.placed_in(root),
+                ):
+                    launch = _Launch(node, root, logs, files, free_room)
+                    yield functools.partial(self._run, launch)
             finally:
                 with contextlib.suppress(OSError):  # unless it holds something
                     files.artifacts.rmdir()
+        if launch.fault:
+            raise launch.fault
+
+    def recover(self, node: Node, files: NodeFiles) -> events.RunEnded:
+        outputs = [Output.read(path, self._unit) for path in files.logs("evaluator").existing()]
+        return self._result(node, events.CommandEnd(ending="interrupted"), outputs)
+
+    @property
+    def _unit(self) -> str | None:
+        policy = self.shell.request.policy
+        return policy.unit if policy.enabled else None
 
     def _run(self, launch: _Launch, limit: float | None, on_total: OnTotal) -> events.RunEnded:
         command = self.setup.evaluator
         argv = ["/bin/sh", "-c", command] if command else [sys.executable, EVALUATION_SCRIPT]
-        meter = Meter(self._manifests(launch.logs), self.shell.request, on_total)
+        meter = Meter(lambda: _findings(launch.logs), self.shell.request, on_total)
 
         def is_overrun() -> bool:
             with contextlib.suppress(OSError):  # in case a `git clean` has removed it
-                launch.artifacts.mkdir(parents=True, exist_ok=True)
+                launch.files.artifacts.mkdir(parents=True, exist_ok=True)
             return limit is not None and meter.should_stop()
 
         exit = self.shell.run(argv, self._environment(launch, limit), launch.logs, None, is_overrun)
+        launch.fault = _machine_fault(launch, exit)
+        launch.free_room()
+        if launch.fault and exit.ending == "failed":  # which says nothing about the candidate
+            exit = exit.model_copy(update={"ending": "interrupted"})
         ended = self._result(launch.node, exit, launch.logs)
         if exit.ending == "overrun" and meter.stopped_for:
             return events.RunStopped(**dict(ended), overrun=meter.stopped_for)
         if ended.measured:
             on_total(ended.measured)
         return ended
-
-    def recover(self, node: Node, files: NodeFiles) -> events.RunEnded:
-        """What a run that nobody saw end had printed."""
-        with contextlib.ExitStack() as stack:
-            logs = [stack.enter_context(open(p, "rb")) for p in files.logs("evaluator").existing()]
-            exit = events.CommandEnd(ending="interrupted")
-            return self._result(node, exit, [log.fileno() for log in logs])
 
     def _remove_foreign_bytecode(self, commit: str, root: Path) -> None:
         """Remove bytecode that a candidate added, which Python could run as the evaluator's."""
@@ -104,27 +121,39 @@ class CommandEvaluator:
 
     def _environment(self, launch: _Launch, limit: float | None) -> dict[str, str]:
         env = self.shell.environment(launch.node, launch.root)
-        env["KAPSO_ARTIFACTS_DIR"] = str(launch.artifacts)
+        env["KAPSO_ARTIFACTS_DIR"] = str(launch.files.artifacts)
         env.pop("KAPSO_COST_LIMIT", None)
         if limit is not None:
             env["KAPSO_COST_LIMIT"] = f"{exact(limit).normalize():f}"
         source = self.commits.repository.working_copy
         return env | (own_code.variables(env, source, launch.root) if source else {})
 
-    def _manifests(self, logs: Sequence[int]) -> Manifests:
-        policy = self.shell.request.policy
-        return Manifests(logs, policy.unit if policy.enabled else None)
-
-    def _result(self, node: Node, exit: events.CommandEnd, logs: Sequence[int]) -> events.RunEnded:
-        found = self._manifests(logs).read()
+    def _result(
+        self, node: Node, exit: events.CommandEnd, outputs: Sequence[Output]
+    ) -> events.RunEnded:
+        found = _findings(outputs)
         return events.RunEnded(
             node_id=node.node_id,
             exit=exit,
-            output="\n".join(tail(log, _KEPT_BYTES) for log in logs).strip(),
+            output="\n".join(output.tail(_KEPT_BYTES) for output in outputs).strip(),
             manifest=found.manifest,
             measured=found.cost or cost_of_time(self.shell.request, exit.seconds),
             manifest_error=found.error or found.cost_error,
         )
+
+
+def _findings(outputs: Sequence[Output]) -> Findings:
+    return combined(*(output.manifests.findings() for output in outputs))
+
+
+def _machine_fault(launch: _Launch, exit: events.CommandEnd) -> CampaignError | None:
+    try:
+        if exit.ending == "failed":
+            machine.raise_if_at_fault(exit.last_error, from_user_code=True)
+            machine.require_room(launch.files.folder)
+    except CampaignError as error:
+        return error
+    return launch.logs[0].error or launch.logs[1].error
 
 
 def tampering(commits: Commits, setup: Setup, commit: str) -> tuple[str, ...]:

@@ -1,15 +1,17 @@
 """Telling a fault of the machine from a fault of a candidate."""
 
+import contextlib
 import errno
 import os
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from kapso_cost.campaign.store.files import writing
 from kapso_cost.contract.errors import CampaignError
 from kapso_cost.contract.text import clip, one_line
 
-_PROBE = bytes(2**16)
+_ROOM_BYTES = 2**16
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _FAULTS = (*_DISK_FULL, errno.EFBIG, errno.EIO, errno.EROFS, errno.ENOMEM, errno.EAGAIN,
            errno.EMFILE, errno.ENFILE)  # fmt: skip
@@ -18,8 +20,19 @@ _FAULTS = (*_DISK_FULL, errno.EFBIG, errno.EIO, errno.EROFS, errno.ENOMEM, errno
 def require_room(*folders: Path) -> None:
     """Raises `CampaignError` unless these folders and the temporary one can be written to."""
     for folder in (Path(tempfile.gettempdir()), *folders):
-        with writing(folder), tempfile.TemporaryFile(dir=folder) as probe:
-            probe.write(_PROBE)
+        with reserved_room(folder):
+            pass
+
+
+@contextlib.contextmanager
+def reserved_room(folder: Path) -> Iterator[Callable[[], None]]:
+    """Hold some room on a folder's disk, and yield the function that frees it early."""
+    with contextlib.ExitStack() as stack:
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context(tempfile.TemporaryFile(dir=folder))
+            os.posix_fallocate(file.fileno(), 0, _ROOM_BYTES)
+        yield stack.close
 
 
 def raise_if_at_fault(error: str, *, from_user_code: bool = False) -> None:

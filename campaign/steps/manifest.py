@@ -1,11 +1,9 @@
-"""Finding the `KAPSO_EVAL_MANIFEST` lines in an evaluator's logs, which may be huge."""
+"""Finding the `KAPSO_EVAL_MANIFEST` lines in an evaluator's output, which may be huge."""
 
 import contextlib
 import json
 import math
-import os
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,7 +20,6 @@ _MARKER = MARKER.encode()
 _MARKED = re.compile(rb"%s\b([^\r\n]*)" % _MARKER)
 _LINE_START = re.compile(rb"[\r\n][ \t]{0,100}\Z")
 _ESCAPE = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]|\x1b\(B")
-_CHUNK_BYTES = 2**20
 _LEAD_BYTES = 200
 _JSON_OBJECT: TypeAdapter[dict[str, Any]] = TypeAdapter(Metadata)
 
@@ -38,40 +35,29 @@ class Findings:
     is_found: bool = False
 
 
-class Manifests:
-    """Reads a run's stdout and stderr, each time from where it left off."""
-
-    def __init__(self, descriptors: Sequence[int], unit: str | None) -> None:
-        """With no unit, costs are not read."""
-        self._streams = [_Stream(descriptor, unit) for descriptor in descriptors]
-
-    def read(self) -> Findings:
-        """What the output holds so far. stderr gives only what stdout lacks."""
-        out, err = (stream.read() for stream in self._streams)
-        if not out.is_found:
-            return err
-        return out if out.cost or out.cost_error else replace(out, cost=err.cost)
+def combined(stdout: Findings, stderr: Findings) -> Findings:
+    """The findings of a whole run. stderr gives only what stdout lacks."""
+    if not stdout.is_found:
+        return stderr
+    return stdout if stdout.cost or stdout.cost_error else replace(stdout, cost=stderr.cost)
 
 
-class _Stream:
-    def __init__(self, descriptor: int, unit: str | None) -> None:
-        self._descriptor, self._unit = descriptor, unit
+class Scanner:
+    """Finds the manifests in one stream, piece by piece. With no unit, costs are not read."""
+
+    def __init__(self, unit: str | None) -> None:
+        self._unit = unit
         self._found = Findings()
-        self._offset = 0
         self._line = b"\n"  # the unfinished one, from the break before it
 
-    def read(self) -> Findings:
-        length = os.fstat(self._descriptor).st_size
-        if length < self._offset:  # `> /dev/stdout` starts a log again
-            self._offset, self._line = 0, b"\n"
-        while self._offset < length and (
-            chunk := os.pread(self._descriptor, _CHUNK_BYTES, self._offset)
-        ):
-            self._offset += len(chunk)
-            text = self._line + chunk
-            end = max(0, text.rfind(b"\n"), text.rfind(b"\r"))
-            self._found = self._scan(text[:end])
-            self._line = _shortened(text[end:])
+    def feed(self, data: bytes) -> None:
+        text = self._line + data
+        end = max(0, text.rfind(b"\n"), text.rfind(b"\r"))
+        self._found = self._scan(text[:end])
+        self._line = _shortened(text[end:])
+
+    def findings(self) -> Findings:
+        """What the stream would come to if it ended here."""
         return self._scan(self._line)
 
     def _scan(self, text: bytes) -> Findings:
@@ -110,7 +96,7 @@ def _in_mid_line(rest: bytes) -> dict[str, Any] | None:
     """The manifest after a marker in mid-line. That may be a mention, so it needs a known key."""
     for text in dict.fromkeys([rest, rest.rpartition(_MARKER)[2]]):
         with contextlib.suppress(ValueError):
-            if (manifest := _parse(text)).keys() & {"score", "cost"}:
+            if (manifest := _parse(text)).keys() & {"score", "cost", "valid"}:
                 return manifest
     return None
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shutil
 import signal
 import subprocess
 import threading
@@ -16,7 +15,7 @@ from typing import IO
 from kapso_cost.campaign.model.campaign import EndReason, Node
 from kapso_cost.campaign.model.events import CommandEnd
 from kapso_cost.campaign.request import Request
-from kapso_cost.campaign.store.files import Logs, is_at, writing
+from kapso_cost.campaign.steps.output import Log, error_in
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import one_line
 from kapso_cost.runner import job
@@ -24,6 +23,7 @@ from kapso_cost.runner.client import ForkServer, Stop, Stopped, never
 from kapso_cost.worktree.command import clean_environment
 
 _QUOTED_BYTES = 500
+_FULL_DISK_GRACE_SECONDS = 3.0  # so that a run that is about to end can still report its cost
 _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 
@@ -48,67 +48,55 @@ class Shell:
         self,
         argv: Sequence[str],
         env: Mapping[str, str],
-        logs: Sequence[int],
+        logs: Sequence[Log],
         stdin: IO[bytes] | None = None,
         is_overrun: Stop = never,
     ) -> CommandEnd:
-        """Run a command in the folder that `env` has for PWD."""
+        """Run a command in the folder that `env` has for PWD.
+
+        It is interrupted soon after a log cannot be written. That log then has the error.
+        """
         task = job.Job(job.Command(argv), env["PWD"], env, self.request.seconds)
         start = time.monotonic()
-        with open(os.devnull, "rb") as nothing:
-            streams = [(stdin or nothing).fileno(), *logs, nothing.fileno()]
+
+        def is_interrupted() -> bool:
+            since = time.monotonic() - _FULL_DISK_GRACE_SECONDS
+            return self.stop.is_set() or any(
+                log.failed_at and log.failed_at < since for log in logs
+            )
+
+        with open(os.devnull, "rb") as nothing, _pipe() as out, _pipe() as err:
+            streams = [(stdin or nothing).fileno(), out[1], err[1], nothing.fileno()]
+            sinks = {out[0]: logs[0].feed, err[0]: logs[1].feed}
             try:
                 ended = self.server.run(
-                    task, streams, {}, lambda: self.stop.is_set() or is_overrun()
+                    task, streams, sinks, lambda: is_interrupted() or is_overrun()
                 )
             except Stopped:
-                cause: EndReason = "interrupted" if self.stop.is_set() else "overrun"
+                cause: EndReason = "interrupted" if is_interrupted() else "overrun"
                 return CommandEnd(ending=cause, seconds=time.monotonic() - start)
         if ended.returncode == 0:
             return CommandEnd(ending="completed", returncode=0, seconds=ended.seconds)
         # A signal to every process may reach the command a moment before it reaches us.
         if self.stop.wait(0.5 if ended.returncode in _TERMINATED else 0):
             return CommandEnd(ending="interrupted", seconds=time.monotonic() - start)
-        ending: EndReason = (
-            "failed" if ended.returncode else "deadline" if ended.exceeded else "lost"
-        )
-        output, errors = (tail(log, _QUOTED_BYTES) for log in logs)
+        cause = "failed" if ended.returncode else "deadline" if ended.exceeded else "lost"
+        error = error_in(logs[1].tail())
         return CommandEnd(
-            ending=ending,
+            ending=cause,
             returncode=ended.returncode,
             seconds=ended.seconds or time.monotonic() - start,
             deadline=self.request.seconds,
-            last_error=errors.splitlines()[-1] if errors else "",
-            last_output="" if errors else one_line(output),
+            last_error=error,
+            last_output="" if error else one_line(logs[0].tail(_QUOTED_BYTES)),
         )
 
 
 @contextlib.contextmanager
-def opened(logs: Logs) -> Iterator[list[int]]:
-    """New logs, to be read through their descriptors, which a `git clean` cannot take away."""
-    with contextlib.ExitStack() as stack:
-        with writing(logs.stdout):
-            logs.stdout.parent.mkdir(parents=True, exist_ok=True)
-            files = [stack.enter_context(open(path, "a+b")) for path in logs]
-            for file in files:
-                file.truncate(0)
-        yield [file.fileno() for file in files]
-        for file, path in zip(files, logs, strict=True):
-            if not is_at(file.fileno(), path):
-                with contextlib.suppress(OSError):
-                    _put_back(file, path)
-
-
-def _put_back(log: IO[bytes], path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    log.seek(0)
-    with open(path, "wb") as copy:
-        shutil.copyfileobj(log, copy)
-
-
-def tail(log: int, size: int) -> str:
-    start = max(0, os.fstat(log).st_size - size)
-    return os.pread(log, size, start).decode(errors="replace").strip()
+def _pipe() -> Iterator[tuple[int, int]]:
+    reader, writer = os.pipe()
+    with open(reader, "rb", buffering=0), open(writer, "wb", buffering=0):
+        yield reader, writer
 
 
 def require_runnable(request: Request) -> None:

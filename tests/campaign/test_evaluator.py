@@ -6,6 +6,7 @@ import pytest
 
 from campaigns import candidates, manifest, policy, run
 from kapso_cost.campaign import read_campaign
+from kapso_cost.campaign.steps.output import error_in
 from kapso_cost.worktree.trees import Trees
 from support import alive, branch, commit, output, python, write
 
@@ -43,6 +44,14 @@ RUNS = {
     "NaN": (manifest(score=float("nan"), cost="1 credits"), None, 1, "must be a number"),
     "a boolean": (manifest(score=True), None, 2, "must be a number"),
     "a failure": (MEASURED + "echo 'no quota' >&2; exit 3", None, 1.5, "no quota"),
+    "killed from outside": (manifest(cost="0.1 credits") + "kill -9 $$", None, 2, "exited 137"),
+    "killed above its estimate": (SEVEN + "kill -9 $$", None, 7, "exited 137"),
+    "an exit code that is no signal": (MEASURED + "exit 255", None, 1.5, "exited 255"),
+    "invalid": (manifest(score=9, valid=False, feedback="3 rows differ"), None, 2, "3 rows differ"),
+    "invalid, in mid-line": (f"{SEVEN}printf INFO:; {manifest(valid=False)}", None, 7, "false"),
+    "only false is invalid": (manifest(score=9, valid="false", feedback=["é"]), 9, 2, '["é"]'),
+    "nor is zero": (manifest(score=9, valid=0), 9, 2, ""),
+    "feedback, then a failure": (manifest(feedback="No rows") + "exit 1", None, 2, "} No rows"),
     "a crash": ("kill -9 $PPID $$", None, 2, "The evaluation"),
 }
 
@@ -57,6 +66,38 @@ def test_whatever_a_run_prints_it_is_charged_and_the_campaign_goes_on(repo):
         assert feedback in node.feedback, name
         assert node.evaluation_valid == (score is not None or name in ("only a cost", "silence"))
     assert read_campaign(repo) == campaign
+
+
+def test_a_run_that_a_signal_ends_is_charged_at_least_its_estimate(repo):
+    [node] = run(repo, ["dear"], evaluator=manifest(cost="0.1 credits") + "kill -9 $$").nodes
+    assert (node.returncode, node.cost.amount) == (-9, 6)
+
+
+TRACEBACK = """An earlier error
+Traceback (most recent call last):
+  File "evaluate.py", line 3, in <module>
+    rows = connection.sql(query)
+           ^^^^^^^^^^^^^^^^^^^^^
+duckdb.Unbound: No column "totl"
+
+LINE 1: SELECT totl FROM errors
+               ^^^^
+"""
+
+
+@pytest.mark.parametrize(
+    ("stderr", "error"),
+    [
+        (TRACEBACK, 'duckdb.Unbound: No column "totl"\nLINE 1: SELECT totl FROM errors'),
+        ("Hello\nERROR: no x\nLINE 1: x\n   ^\nHINT: y", "ERROR: no x\nLINE 1: x\nHINT: y"),
+        ("TypeError: no x\n  at onError\nNode.js", "TypeError: no x\n  at onError\nNode.js"),
+        ("Starting\nno quota\n~~~^^^\n=====\n", "no quota"),
+        ("^^^^^^", ""),
+    ],
+    ids=range(5),
+)
+def test_the_feedback_of_a_failed_run_is_its_error(stderr, error):
+    assert error_in(stderr) == error
 
 
 def test_a_run_past_its_deadline_is_ended_and_charged_at_least_its_estimate(repo, tmp_path):
@@ -152,7 +193,7 @@ def test_names_are_stripped_then_overridden_then_defaulted(repo, tmp_path, monke
 
 
 @pytest.mark.heavy
-def test_output_goes_to_a_log_and_not_through_the_host(repo):
+def test_output_goes_to_a_log_and_is_not_kept_in_memory(repo):
     candidates(repo, (2, f"{MEASURED}head -c 300M /dev/zero"))
     code = """
         import resource, sys, campaigns

@@ -115,11 +115,44 @@ def test_a_command_that_finds_the_disk_full_stops_the_campaign(repo, role, stage
     assert [node.stage for node in read_campaign(repo).nodes] == [stage]
 
 
-def test_a_full_temporary_folder_leaves_the_candidates_pending(repo, scratch):
-    mount = 'mount -t tmpfs -o size=2m none "$TMPDIR" && exec "$@"'
-    small = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
+def with_small(folder):
+    """A command prefix under which a folder has room for 2 MB."""
+    mount = 'mount -t tmpfs -o size=2m none "$0" && exec "$@"'
+    small = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, folder]
     if subprocess.run([*small, "true"], capture_output=True).returncode:
         pytest.skip("this user cannot mount a small folder")
+    return small
+
+
+def test_a_disk_that_fills_while_a_run_prints_loses_no_charge_and_blames_no_candidate(repo):
+    flood = "head -c 3M /dev/zero; echo\n"
+    hoard = "cat /dev/zero > $KAPSO_ARTIFACTS_DIR/junk 2> /dev/null\n"
+    long = manifest(cost="7 credits", note="word " * 2000)  # more than the journal's last block
+    scripts = [flood + SEVEN, f"{long}exec yes", f"{hoard}{long}exit 1", SEVEN + "true"]
+    refs = candidates(repo, *((2, script) for script in scripts))
+    (repo / ".kapso").mkdir()
+    code = """
+        import pathlib, shutil, sys, campaigns, kapso_cost
+        from kapso_cost.campaign.steps import shell
+        repo, *refs = sys.argv[1:]
+        for attempt in range(4):
+            shell._FULL_DISK_GRACE_SECONDS = 0 if attempt == 1 else 60
+            try:
+                campaign = campaigns.run(repo, refs, resume=attempt > 0, max_failures=1)
+            except kapso_cost.CampaignError as error:
+                assert "No space left" in str(error), error
+                print(kapso_cost.campaign.read_campaign(repo).cost_used)
+                shutil.rmtree(*pathlib.Path(repo).glob(".kapso/exp-*"))
+        print(*[(node.ending, node.score) for node in campaign.nodes], sep="\\n")
+    """
+    assert output(python(code, repo, *refs, prefix=with_small(repo / ".kapso"))).splitlines() == [
+        *["7.0", "14.0", "21.0"],
+        *["('completed', 1.0)", *["('interrupted', None)"] * 2, "('completed', 1.0)"],
+    ]
+
+
+def test_a_full_temporary_folder_leaves_the_candidates_pending(repo, scratch):
+    small = with_small(scratch)
     code = """
         import sys, campaigns, kapso_cost
         try:
