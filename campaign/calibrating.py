@@ -58,6 +58,11 @@ class _Calibrated:
             functools.update_wrapper(self, estimator, updated=())
         self._estimator, self._folders, self._quantile = estimator, folders, quantile
 
+    @property
+    def unit(self) -> object:
+        """The wrapped estimator's own `unit`, where it has one."""
+        return getattr(load(self._estimator), "unit", None)
+
     def __call__(self, context: Any) -> Any:
         nodes = sorted((node for path in self._folders for node in _read(path)), key=_start)
         result = load(self._estimator)(context)
@@ -72,16 +77,23 @@ class _Calibrated:
 
     def _calibrate(self, result: object, nodes: list[Node], context: object) -> object:
         raw = as_estimate(result)
-        ratios = calibration.ratios(nodes, raw.unit)
+        ratios = calibration.trusted_ratios(nodes, raw.unit)
         estimate = calibration.calibrate(raw, ratios, self._quantile)
-        return for_caller(estimate if ratios else self._noted(estimate), context)
+        if not ratios:
+            where = " or ".join(map(str, self._folders))
+            note = f"Not calibrated yet: no run in {where} has a measured cost in {raw.unit}."
+            estimate = _with_note(estimate, note)
+        elif ratios != (measured := calibration.ratios(nodes, raw.unit)):
+            worst = max(old for old, new in zip(measured, ratios, strict=True) if old != new)
+            note = f"A run that cost {worst:.3g} times its estimate is taken for an outlier."
+            estimate = _with_note(estimate, note)
+        return for_caller(estimate, context)
 
-    def _noted(self, estimate: CostEstimate) -> CostEstimate:
-        where = " or ".join(map(str, self._folders))
-        note = f"Not calibrated yet: no run in {where} has a measured cost in {estimate.unit}."
-        notes = estimate.metadata.get("notes", [])
-        notes = [*notes, note] if isinstance(notes, list) else [notes, note]
-        return estimate.model_copy(update={"metadata": {**estimate.metadata, "notes": notes}})
+
+def _with_note(estimate: CostEstimate, note: str) -> CostEstimate:
+    notes = estimate.metadata.get("notes", [])
+    notes = [*notes, note] if isinstance(notes, list) else [notes, note]
+    return estimate.model_copy(update={"metadata": {**estimate.metadata, "notes": notes}})
 
 
 def _read(folder: Path) -> Sequence[Node]:

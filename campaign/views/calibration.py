@@ -2,8 +2,9 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+import statistics
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.views.analysis import has_comparable_cost
@@ -12,15 +13,59 @@ from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import exact, non_negative
 
 _LATEST = 200
+_OUTLIER = 4  # times the usual ratio
+_MOST_REFUSALS = 4  # that an outlier may cause
+_MUCH_SMALLER = 10  # times; such a run says little about the usual ratio of a larger one
 
 
-def ratios(nodes: Iterable[Node], unit: str) -> list[float]:
-    """Measured over raw cost, for the last runs that can teach something."""
+class _Run(NamedTuple):
+    position: int
+    raw: float
+    ratio: float
+
+
+def ratios(nodes: Sequence[Node], unit: str) -> list[float]:
+    """Measured over raw cost, for the latest runs whose cost can judge their estimate."""
+    return [run.ratio for run in _runs(nodes, unit)]
+
+
+def trusted_ratios(nodes: Sequence[Node], unit: str) -> list[float]:
+    """The `ratios`, with the usual one in the place of an outlier that keeps candidates out.
+
+    A refused candidate is never measured, so nothing else could correct such an outlier.
+    """
+    runs = _runs(nodes, unit)
+    blocked = [
+        (position, estimate)
+        for position, node in enumerate(nodes)
+        if (estimate := refused_for_its_factor(node)) and estimate.unit == unit
+    ]
+    if not blocked:
+        return [run.ratio for run in runs]
+    size = raw_amount(blocked[-1][1])
+    alike = [run.ratio for run in runs if run.raw * _MUCH_SMALLER >= size]
+    usual = statistics.median_low(alike) if len(alike) > 1 else 1.0
+    high = _OUTLIER * usual
+    refusals = [position for position, each in blocked if each.amount > high * raw_amount(each)]
+    before = refusals[-_MOST_REFUSALS] if len(refusals) >= _MOST_REFUSALS else 0
+    return [usual if run.ratio > high and run.position < before else run.ratio for run in runs]
+
+
+def refused_for_its_factor(node: Node) -> CostEstimate | None:
+    """A node's estimate, if it was refused, and would have been admitted before calibration."""
+    if not (refusal := node.cost_refusal):
+        return None
+    room = refusal.cap - refusal.campaign_cost_used * refusal.stops_campaign
+    return refusal.estimate if raw_amount(refusal.estimate) <= room else None
+
+
+def _runs(nodes: Sequence[Node], unit: str) -> list[_Run]:
     found = [
-        measured.amount / raw
-        for node in filter(has_comparable_cost, nodes)
+        _Run(position, raw, measured.amount / raw)
+        for position, node in enumerate(nodes)
         if (estimate := node.estimated_cost) and (measured := node.measured_cost)
-        if estimate.unit == measured.unit == unit and (raw := _raw(estimate))
+        if has_comparable_cost(node) and estimate.unit == measured.unit == unit
+        if (raw := raw_amount(estimate))
     ]
     return found[-_LATEST:]
 
@@ -52,7 +97,7 @@ def has_learned(estimate: CostEstimate) -> bool:
     return is_calibrated(estimate) and bool(estimate.metadata["calibration"].get("runs"))
 
 
-def _raw(estimate: CostEstimate) -> float:
+def raw_amount(estimate: CostEstimate) -> float:
     """An estimate's amount before calibration, so that a factor does not feed on itself."""
     with contextlib.suppress(ValueError):
         if is_calibrated(estimate):

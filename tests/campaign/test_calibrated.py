@@ -71,6 +71,44 @@ def test_only_runs_that_can_teach_something_count_from_any_of_the_folders(tmp_pa
     assert (found["factor"], found["runs"]) == (5, 1)
 
 
+def admitted(folder, runs, raw, ratio, count=12):
+    """Whether each of some like candidates fits a cap of 5, after runs of (estimate, cost)."""
+    nodes, fits = [node(n, 1, *costs) for n, costs in enumerate(runs)], []
+    estimator = calibrated(lambda _: CostEstimate(raw, "credits", "A guess"), folder)
+    for number in range(len(nodes), len(nodes) + count):
+        store(folder, nodes)
+        estimate = estimator(None)
+        fits.append(estimate.amount <= 5)
+        outcome = {"measured": raw * ratio} if fits[-1] else {"refused": "cap_per_candidate"}
+        nodes.append(new := node(number, None, estimate.amount, **outcome))
+        new["estimated_cost"]["metadata"] = estimate.metadata
+    return "".join("y" if each else "-" for each in fits), estimate
+
+
+@pytest.mark.parametrize(
+    ("runs", "ratio", "expected", "last_factor"),
+    [
+        ([(0.01, 2)], 1.5, "----yyyyyyyy", 1.5),
+        ([(0.01, 2), (0.02, 2), (0.01, 3)], 1, "----yyyyyyyy", 1),
+        ([(2, 2)] * 9 + [(2, 300)], 1, "----yyyyyyyy", 1),
+        ([(2, 4), (2, 90), (2, 4), (2, 80)], 2, "----yyyyyyyy", 2),
+        ([(2, 20)], 10, "----y-------", 10),  # a second run bears it out
+        ([(2, 20)] * 2, 10, "------------", 10),
+        ([(2, 6)], 3, "------------", 3),
+    ],
+)
+def test_it_recovers_from_an_outlier_and_from_nothing_else(
+    tmp_path, runs, ratio, expected, last_factor
+):
+    fits, last = admitted(tmp_path, runs, 2, ratio)
+    assert (fits, last.metadata["calibration"]["factor"]) == (expected, last_factor)
+    assert ("outlier" in str(last.metadata.get("notes"))) == fits.endswith("y")
+
+
+def test_candidates_that_are_too_dear_anyway_do_not_clear_an_outlier(tmp_path):
+    assert admitted(tmp_path, [(0.01, 2)], 6, 1)[1].amount == 1200
+
+
 def test_an_absent_or_damaged_history_is_an_error(tmp_path):
     with pytest.raises(CampaignError, match="absent is not a folder"):
         factor(tmp_path / "absent")
