@@ -41,6 +41,8 @@ def clean(given: str | os.PathLike[str], *, keep: int, delete: bool) -> list[Los
         campaign, setup = checkpoint.campaign, checkpoint.setup
         if not (setup and (kept := _best(campaign, commits)[:keep])):
             return None
+        # The winners' files stay even when their commits are gone, as after a squash merge.
+        kept += history.top(campaign, keep)
         branches = commits.branches(setup.name)
         losers = list(_losers(campaign, setup, kept, branches, folder / setup.name))
         if delete:

@@ -84,8 +84,9 @@ def test_it_refuses_a_live_campaign_and_kapsos(cli, repo, tmp_path):
     assert snapshot(tmp_path / "theirs") == before
 
 
-def test_if_the_best_is_gone_it_keeps_the_next_best(cli, repo):
+def test_if_the_best_is_gone_it_keeps_its_files_and_the_next_best(cli, repo):
     git(repo, "branch", "--delete", "--force", run(repo, iterations=3, **OPTIONS).best.branch_name)
     git(repo, "gc", "--prune=now")
     cli("clean", repo, "--yes")
-    assert left(repo)[0] == [1]
+    assert left(repo) == ([1], [1, 2])
+    assert any(repo.glob(".kapso/exp-*/2.artifacts/a"))
