@@ -30,12 +30,14 @@ POLICY = CostPolicy(
 )
 SQL_BUDGET = 50.0
 DEMO = Path(__file__).parent.parent / "examples/sql_campaign/demo.py"
+INIT = "Both flags, as `init` writes"
 WAYS = {
     "Kapso's rule, the default": set(),
     "`calibrated`": {"calibrated"},
     "`--skip-over-budget`": {"skip_over_budget"},
     "`--stop-overruns`": {"stop_overruns"},
     "`calibrated` and `--skip-over-budget`": {"calibrated", "skip_over_budget"},
+    INIT: {"skip_over_budget", "stop_overruns"},
     "All three": {"calibrated", "skip_over_budget", "stop_overruns"},
 }
 
@@ -52,47 +54,71 @@ def candidates(seed):
         yield cost, CostEstimate(cost / 2 * rng.lognormvariate(0, 0.5), "credits", "Simulated")
 
 
-def evaluate(turns, node, cost):
-    """A run reports its total at equal steps. The last report comes as it exits."""
-    for step in range(1, REPORTS):
-        total = MeasuredCost(amount=cost * step / REPORTS, unit="credits")
-        if turns.guards.stop_overruns and (overrun := turns.note_total(node, total)):
+def evaluation(turns, node, cost, limit):
+    """Yields None at each of a run's reports, and then its last event.
+
+    It reports its total at equal steps. Given a limit, it gives up when it has spent that.
+    """
+    for step in range(1, REPORTS + 1):
+        total = MeasuredCost(amount=min(cost * step / REPORTS, limit), unit="credits")
+        if step == REPORTS or total.amount == limit:
+            ended = events.CommandEnd(ending="completed" if cost <= limit else "failed")
+            yield events.RunEnded(node_id=node.node_id, exit=ended, measured=total)
+        elif turns.guards.stop_overruns and (overrun := turns.note_total(node, total)):
             ended = events.CommandEnd(ending="overrun")
-            return events.RunStopped(
+            yield events.RunStopped(
                 node_id=node.node_id, exit=ended, measured=total, overrun=overrun
             )
-    total = MeasuredCost(amount=cost, unit="credits")
-    return events.RunEnded(
-        node_id=node.node_id, exit=events.CommandEnd(ending="completed"), measured=total
-    )
+        yield None
 
 
-def simulate(seed, protections):
+def simulate(seed, protections, lanes, obeys):
     book = Book(Campaign(goal="", policy=POLICY, maximize=True))
-    turns = Turns(book, Guards(**flags(protections)))
-    runs = []
+    turns = Turns(book, Guards(**flags(protections)), lanes, CANDIDATES)
+    queue, rng = enumerate(candidates(seed)), random.Random(seed)
+    history, ratios = [], []  # of the nodes, only those that calibration looks at
 
     def record(event):
         book.enter(node := book.after(event))
         turns.observe(event, node)
+        if node.stage == "done" and (node.ending or calibration.refused_for_its_factor(node)):
+            history.append(node)
+            if "calibrated" in protections:
+                ratios[:] = calibration.trusted_ratios(history, "credits")
         return node
 
-    for number, (cost, estimate) in enumerate(candidates(seed)):
-        if not turns.may_start():
-            break
-        names = {"branch_name": str(number), "parent_branch_name": "", "parent_commit": ""}
-        node = record(events.Started(node_id=number, **names))
-        if "calibrated" in protections:
-            estimate = calibration.calibrate(estimate, calibration.ratios(runs, "credits"), 0.9)
-        node = record(turns.admission(node, estimate))
-        if node.stage == "evaluating":
-            record(evaluate(turns, node, cost))
-            runs.append(record(events.Judged(node_id=number, judgement=Judgement())))
-    return book.cost_used, runs
+    def lane():
+        """Yields wherever another lane could act."""
+        while (may_start := turns.may_start()) is not False:
+            if may_start is None:
+                yield True
+                continue
+            if (candidate := next(queue, None)) is None:
+                return
+            number, (cost, estimate) = candidate
+            names = {"branch_name": str(number), "parent_branch_name": "", "parent_commit": ""}
+            node = record(events.Started(node_id=number, **names))
+            if "calibrated" in protections:
+                estimate = calibration.calibrate(estimate, ratios, 0.9)
+            while not turns.stop and not (event := turns.admission(node, estimate)):
+                yield True
+            if not turns.stop and (node := record(event)).stage == "evaluating":
+                run = evaluation(turns, node, cost, event.limit if obeys else math.inf)
+                while not (event := next(run)):
+                    yield True
+                record(event)
+                record(events.Judged(node_id=number, judgement=Judgement()))
+
+    working = [lane() for _ in range(lanes)]
+    while working:
+        if not next(chosen := rng.choice(working), False):
+            working.remove(chosen)
+    return book.cost_used, [node for node in history if node.ending]
 
 
-def row(protections, count):
-    spends, campaigns = zip(*(simulate(seed, protections) for seed in range(count)), strict=True)
+def row(protections, count, lanes=1, obeys=False):
+    results = (simulate(seed, protections, lanes, obeys) for seed in range(count))
+    spends, campaigns = zip(*results, strict=True)
     runs = [node for campaign in campaigns for node in campaign]
     past = [node for node in runs if node.cost.amount > CAP]
     return [
@@ -133,6 +159,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--campaigns", type=int, default=1000)
     parser.add_argument("--sql", action="store_true", help="run the SQL example instead")
+    parser.add_argument("--lanes", action="store_true", help="simulate runs that obey their limit")
     given = parser.parse_args()
     if given.sql:
         with tempfile.TemporaryDirectory() as name:
@@ -141,6 +168,14 @@ def main():
     count = given.campaigns
     header = ["With", "Campaigns over budget", "Worst overspend", "Budget used"]
     header += ["Runs past the cap", "Dearest run", "Runs completed"]
+    if given.lanes:
+        rows = (
+            [f"{name}, {lanes} at a time", *row(WAYS[name], count, lanes, obeys=True)]
+            for name in ("`--skip-over-budget`", INIT)
+            for lanes in (1, 3, 8, 32)
+        )
+        table(header, rows)
+        return
     table(header, ([name, *row(protections, count)] for name, protections in WAYS.items()))
 
 

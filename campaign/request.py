@@ -105,6 +105,7 @@ class Request:
     link: Sequence[str | os.PathLike[str]]
     max_commit_size: int | None
     max_failures: int | None
+    patience: int | None
     skip_duplicates: bool
     skip_over_budget: bool
     stop_overruns: bool
@@ -126,7 +127,7 @@ class Request:
         for name, command in (("builder", self.builder), ("evaluator", self.evaluator)):
             if command is not None and not (isinstance(command, str) and command.strip()):
                 raise ValueError(f"the {name} must be a shell command, not {brief(command)}")
-        for name in ("iterations", "max_failures", "max_commit_size"):
+        for name in ("iterations", "max_failures", "patience", "max_commit_size"):
             if (number := getattr(self, name)) is not None:
                 require_count(name, number, least=1)
         require_count("lanes", self.lanes, least=1)

@@ -38,6 +38,7 @@ from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import DEFAULT_MEMORY_LIMIT, DEFAULT_TIMEOUT, Options
 from kapso_cost.engine.trial import ESTIMATOR, ITERATION_EVALUATOR, JUDGE, Role
 from kapso_cost.worktree.commits import Commits
+from kapso_cost.worktree.pathspecs import Paths
 
 
 def run_campaign(
@@ -68,6 +69,8 @@ def run_campaign(
     skip_over_budget: bool = False,
     stop_overruns: bool = False,
     cost_per_hour: float | None = None,
+    patience: int | None = None,
+    writable: Paths | None = None,
 ) -> Campaign:
     """Estimate, admit, evaluate and rank `refs`, and then what `builder` makes.
 
@@ -84,9 +87,9 @@ def run_campaign(
         iterations=iterations, evaluator=evaluator, judge=judge, lanes=lanes, deadline=deadline,
         iteration_evaluator=iteration_evaluator, keep_going=keep_going, resume=resume,
         raise_limits=raise_limits, on_line=on_line, link=link, max_commit_size=max_commit_size,
-        max_failures=max_failures, skip_duplicates=skip_duplicates,
+        max_failures=max_failures, skip_duplicates=skip_duplicates, patience=patience,
         skip_over_budget=skip_over_budget, stop_overruns=stop_overruns, cost_per_hour=cost_per_hour,
-        estimating=Options(timeout=timeout, memory_limit=memory_limit),
+        estimating=Options(timeout=timeout, memory_limit=memory_limit, writable=writable),
     )  # fmt: skip
     return execute(repo, request)
 
@@ -112,7 +115,8 @@ def _run(engine: Engine, request: Request, folder: Path, lock: Lock) -> Book:
     book, links = Book(campaign), Links(engine.repository, request.link)
     queue = Queue(request, commits, book, setup)
     with contextlib.closing(Store(lock, folder, book, setup, journal_bytes)) as store:
-        ledger = Ledger(Turns(book, request.guards), store, request.on_line)
+        turns = Turns(book, request.guards, request.lanes, queue.planned)
+        ledger = Ledger(turns, store, request.on_line)
         hints, briefing = Hints(ledger, links), _briefing(request, folder, setup, links)
         lanes = [
             Lane(

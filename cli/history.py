@@ -11,8 +11,8 @@ from kapso_cost.campaign.store.checkpoint import COST_FIELDS
 from kapso_cost.campaign.store.reader import read_campaign
 from kapso_cost.campaign.views import history
 from kapso_cost.campaign.views.wording import describe_spend, outcome
-from kapso_cost.cli.figures import figure
 from kapso_cost.cli.output import say, say_csv, say_json, say_table
+from kapso_cost.compare.figures import figure
 from kapso_cost.contract.text import one_line
 
 _FIELDS = {"node_id", "parent_node_id", "branch_name", "score", "solution", "feedback", "metrics"}

@@ -50,6 +50,7 @@ _options = params.stack(
     click.option("--deadline", type=_deadline, metavar="SECONDS",
                  help="For each build and evaluation.  [default: implementation_timeout, or 3600]"),
     params.estimator_limits,
+    params.confinement,
     click.option("--keep-going", is_flag=True,
                  help="Record a failure of the estimator or judge, and go on."),
     click.option("--resume", is_flag=True, help="Go on with the campaign in REPO."),
@@ -62,6 +63,8 @@ _options = params.stack(
                  metavar="SIZE", help="Commit at most this much of a build, or 'none'."),
     click.option("--max-failures", type=click.IntRange(1), metavar="N",
                  help="Stop, with exit code 2, after N failed builds or runs in a row."),
+    click.option("--patience", type=click.IntRange(1), metavar="N",
+                 help="Stop after N candidates in a row that do not beat the best."),
     click.option("--skip-duplicates", is_flag=True,
                  help="Do not run a candidate whose files have already run."),
     click.option("--skip-over-budget", is_flag=True,
@@ -83,6 +86,8 @@ def command(
     minimize: bool,
     timeout: float | None,
     memory_limit: int | None,
+    confine: bool,
+    writable: tuple[str, ...],
     **given: Any,
 ) -> int:
     """Estimate, admit, evaluate and rank candidates in REPO.
@@ -91,7 +96,9 @@ def command(
     --iterations). The campaign is kept in REPO/.kapso. A stop on budget is a normal end.
     """
     policy, others = read_config(config or _policy_in_settings(mode), mode)
-    options = params.to_options(timeout=timeout, memory_limit=memory_limit)
+    options = params.to_options(
+        timeout=timeout, memory_limit=memory_limit, confine=confine, writable=writable
+    )
     try:
         request = Request(
             policy=policy,

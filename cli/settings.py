@@ -93,6 +93,8 @@ class Settings:
             param.type_cast_value(context, default)
         except click.BadParameter as error:
             raise self._error(key, f"is wrong: {error.message}") from None
+        if param.name == "writable":
+            return [each and str(self.path.parent / os.path.expanduser(each)) for each in default]
         return os.path.abspath(self.path.parent / default) if param.name in PATHS else default
 
     def _refuse_unknown(self, table: Collection[str], known: Collection[str], where: str) -> None:

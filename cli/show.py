@@ -15,9 +15,9 @@ from kapso_cost.campaign.store.reader import require_checkpoint
 from kapso_cost.campaign.views.history import entry
 from kapso_cost.campaign.views.result import lineage
 from kapso_cost.campaign.views.wording import count, outcome
-from kapso_cost.cli.figures import figure, with_unit
 from kapso_cost.cli.history import as_record
 from kapso_cost.cli.output import say, say_json
+from kapso_cost.compare.figures import figure, with_unit
 from kapso_cost.contract.errors import CampaignError, WorktreeError
 from kapso_cost.contract.text import one_line
 from kapso_cost.worktree.commits import Commits

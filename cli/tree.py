@@ -4,7 +4,7 @@ import collections
 
 from kapso_cost.campaign.model.campaign import Campaign, Node
 from kapso_cost.campaign.views.wording import outcome
-from kapso_cost.cli.figures import figure
+from kapso_cost.compare.figures import figure
 from kapso_cost.contract.text import one_line
 
 _MAX_DEPTH = 8

@@ -10,6 +10,7 @@ from kapso_cost.campaign.steps.links import Links
 from kapso_cost.campaign.views import calibration
 
 _MANY_FAILURES = 3
+_MANY_WITHOUT_GAIN = 5
 
 
 class Hints:
@@ -59,6 +60,15 @@ def _from_the_state(turns: Turns, event: events.Event, node: Node) -> dict[str, 
         hints["max_failures"] = (
             f"{turns.failures} candidates in a row have failed; "
             f"--max-failures {_MANY_FAILURES} would stop here"
+        )
+    if (
+        turns.without_gain >= _MANY_WITHOUT_GAIN
+        and turns.guards.patience is None
+        and node.built_commit
+    ):
+        hints["patience"] = (
+            f"{turns.without_gain} candidates in a row have not beaten the best; "
+            f"--patience {turns.without_gain} would stop here"
         )
     if isinstance(event, events.RunEnded) and original not in (None, node.node_id):
         hints["skip_duplicates"] = (

@@ -30,7 +30,10 @@ class Queue(Iterator[Started]):
         self._request, self._commits, self._book, self._setup = request, commits, book, setup
         self._pins: dict[str, Pinned] = {}
         self._gone: set[str] = set()
-        self._starts = self._in_order(self._ready())
+        ready = self._ready()
+        listed = len(book.nodes) + sum(node.node_id == _UNNUMBERED for node in ready)
+        self.planned = max(listed, request.iterations or 0)  # nodes, if nothing stops the campaign
+        self._starts = self._in_order(ready)
 
     def __next__(self) -> Started:
         return next(self._starts)

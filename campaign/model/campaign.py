@@ -12,6 +12,7 @@ from kapso_cost.contract.values import Number
 
 BUDGET_STOP = "cost_budget_exhausted"
 FAILURE_STOP = "repeated_failure"
+PATIENCE_STOP = "no_improvement"
 QUEUE_STOP = "max_iterations"
 
 EVALUATION_FOLDER = "kapso_evaluation"

@@ -1,16 +1,26 @@
 """Whose turn it is, what a run may spend, and when a campaign stops."""
 
+import decimal
 import functools
+import sys
 from dataclasses import dataclass
 from decimal import Decimal
 
 from kapso_cost.admission import MeasuredCost
-from kapso_cost.admission.rules import EXACT, as_float, charge, refusal_after
+from kapso_cost.admission.rules import EXACT, as_float, charge, refusal_after, selection
 from kapso_cost.campaign.model import events
 from kapso_cost.campaign.model.book import Book
-from kapso_cost.campaign.model.campaign import BUDGET_STOP, FAILURE_STOP, QUEUE_STOP, Node
+from kapso_cost.campaign.model.campaign import (
+    BUDGET_STOP,
+    FAILURE_STOP,
+    PATIENCE_STOP,
+    QUEUE_STOP,
+    Node,
+)
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import exact
+
+_ROUND_DOWN = decimal.Context(prec=15, rounding=decimal.ROUND_DOWN)  # a float keeps 15 digits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,34 +28,58 @@ class Guards:
     """The protections that a user can add to Kapso's rules."""
 
     max_failures: int | None = None
+    patience: int | None = None
     skip_duplicates: bool = False
     skip_over_budget: bool = False
     stop_overruns: bool = False
 
 
 class Turns:
-    """The decisions of one run of a campaign. Not thread-safe."""
+    """The decisions of one run of a campaign. Not thread-safe.
 
-    def __init__(self, book: Book, guards: Guards) -> None:
+    `planned` is how many nodes the campaign will have if nothing stops it.
+    """
+
+    def __init__(
+        self, book: Book, guards: Guards, lanes: int = 1, planned: int = sys.maxsize
+    ) -> None:
         self.book = book
         self.guards = guards
         self.failures = 0  # in a row
+        self.without_gain = 0  # candidates in a row that have not beaten the best
         self.stop: str | None = None  # why no more candidates are admitted
-        self._excess: dict[int, Decimal] = {}  # what each run has reported above its estimate
+        self._lanes, self._planned = lanes, planned
+        self._best_value = self._value(book.best)
+        self._in_lanes: set[int] = set()
+        # For each run, above its estimate: what it has reported, and what is set aside for it.
+        self._excess: dict[int, Decimal] = {}
+        self._allowance: dict[int, Decimal] = {}
 
     def observe(self, event: events.Event, node: Node) -> None:
-        self._excess.pop(node.node_id, None)
+        """Take note of an event that the book has. `node` is as the event left it."""
+        number = node.node_id
+        self._excess.pop(number, None)
+        self._allowance.pop(number, None)
+        (self._in_lanes.discard if node.stage == "done" else self._in_lanes.add)(number)
+        if isinstance(event, events.Admitted) and event.limit and self.guards.stop_overruns:
+            self._allowance[number] = self._above_estimate(node, event.limit)
         if type(event) is events.Refused and event.refusal.stops_campaign:
             self.stop = self.stop or BUDGET_STOP
         elif node.stage == "evaluated" and node.ending not in ("interrupted", "overrun"):
             self.failures = 0 if node.evaluation_valid else self.failures + 1
             if self.failures == self.guards.max_failures:
                 self.stop = self.stop or FAILURE_STOP
+        elif node.stage == "done" and node.ending != "interrupted":
+            value = self._value(node)
+            self.without_gain = 0 if value > self._best_value else self.without_gain + 1
+            self._best_value = max(self._best_value, value)
 
     def may_start(self) -> bool | None:
-        """Whether to take up another candidate. None while that hangs on what a run costs."""
+        """Whether to take up another candidate. None while that hangs on one in another lane."""
         if self.stop:
             return False
+        if self._is_out_of_patience():
+            return None if self._in_lanes else False
         return None if self.book.is_spent and self.book.running else not self.book.is_spent
 
     def repeat(self, node: Node) -> events.Repeated | None:
@@ -57,8 +91,8 @@ class Turns:
     def admission(self, node: Node, estimate: CostEstimate | None) -> events.Event | None:
         """What becomes of an estimated candidate. None when it has to wait.
 
-        Candidates are admitted in order. One that only misses the budget for the
-        estimates held by running ones waits to see what those really cost.
+        Candidates are admitted in order. One that only misses the budget for what
+        running ones hold waits to see what those really cost.
         """
         book, number = self.book, node.node_id
         if number > min(book.pending):
@@ -67,7 +101,9 @@ class Turns:
             return repeat
         used = self._reported() if self.guards.stop_overruns else book.used
         if not (refusal := estimate and refusal_after(book.policy, estimate, used)):
-            limit = self._limit(used) if estimate else None
+            if estimate and book.running and not self._has_room_for(estimate):
+                return None
+            limit = self._limit(node, estimate) if estimate else None
             return events.Admitted(
                 node_id=number, estimate=estimate, used=as_float(used), limit=limit
             )
@@ -80,15 +116,15 @@ class Turns:
     def note_total(self, node: Node, total: MeasuredCost) -> events.Overrun | None:
         """Note what a run has cost so far, and say which limit that passes, if any.
 
-        Every run holds at least its estimate, so one that keeps to it passes nothing.
+        A run that keeps to what it holds, its estimate or its limit, does not pass the budget.
         """
         policy = self.book.policy
-        excess = max(Decimal(), EXACT.subtract(exact(total.amount), charge(policy, node)))
-        self._excess[node.node_id] = excess
+        self._excess[node.node_id] = excess = self._above_estimate(node, total.amount)
+        is_past_its_own = excess > self._allowance.get(node.node_id, 0)
         cap, budget = policy.cap_per_candidate, policy.campaign_budget
         if cap is not None and total.amount > cap:
             return events.Overrun(reason="cap_per_candidate", limit=cap, total=total)
-        if budget is not None and excess and self._reported() > exact(budget):
+        if budget is not None and is_past_its_own and self._held() > exact(budget):
             return events.Overrun(reason="campaign_budget", limit=budget, total=total)
         return None
 
@@ -99,12 +135,46 @@ class Turns:
         budget = self.book.policy.campaign_budget  # which may have been raised since
         is_refused = refusal and refusal.stops_campaign and refusal.cap == budget
         is_exhausted = self.book.is_spent or (is_refused and not self.guards.skip_over_budget)
-        return self.stop or (BUDGET_STOP if is_exhausted else QUEUE_STOP)
+        otherwise = PATIENCE_STOP if self._is_out_of_patience() else QUEUE_STOP
+        return self.stop or (BUDGET_STOP if is_exhausted else otherwise)
+
+    def _is_out_of_patience(self) -> bool:
+        return self.guards.patience is not None and self.without_gain >= self.guards.patience
+
+    def _value(self, node: Node | None) -> Decimal:
+        return selection(self.book.policy, node, self.book.maximize) if node else Decimal("-inf")
+
+    def _above_estimate(self, node: Node, amount: float) -> Decimal:
+        return max(Decimal(), EXACT.subtract(exact(amount), charge(self.book.policy, node)))
 
     def _reported(self) -> Decimal:
+        """The spend, with each run at the higher of its estimate and its running total."""
         return functools.reduce(EXACT.add, self._excess.values(), self.book.used)
 
-    def _limit(self, used: Decimal) -> float | None:
+    def _held(self) -> Decimal:
+        """The spend, with each run at the highest of its estimate, its total and its limit."""
+        zero = Decimal()
+        more = (
+            max(self._excess.get(n, zero), self._allowance.get(n, zero)) for n in self.book.running
+        )
+        return functools.reduce(EXACT.add, more, self.book.used)
+
+    def _free(self, budget: float) -> Decimal:
+        taken = self._held() if self.guards.stop_overruns else self.book.used
+        return EXACT.subtract(exact(budget), taken)
+
+    def _has_room_for(self, estimate: CostEstimate) -> bool:
+        if not self.guards.stop_overruns or (budget := self.book.policy.campaign_budget) is None:
+            return True
+        free = self._free(budget)
+        return free > 0 and free >= exact(estimate.amount)
+
+    def _limit(self, node: Node, estimate: CostEstimate) -> float | None:
+        """The most that a run may cost. With `stop_overruns`, idle lanes share what is free."""
         cap, budget = self.book.policy.cap_per_candidate, self.book.policy.campaign_budget
-        left = None if budget is None else as_float(EXACT.subtract(exact(budget), used))
-        return min((limit for limit in (cap, left) if limit is not None), default=None)
+        if budget is None:
+            return cap
+        sharers = min(self._lanes - len(self.book.running), self._planned - node.node_id)
+        share = _ROUND_DOWN.divide(self._free(budget), sharers if self.guards.stop_overruns else 1)
+        limit = max(estimate.amount, as_float(share))
+        return limit if cap is None else min(cap, limit)

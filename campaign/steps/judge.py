@@ -83,7 +83,9 @@ class Judge:
     def _options(self, node: Node) -> Options:
         """Options without the estimator's limits: a judge may ask a model, or read a huge log."""
         options = self.request.options_for(node)
-        return dataclasses.replace(options, timeout=self.request.seconds, memory_limit=None)
+        return dataclasses.replace(
+            options, timeout=self.request.seconds, memory_limit=None, writable=None
+        )
 
 
 def _feedback_in(manifest: Mapping[str, object]) -> str:

@@ -6,7 +6,7 @@ from kapso_cost.admission import budget_spent
 from kapso_cost.campaign.model.campaign import Campaign, Node
 from kapso_cost.campaign.views.result import Result
 from kapso_cost.campaign.views.wording import count, outcome
-from kapso_cost.cli.figures import figure, with_unit
+from kapso_cost.compare.figures import figure, with_unit
 
 
 def answer(campaign: Campaign, result: Result) -> Iterator[str]:

@@ -13,8 +13,8 @@ from kapso_cost.campaign.views import analysis, history
 from kapso_cost.campaign.views.calibration import has_learned, is_calibrated
 from kapso_cost.campaign.views.result import Result
 from kapso_cost.campaign.views.wording import count, describe_spend
-from kapso_cost.cli.figures import figure, rounded
 from kapso_cost.cli.report.answer import answer, describe
+from kapso_cost.compare.figures import figure, rounded
 
 NUMBERS = ("node", "score", "cost", "estimated", "measured", "ratio")
 LISTED = 20

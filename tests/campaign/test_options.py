@@ -81,3 +81,27 @@ def test_a_duplicate_is_recorded_and_costs_nothing(cli, repo, lanes):
     )
     assert "those of node 0" in campaign.nodes[3].feedback
     assert cli("history", repo).out.count("duplicate") == 3
+
+
+def test_patience_counts_whatever_does_not_beat_the_best(repo):
+    two = manifest(score=2)
+    scripts = [(1, SCORES), (9, ""), (1, "exit 1"), (1, two), (1, two + "true"), (9, "1"), (1, two)]
+    refs, limits = [*candidates(repo, *scripts), "main"], policy(cap_per_candidate=5)
+    campaign = run(repo, refs, limits, patience=3, skip_duplicates=True)
+    assert (len(campaign.nodes), campaign.stopped_reason) == (7, "no_improvement")
+    assert run(repo, refs, limits, patience=3, resume=True).stopped_reason == "max_iterations"
+
+
+def test_an_agent_is_not_paid_for_refusal_after_refusal(cli, repo):
+    write(".", {"c.yaml": {"cost": policy(cap_per_candidate=1).model_dump()}})
+    args = ["run", repo, "--config=c.yaml", "--evaluator=true", "--builder=date", "--iterations"]
+    assert "; --patience 5 would stop here" in cli(*args, 5).out
+    done = cli(*args, 28, "--resume", "--patience=2")
+    assert (done.code, "Stopped: no_improvement, at 7 candidates" in done.out) == (0, True)
+
+
+def test_patience_waits_for_the_other_lane_which_may_beat_the_best(repo):
+    wait = f"until grep -q Refused {repo}/.kapso/journal.jsonl; do sleep 0.01; done\n"
+    refs = candidates(repo, (1, wait + SCORES), (9, ""), (9, "true"))
+    campaign = run(repo, refs, policy(cap_per_candidate=5), patience=1, lanes=2)
+    assert [node.stage for node in campaign.nodes] == ["done"] * 3

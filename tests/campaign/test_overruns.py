@@ -1,11 +1,15 @@
 """Keeping to the limits when an estimate is wrong."""
 
+import random
+from fractions import Fraction
+
 import pytest
 
 from campaigns import candidates, hints, manifest, policy, run
 from kapso_cost import CostEstimate
 from kapso_cost.admission import MeasuredCost
 from kapso_cost.campaign import Campaign, Node, read_campaign
+from kapso_cost.campaign.model import events
 from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.turns import Guards, Turns
 
@@ -76,6 +80,50 @@ def test_lanes_pass_the_budget_together_but_not_one_that_keeps_to_its_estimate()
         None,
     ]
     assert turns.admission(waiting, two) is None
+
+
+@pytest.mark.parametrize(("count", "limits"), [(1, [24]), (4, [8, 8, 8])])
+def test_lanes_share_what_is_left_among_the_candidates_that_there_are(repo, count, limits):
+    spend_it = 'echo KAPSO_EVAL_MANIFEST "{\\"cost\\": \\"$KAPSO_COST_LIMIT credits\\"}"'
+    journal = repo / ".kapso/journal.jsonl"
+    meet = f"until [ $(grep -c Admitted {journal}) = {len(limits)} ]; do sleep 0.01; done\n"
+    refs = candidates(repo, *[(2, meet + spend_it)] * count)
+    campaign = run(repo, refs, policy(campaign_budget=24), lanes=3, stop_overruns=True)
+    assert [node.cost.amount for node in campaign.nodes if node.ending] == limits
+    assert campaign.cost_used == 24
+
+
+@pytest.mark.parametrize("lanes", [1, 2, 3, 8, 50])
+def test_runs_that_keep_to_their_limits_never_pass_the_budget(lanes):
+    for rng in map(random.Random, range(20)):
+        limits = policy(campaign_budget=25, cap_per_candidate=rng.choice([None, 7]))
+        book = Book(Campaign(goal="", policy=limits, maximize=True))
+        turns, told = Turns(book, Guards(stop_overruns=True, skip_over_budget=True), lanes), {}
+        for _ in range(150):
+            if event := next_event(rng, turns, told, lanes):
+                book.enter(node := book.after(event))
+                turns.observe(event, node)
+            if isinstance(event, events.Admitted):
+                told[event.node_id] = event.limit
+                assert event.limit >= event.estimate.amount
+            amounts = [n.measured_cost.amount for n in book.nodes if n.measured_cost]
+            assert sum(map(Fraction, map(str, [*amounts, *told.values()]))) <= 25
+        assert book.cost_used > 15
+
+
+def next_event(rng, turns, told, lanes):
+    book = turns.book
+    if len(book.pending) + len(told) < lanes and turns.may_start():
+        names = dict.fromkeys(("branch_name", "parent_branch_name", "parent_commit"), "a")
+        return events.Started(node_id=len(book.nodes), **names)
+    if told and rng.random() < 0.4:
+        number = rng.choice(list(told))
+        total = MeasuredCost(amount=told.pop(number) * min(1, 2 * rng.random()), unit="credits")
+        assert turns.note_total(book.nodes[number], total) is None
+        exit = events.CommandEnd(ending="completed")
+        return events.RunEnded(node_id=number, exit=exit, measured=total)
+    estimate = CostEstimate(rng.uniform(0, 6), "credits", "Chance")
+    return book.pending and turns.admission(book.nodes[min(book.pending)], estimate)
 
 
 def test_a_machine_that_is_paid_by_time_is_charged_and_stopped_by_the_clock(repo):
