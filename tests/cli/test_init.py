@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -142,6 +143,17 @@ def test_limits_that_the_project_has_already_stay_in_force(here, repo):
     here("init")
     settings = Settings.find(repo)
     assert (settings.values["run"]["config"], settings.policy()) == ("cost.yaml", None)
+
+
+def test_each_setting_that_is_commented_out_works_once_it_is_not(here, repo):
+    commit(repo, PLAN)
+    here("init")
+    assert "confine" not in str(Settings.find(repo).values)
+    settings = (repo / "kapso-cost.toml").read_text()
+    write(repo, {"kapso-cost.toml": re.sub(r"(?m)^# (?=\S+ = )", "", settings)})
+    values = Settings.find(repo).values
+    assert (values["try"]["confine"], values["run"]["confine"]) == (True, True)
+    assert here("try", "--no-confine").code == 0
 
 
 def test_what_is_missing_is_named(here, repo, monkeypatch):
