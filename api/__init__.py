@@ -7,6 +7,8 @@ import this package and need almost none of it.
 import importlib
 from typing import TYPE_CHECKING
 
+from kapso_cost.contract import framework as _framework
+
 if TYPE_CHECKING:
     from kapso_cost.contract.context import IterationEvaluationContext
     from kapso_cost.contract.errors import (
@@ -58,6 +60,15 @@ _HOMES = {
     "estimate_in_worktree": "estimating",
     "isolated": "decorator",
 }
+
+
+def _load_kapso_support() -> _framework.Framework:
+    from kapso_cost import kapso_host
+
+    return kapso_host
+
+
+_framework.provide(_load_kapso_support)
 
 if not TYPE_CHECKING:  # or type checkers would accept any name at all
 

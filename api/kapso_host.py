@@ -1,4 +1,4 @@
-"""All that we do only for Kapso's Python objects. This module is the `contract.host.Host`.
+"""All that we do only for Kapso's Python objects. This module is a `Framework`.
 
 Without Kapso, a child serves its two estimator imports with our types. With
 it, the import takes seconds, so the child gives up, the fork server imports
@@ -18,7 +18,7 @@ from typing import Any
 
 from kapso_cost.contract.context import IterationEvaluationContext
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.host import Restart
+from kapso_cost.contract.framework import Restart
 
 OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}  # or importing Kapso tries the network
 

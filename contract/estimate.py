@@ -7,7 +7,7 @@ from typing import Any, SupportsFloat
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from kapso_cost.contract.host import host
+from kapso_cost.contract.framework import framework
 from kapso_cost.contract.text import brief
 from kapso_cost.contract.values import Amount, Label, Metadata
 
@@ -42,12 +42,12 @@ class CostEstimate(BaseModel):
 
 def for_caller(estimate: CostEstimate, context: object) -> object:
     """The estimate, in the class that the maker of `context` expects."""
-    return host().for_caller(estimate, context)
+    return framework().for_caller(estimate, context)
 
 
 def as_estimate(result: Any) -> CostEstimate:
-    """Validate an estimator's result, be it of our class or the host's. Raises ValueError."""
-    if not isinstance(result, CostEstimate) and not host().is_estimate(result):
+    """Validate an estimator's result, be it of our class or Kapso's. Raises ValueError."""
+    if not isinstance(result, CostEstimate) and not framework().is_estimate(result):
         raise ValueError(
             f"it returned {brief(result)}; return CostEstimate(amount, unit, basis) instead"
         )

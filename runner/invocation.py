@@ -20,7 +20,7 @@ from pydantic import BaseModel, ValidationError
 from kapso_cost.contract.context import IterationEvaluationContext, PlainNode
 from kapso_cost.contract.errors import CannotPriceError, NothingToPriceError
 from kapso_cost.contract.estimate import CostEstimate, as_estimate
-from kapso_cost.contract.host import host
+from kapso_cost.contract.framework import framework
 from kapso_cost.contract.text import clip
 from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE, explain
 from kapso_cost.runner import frames, script
@@ -67,7 +67,7 @@ class Call:
         signal.signal(SHOW_STACKS, lambda *_: _show_awaits(stacks))
         faulthandler.register(SHOW_STACKS, stacks, chain=True)
         sys.path[:] = self.sys_path
-        host().prepare_child(restart)
+        framework().prepare_child(restart)
         answer(self.outcome())
 
     def outcome(self) -> dict[str, Any]:
@@ -82,7 +82,7 @@ class Call:
             returned = function(_with_node_at_worktree(context))
             result = _finish(returned)
             value = self._validate(result)
-            observe(host().warnings(result, was_async=result is not returned).items())
+            observe(framework().warnings(result, was_async=result is not returned).items())
         except CannotPriceError as error:
             return {"unit": _unit_of(function), **self._failure("raised", error)}
         except BaseException as error:

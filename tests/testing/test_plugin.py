@@ -48,4 +48,5 @@ def test_loading_the_plugin_imports_almost_nothing():
         import kapso_cost.testing.plugin
         print(*sorted(set(sys.modules) - before))
     """
-    assert output(python(code)) == "kapso_cost kapso_cost.testing kapso_cost.testing.plugin"
+    ours = ["", ".contract", ".contract.framework", ".testing", ".testing.plugin"]
+    assert output(python(code)).split() == [f"kapso_cost{name}" for name in ours]
