@@ -6,7 +6,7 @@ from kapso_cost.contract.documents import load_yaml
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import brief
 
-Settings = dict[Any, Any]
+Section = dict[Any, Any]
 
 _SECTIONS = ("cost", "modes", "defaults", "search_strategy")
 _COST_KEYS = ("estimator", "cap_per_candidate", "campaign_budget", "weight")
@@ -24,9 +24,9 @@ class Mode:
         if not isinstance(root, dict) or not root.keys() & _SECTIONS:
             raise ConfigError("it has neither a `cost:` block nor Kapso's `modes:`")
         self._layers = [_mapping(root, "defaults"), _chosen(root, name)]
-        _refuse_strays({key: root[key] for key in root if key != "cost"})
+        _refuse_misplaced_keys({key: root[key] for key in root if key != "cost"})
         for layer in self._layers:
-            _refuse_strays(layer)
+            _refuse_misplaced_keys(layer)
         if "modes" in root and "search_strategy" in root:
             raise ConfigError("search_strategy belongs in a mode, or under defaults")
         if "cost" in root:
@@ -34,18 +34,18 @@ class Mode:
                 raise ConfigError("move the top-level `cost:` under search_strategy.params")
             self._layers.append({"search_strategy": {"params": {"cost": root["cost"]}}})
 
-    def inherited(self, path: str) -> Settings:
+    def inherited(self, path: str) -> Section:
         """The part of a section that only `defaults` gives."""
         own = _merged(self._layers[1:], path)
         return {key: value for key, value in self.section(path).items() if key not in own}
 
-    def section(self, path: str) -> Settings:
+    def section(self, path: str) -> Section:
         """The mapping at a dotted path, with the layers merged key by key."""
         return _merged(self._layers, path)
 
 
-def _merged(layers: list[Settings], path: str) -> Settings:
-    merged: Settings = {}
+def _merged(layers: list[Section], path: str) -> Section:
+    merged: Section = {}
     for found in layers:
         for key in path.split("."):
             found = _mapping(found, key)
@@ -53,7 +53,7 @@ def _merged(layers: list[Settings], path: str) -> Settings:
     return merged
 
 
-def _refuse_strays(layer: Settings) -> None:
+def _refuse_misplaced_keys(layer: Section) -> None:
     """Ignored, as Kapso ignores it, a key at the wrong depth would lift a limit in silence."""
     strategy = _mapping(layer, "search_strategy")
     for key in (*layer, *strategy, *_mapping(layer, "params")):
@@ -64,7 +64,7 @@ def _refuse_strays(layer: Settings) -> None:
             raise ConfigError(f"{key} belongs under cost; indent it")
 
 
-def _chosen(root: Settings, name: str | None) -> Settings:
+def _chosen(root: Section, name: str | None) -> Section:
     modes = _mapping(root, "modes")
     if not modes and name is None:
         return {key: root[key] for key in ("search_strategy", "budget") if key in root}
@@ -77,7 +77,7 @@ def _chosen(root: Settings, name: str | None) -> Settings:
     return _mapping(modes, chosen)
 
 
-def _mapping(parent: Settings, key: object) -> Settings:
+def _mapping(parent: Section, key: object) -> Section:
     value = parent.get(key)
     if value is not None and not isinstance(value, dict):
         raise ConfigError(f"{key} must be a mapping, not {brief(value)}")

@@ -18,7 +18,6 @@ from kapso_cost.engine.options import (
     DEFAULT_TIMEOUT,
     Env,
     Options,
-    among,
     require_function,
 )
 from kapso_cost.engine.recovery import Attempt, Recovery
@@ -81,7 +80,10 @@ def isolated(
     With `refuse_at`, a candidate that is at fault (`CannotPriceError`) gets that
     amount at once, with the reason as its basis. Set it just above the cap.
     """
-    options = among(locals())
+    options = Options(
+        timeout=timeout, memory_limit=memory_limit, env=env, paths=paths, writable=writable,
+        unit=unit,
+    )  # fmt: skip
     recovery = Recovery(retries, fallback, refuse_at, unit)
 
     def adapt(function: Estimator) -> Adapted:
@@ -134,13 +136,13 @@ def _attempts(context: Any, options: Options) -> Attempt:
     def attempt(function: Estimator) -> CostEstimate:
         trial = engine.call(ESTIMATOR, function, context.git_ref, pinned, options)
         if invocation.current:
-            _tell_outer_call(trial, options)
+            _report_to_outer_call(trial, options)
         return trial.unwrap()
 
     return attempt
 
 
-def _tell_outer_call(trial: Trial[CostEstimate], options: Options) -> None:
+def _report_to_outer_call(trial: Trial[CostEstimate], options: Options) -> None:
     """The contract checks want to know what happened, even where a fallback hides it."""
     invocation.observe(each for each in trial.observations if each[0] in FACTS)
     invocation.observe(("path", str(path)) for path in options.paths or ())

@@ -16,7 +16,7 @@ from kapso_cost.engine.options import (
     DEFAULT_TIMEOUT,
     Env,
     Keywords,
-    among,
+    Options,
     from_keywords,
 )
 from kapso_cost.kapso_host import OFFLINE
@@ -60,7 +60,11 @@ def estimate_in_worktree(
     and processes are gone when this returns or raises. Raises `WorktreeError`
     for the repository or ref, and `EstimatorError` for the estimator.
     """
-    options = among(locals())
+    options = Options(
+        parent_ref=parent_ref, iteration=iteration, goal=goal, node=node, unit=unit,
+        timeout=timeout, memory_limit=memory_limit, env=env, paths=paths,
+        uncommitted=uncommitted, writable=writable,
+    )  # fmt: skip
     with Engine(repo, reuse=False) as engine:
         return engine.estimate(estimator, ref, options).unwrap()
 

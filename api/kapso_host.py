@@ -39,7 +39,7 @@ _adapted: "weakref.WeakValueDictionary[int, CostEstimate]" = weakref.WeakValueDi
 def prepare_child(restart: Restart) -> None:
     sys.meta_path.append(_StandIns())  # last, so it only sees what nobody else has
     if _ESTIMATES not in sys.modules:
-        sys.meta_path.insert(0, _Tripwire(lambda: restart(_PRELOAD, OFFLINE)))
+        sys.meta_path.insert(0, _SlowImportDetector(lambda: restart(_PRELOAD, OFFLINE)))
 
 
 def is_estimate(result: object) -> bool:
@@ -88,13 +88,13 @@ class _StandIns(MetaPathFinder, Loader):
         vars(module).update({kind.__name__: kind for kind in _STAND_INS[module.__name__]})
 
 
-class _Tripwire(MetaPathFinder):
-    def __init__(self, trip: Callable[[], object]) -> None:
-        self._trip = trip
+class _SlowImportDetector(MetaPathFinder):
+    def __init__(self, on_import: Callable[[], object]) -> None:
+        self._on_import = on_import
         self._pid = os.getpid()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> None:
         if name == _SLOW_PART and os.getpid() == self._pid and PathFinder.find_spec(name, path):
-            self._trip()
+            self._on_import()

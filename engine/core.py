@@ -22,8 +22,8 @@ from kapso_cost.runner.client import (
     Sink,
     Stop,
     absolute_sys_path,
+    do_nothing,
     never,
-    no_chore,
     shared_server,
 )
 from kapso_cost.runner.reply import Reply
@@ -70,7 +70,7 @@ class Engine:
         self._owner = os.getpid()
         self._closed = False
         self._calls = 0
-        self._idle = threading.Condition()
+        self._lock = threading.Condition()
 
     def estimate(
         self, estimator: Function, ref: str, options: Options, stop: Stop = never
@@ -161,9 +161,9 @@ class Engine:
 
     def close(self) -> None:
         """End the calls under way, and leave no folder or process of our own behind."""
-        with self._idle:
+        with self._lock:
             self._closed = True
-            self._idle.wait_for(lambda: not self._calls)
+            self._lock.wait_for(lambda: not self._calls)
         self._resources.close()
 
     def __enter__(self) -> "Engine":
@@ -198,7 +198,7 @@ class Engine:
             stop=lambda: self._closed or stop(),
             echo=self._echo() if self._echo else None,
             debug=self._debug,
-            meanwhile=worktree.tidy if worktree else no_chore,
+            meanwhile=worktree.remove_spent if worktree else do_nothing,
         )
         if options.writable is None:
             return call(self.server, function, argument, conditions, role.accept)
@@ -210,15 +210,15 @@ class Engine:
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:
         self.require_open()  # after a fork, the lock may be held for ever
-        with self._idle:
+        with self._lock:
             self.require_open()
             self._calls += 1
         try:
             yield
         finally:
-            with self._idle:
+            with self._lock:
                 self._calls -= 1
-                self._idle.notify_all()
+                self._lock.notify_all()
 
 
 def _context(pinned: Pinned, workspace: Path, options: Options) -> IterationEvaluationContext:

@@ -8,7 +8,7 @@ import numbers
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from kapso_cost.contract.text import brief
 from kapso_cost.runner import landlock
@@ -89,11 +89,6 @@ def from_keywords(keywords: Keywords) -> Options:
     if unknown := keywords.keys() - Keywords.__annotations__.keys():
         raise TypeError(f"{min(unknown)} is not an option; see estimate_in_worktree for those")
     return Options(**keywords)
-
-
-def among(arguments: Mapping[str, Any]) -> Options:
-    """The options among the arguments of a function that spells them out."""
-    return Options(**{k: v for k, v in arguments.items() if k in Keywords.__annotations__})
 
 
 def require_function(name: str, value: object) -> None:

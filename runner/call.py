@@ -15,7 +15,7 @@ from kapso_cost.contract.estimate import as_estimate
 from kapso_cost.contract.text import size
 from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE
 from kapso_cost.runner import frames
-from kapso_cost.runner.client import Chore, ForkServer, Sink, Stop, never, no_chore
+from kapso_cost.runner.client import ForkServer, Sink, Stop, do_nothing, never
 from kapso_cost.runner.invocation import Call
 from kapso_cost.runner.job import Ending, Job
 from kapso_cost.runner.loading import pack
@@ -34,7 +34,7 @@ class Conditions:
     stop: Stop = never
     echo: Sink | None = None  # is handed the child's output as it comes
     debug: bool = False  # give the child our stdin and stderr, and a post-mortem
-    meanwhile: Chore = no_chore
+    meanwhile: Callable[[], object] = do_nothing  # short work for the host, as the child runs
     ruleset: int | None = None  # the descriptor of the Landlock rules that confine the child
 
 

@@ -28,6 +28,6 @@ def await_job(line: socket.socket, stacks: int, meanwhile: Callable[[], object])
             os.dup2(descriptor, target)
         for ruleset in rulesets:
             landlock.enforce(ruleset)
-        processes.heed_shutdown()
+        processes.restore_shutdown_signals()
         processes.enter(job.cwd, job.env)
         job.program.run(reply, stacks)

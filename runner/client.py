@@ -21,9 +21,8 @@ from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Ending, Job, Preload
 
 Sink = Callable[[bytes], object]
 Stop = Callable[[], bool]
-Chore = Callable[[], object]  # short work for the host, while a job runs
 
-_PATIENCE_SECONDS = 2
+_WAIT_SECONDS = 2
 
 # The host's path comes last, and only so that we are found wherever the host found us.
 _BOOT = """\
@@ -41,7 +40,7 @@ def never() -> bool:
     return False
 
 
-def no_chore() -> None:
+def do_nothing() -> None:
     pass
 
 
@@ -54,13 +53,13 @@ class ForkServer:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._process: _Process | None = None
+        self._process: _ServerProcess | None = None
         self._preloads: list[Preload] = []
 
     def start(self) -> None:
         """Let the server boot while the caller does something else."""
         with self._lock:
-            self._process = self._process or _Process()
+            self._process = self._process or _ServerProcess()
 
     def preload(self, modules: Iterable[str], env: Mapping[str, str]) -> None:
         """Import modules once, in the server, for all later children."""
@@ -77,7 +76,7 @@ class ForkServer:
         descriptors: Sequence[int],
         sinks: Mapping[int, Sink],
         stop: Stop,
-        meanwhile: Chore = no_chore,
+        meanwhile: Callable[[], object] = do_nothing,
     ) -> Ending:
         """Run a job. However this returns or raises, the job's processes are gone.
 
@@ -103,12 +102,12 @@ class ForkServer:
                 self._process.close()
             self._process = None
 
-    def _running(self) -> "_Process":
+    def _running(self) -> "_ServerProcess":
         with self._lock:
             if self._process and not self._process.ends_within(0):
                 return self._process
             self.close()
-            process = _Process()
+            process = _ServerProcess()
             for request in self._preloads:
                 process.preload(request)
             self._process = process
@@ -130,7 +129,7 @@ def absolute_sys_path() -> list[str]:
     return [os.path.abspath(entry) for entry in sys.path]
 
 
-class _Process:
+class _ServerProcess:
     def __init__(self) -> None:
         self._socket, theirs = _socketpair()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `_end`)
@@ -163,7 +162,7 @@ class _Process:
         descriptors: Sequence[int],
         sinks: Mapping[int, Sink],
         stop: Stop,
-        meanwhile: Chore = no_chore,
+        meanwhile: Callable[[], object] = do_nothing,
     ) -> bytes | None:
         """The answer, or None if the server died before it took the request."""
         control, theirs = _socketpair()
@@ -176,13 +175,13 @@ class _Process:
                     control.sendall(pickle.dumps(pickle.dumps(message)))
                 os.sched_yield()  # the server may have been woken on our core
                 meanwhile()
-                answer = _listen(control, sinks, stop)
+                answer = _read_to_end(control, sinks, stop)
             except BaseException:
                 if kind == PRELOAD:
                     self.close()  # an import cannot be told to stop
                 with contextlib.suppress(OSError):
                     control.shutdown(socket.SHUT_WR)
-                _listen(control, dict.fromkeys(sinks, len), never)
+                _read_to_end(control, dict.fromkeys(sinks, len), never)
                 raise
         return answer.removeprefix(ACCEPTED) if answer else None
 
@@ -203,7 +202,7 @@ def _launch(line: socket.socket, log: IO[bytes]) -> "subprocess.Popen[bytes] | N
     )
 
 
-def _listen(control: socket.socket, sinks: Mapping[int, Sink], stop: Stop) -> bytes:
+def _read_to_end(control: socket.socket, sinks: Mapping[int, Sink], stop: Stop) -> bytes:
     """Read `control` to its end, and the pipes until they have no more."""
     answer = b""
     with selectors.PollSelector() as selector:
@@ -244,7 +243,7 @@ def _end(
 ) -> None:
     if os.getpid() == owner:
         line.shutdown(socket.SHUT_WR)  # the server exits, and takes its idle processes along
-        line.settimeout(_PATIENCE_SECONDS)
+        line.settimeout(_WAIT_SECONDS)
         with contextlib.suppress(OSError):
             line.recv(1)
         if popen:

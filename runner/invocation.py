@@ -133,19 +133,19 @@ def observe(observations: Iterable[Observation]) -> None:
     _observed.extend(observations)
 
 
-def rehearse() -> None:
+def warm_up() -> None:
     """Go through a call while nobody waits for one.
 
     In the fork server, this fills Python's caches. In a child, it copies the
     pages that a call will write to, which is most of what a short one costs.
     """
-    job = pickle.loads(_rehearsal())
+    job = pickle.loads(_warm_up_job())
     json.dumps(job.program.outcome())
     _observed.clear()
 
 
 @functools.cache
-def _rehearsal() -> bytes:
+def _warm_up_job() -> bytes:
     context = IterationEvaluationContext(1, "", Path(), "", "", PlainNode(0, "", ""))
     function = cloudpickle.dumps(lambda _: CostEstimate(0, "unit", "basis", {"key": [0.0]}))
     call = Call(function, pickle.dumps(context), as_estimate, (), debug=False)

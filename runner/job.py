@@ -26,7 +26,7 @@ def receive(line: socket.socket) -> tuple[bytes, list[int]]:
     return kind, descriptors
 
 
-def adopt(descriptor: int) -> socket.socket:
+def socket_from(descriptor: int) -> socket.socket:
     """A socket that the host made. Under gevent, it comes non-blocking."""
     line = socket.socket(fileno=descriptor)
     line.setblocking(True)

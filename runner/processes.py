@@ -53,21 +53,21 @@ def adopt_orphans() -> None:
         _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def outlast_shutdown() -> None:
+def survive_shutdown_signals() -> None:
     """systemd and Slurm signal every process at once. Ours stay, to end the jobs that ignore it."""
     for number in _SHUTDOWN_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which children inherit
-            signal.signal(number, _carry_on)
+            signal.signal(number, _do_nothing)
 
 
-def heed_shutdown() -> None:
-    """Undo `outlast_shutdown`."""
+def restore_shutdown_signals() -> None:
+    """Undo `survive_shutdown_signals`."""
     for number, default in _SHUTDOWN_SIGNALS.items():
-        if signal.getsignal(number) is _carry_on:
+        if signal.getsignal(number) is _do_nothing:
             signal.signal(number, default)
 
 
-def _carry_on(*_: object) -> None:
+def _do_nothing(*_: object) -> None:
     pass
 
 
@@ -77,7 +77,7 @@ class ChildExits:
     def __init__(self) -> None:
         self._read, self._write = os.pipe()
         os.set_blocking(self._write, False)
-        signal.signal(signal.SIGCHLD, _carry_on)
+        signal.signal(signal.SIGCHLD, _do_nothing)
         signal.set_wakeup_fd(self._write, warn_on_full_buffer=False)
 
     def fileno(self) -> int:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from kapso_cost.runner import frames, invocation, processes, script
-from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Preload, adopt, receive
+from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Preload, receive, socket_from
 from kapso_cost.runner.supervisor import supervise
 
 
@@ -25,11 +25,11 @@ def serve() -> NoReturn:
         os.dup2(nothing.fileno(), 0)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # it is that of whichever thread started us
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the host may ignore it
-    processes.outlast_shutdown()
+    processes.survive_shutdown_signals()
     for _ in range(20):
-        invocation.rehearse()
+        invocation.warm_up()
     sys.dont_write_bytecode = True  # the estimator may well live in the user's repository
-    _serve(adopt(descriptor))
+    _serve(socket_from(descriptor))
 
 
 def _serve(host: socket.socket) -> NoReturn:
@@ -63,7 +63,7 @@ class _Server:
             sources: list[_Supervisor | socket.socket] = [*self._supervisors, self._host]
             source = select.select(sources, [], [])[0][0]
             if isinstance(source, _Supervisor):
-                self._read_report(source)
+                self._read_status(source)
                 continue
             kind, descriptors = receive(self._host)
             if kind == RUN:
@@ -72,14 +72,14 @@ class _Server:
             self._retire_resident()  # it would lack what is about to be imported
             if kind != PRELOAD:
                 script.end()  # busy supervisors notice by themselves
-            _preload(adopt(descriptors[0]))
+            _preload(socket_from(descriptors[0]))
 
     def _assign(self, descriptors: list[int]) -> None:
         supervisor = self._resident
         if supervisor is None or supervisor.control:
             supervisor = self._fork(descriptors)
             self._resident = self._resident or supervisor
-        with contextlib.suppress(OSError):  # if it has just died, `_read_report` finds out
+        with contextlib.suppress(OSError):  # if it has just died, `_read_status` finds out
             socket.send_fds(supervisor.line, [RUN], descriptors)
             if supervisor is not self._resident:
                 supervisor.line.shutdown(socket.SHUT_WR)
@@ -104,7 +104,7 @@ class _Server:
             self._supervisors.append(_Supervisor(processes.fork(main), ours))
         return self._supervisors[-1]
 
-    def _read_report(self, supervisor: _Supervisor) -> None:
+    def _read_status(self, supervisor: _Supervisor) -> None:
         if not receive(supervisor.line)[0]:
             self._reap(supervisor)
         elif supervisor is not self._resident:

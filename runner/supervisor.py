@@ -15,8 +15,8 @@ from collections.abc import Callable, Sequence
 import psutil
 
 from kapso_cost.runner import child, landlock, memory, processes, script
-from kapso_cost.runner.invocation import rehearse
-from kapso_cost.runner.job import ACCEPTED, RUN, SHOW_STACKS, Ending, Job, adopt, receive
+from kapso_cost.runner.invocation import warm_up
+from kapso_cost.runner.job import ACCEPTED, RUN, SHOW_STACKS, Ending, Job, receive, socket_from
 
 Serve = Callable[[socket.socket], object]
 
@@ -29,15 +29,15 @@ def supervise(server: socket.socket, serve: Serve) -> None:
     processes.adopt_orphans()
     exits = processes.ChildExits()
     inherited = psutil.Process().memory_info().rss
-    while not _has_hung_up(server):
-        with contextlib.closing(_Shift(server, exits, serve)) as shift:
-            if not (descriptors := receive(server)[1]) or not shift.run(descriptors, inherited):
+    while not _is_closed(server):
+        with contextlib.closing(_Slot(server, exits, serve)) as slot:
+            if not (descriptors := receive(server)[1]) or not slot.run(descriptors, inherited):
                 return
         server.sendall(ACCEPTED)
         os.sched_yield()  # or the host would hear of it only after the next fork
 
 
-class _Shift:
+class _Slot:
     """One child, forked ahead of need, and the one job that it is then given."""
 
     def __init__(self, server: socket.socket, exits: processes.ChildExits, serve: Serve) -> None:
@@ -49,12 +49,12 @@ class _Shift:
         os.set_blocking(self._stacks_writer, False)
         self._private = [server, self._line]  # no fork may hold these open
         with theirs:
-            self._pid = self._fork(lambda: child.await_job(theirs, self._stacks_writer, rehearse))
+            self._pid = self._fork(lambda: child.await_job(theirs, self._stacks_writer, warm_up))
 
     def run(self, descriptors: Sequence[int], inherited: int) -> bool:
         """False when the child has died while it waited. The host then asks again."""
         self._rulesets = descriptors[5:]
-        with adopt(descriptors[0]) as control:
+        with socket_from(descriptors[0]) as control:
             self._private.append(control)
             with control.makefile("rb") as stream:
                 pickled: bytes = pickle.load(stream)
@@ -84,13 +84,13 @@ class _Shift:
             os.close(descriptor)
 
     def _fork(self, main: Callable[[], object]) -> int:
-        def without_what_is_ours() -> None:
+        def in_the_fork() -> None:
             self._exits.close()
             for line in self._private:
                 os.close(line.detach())
             main()
 
-        return processes.fork(without_what_is_ours)
+        return processes.fork(in_the_fork)
 
     def _wait(self, job: Job, control: socket.socket, inherited: int) -> Ending:
         """Until the child exits, passes a limit, or is no longer wanted."""
@@ -129,7 +129,7 @@ class _Shift:
                 landlock.enforce(ruleset)
             script.begin()
             faulthandler.register(_SHOW_NESTED_STACKS, self._stacks_writer)
-            self._serve(adopt(descriptors[0]))
+            self._serve(socket_from(descriptors[0]))
 
         for descriptor in descriptors:
             self._nested_servers.append(self._fork(main))
@@ -150,7 +150,7 @@ class _Shift:
         return text
 
 
-def _has_hung_up(server: socket.socket) -> bool:
+def _is_closed(server: socket.socket) -> bool:
     return bool(select.select([server], [], [], 0)[0]) and not server.recv(1, socket.MSG_PEEK)
 
 

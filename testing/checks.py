@@ -65,7 +65,7 @@ class Confined:
 
 
 @dataclass(frozen=True)
-class Report:
+class ContractReport:
     estimator: str
     refs: Sequence[str]
     failures: Sequence[Finding]
@@ -107,7 +107,7 @@ def check(
     tolerance: float,
     *,
     try_confined: bool = False,
-) -> Report:
+) -> ContractReport:
     """Run the estimator twice on each ref, and with `try_confined` once more, confined."""
     if isinstance(refs, str) or not (refs := list(refs)):
         raise ValueError(f"refs must be a list of one or more refs, not {refs!r}")
@@ -130,7 +130,7 @@ def check(
             if try_confined:
                 confined.append(_try_confined(engine, estimator, trials[0], options, tolerance))
     worst = min(confined, key=lambda each: [False, None, True].index(each.works), default=None)
-    return Report(name_of(estimator), refs, failures, warnings, worst)
+    return ContractReport(name_of(estimator), refs, failures, warnings, worst)
 
 
 def _run_twice(

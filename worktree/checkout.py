@@ -114,7 +114,7 @@ class Checkout:
         """Run a command that checks out all of git's index."""
         with git.start(*_IN_PARALLEL, *lfs.FILTER_OFF, *command) as run:
             run.finish()
-        self.filter_failure = "".join(re.findall(".*external filter.*", run.complaints)[-1:])
+        self.filter_failure = "".join(re.findall(".*external filter.*", run.stderr)[-1:])
         fresh = Index(self._repository.object_format, (git_dir / "index").read_bytes())
         return self._complete(git, git_dir, fresh)
 

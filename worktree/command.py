@@ -16,10 +16,10 @@ from kapso_cost.contract.errors import WorktreeError
 IDENTITY = ("-c", "user.name=kapso-cost", "-c", "user.email=kapso-cost@example.invalid")
 
 _LONGEST_ANSWER = 2**20
-_PATIENCE_SECONDS = 5
+_WAIT_SECONDS = 5
 _QUIET = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "false", "SSH_ASKPASS_REQUIRE": "never"}
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
-_TELL_STATUS = ("/bin/sh", "-c", '"$@"; printf "\\n%s" $? >&2', "sh")
+_PRINT_STATUS = ("/bin/sh", "-c", '"$@"; printf "\\n%s" $? >&2', "sh")
 
 
 class GitFailure(WorktreeError):
@@ -60,11 +60,11 @@ class Process:
         except ImportError as error:
             raise WorktreeError("cannot run git; install git 2.32 or later, on PATH") from error
 
-        self.complaints = ""  # what it wrote to stderr
+        self.stderr = ""  # once it has finished
         # If the host ignores or handles SIGCHLD, the status may be lost, which Python reads as 0.
-        self._tells_status = signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL
+        self._prints_status = signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL
         self._handle = git.Git(os.sep).execute(
-            [*_TELL_STATUS, *command] if self._tells_status else command,
+            [*_PRINT_STATUS, *command] if self._prints_status else command,
             as_process=True,
             istream=subprocess.PIPE,
             env=env,
@@ -75,11 +75,11 @@ class Process:
     def finish(self, stdin: bytes = b"") -> bytes:
         stdout, stderr = self._popen.communicate(stdin)
         status = b"%d" % self._popen.returncode
-        if self._tells_status:
+        if self._prints_status:
             stderr, _, status = stderr.rpartition(b"\n")
-        self.complaints = stderr.decode(errors="replace").strip()
+        self.stderr = stderr.decode(errors="replace").strip()
         if status != b"0":
-            raise GitFailure(self.complaints or "git failed without a word")
+            raise GitFailure(self.stderr or "git failed without a word")
         return stdout
 
     def ask(self, lines: bytes) -> bytes | None:
@@ -94,7 +94,7 @@ class Process:
             if selector.select(0):  # a write to a dead one would kill a host that heeds SIGPIPE
                 return None
             os.write(stdin, b"%s%s\n" % (lines, last))
-            while [key.fd for key, _ in selector.select(_PATIENCE_SECONDS)] == [stdout]:
+            while [key.fd for key, _ in selector.select(_WAIT_SECONDS)] == [stdout]:
                 if not (data := os.read(stdout, 2**16)) or len(answer) > _LONGEST_ANSWER:
                     break
                 answer += data

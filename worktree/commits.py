@@ -128,7 +128,7 @@ class Draft:
     def changes(self) -> set[str]:
         """What is new, changed or gone. A nested repository is one name that ends in a slash."""
         listed = _listed(self._git, "--modified", "--others", "--exclude-standard")
-        return {*listed, *self._ignored_but[0]}
+        return {*listed, *self._ignore_exceptions[0]}
 
     def side_branches(self) -> list[str]:
         """The branches and the stash, where they hold commits that the files did not come from."""
@@ -144,7 +144,7 @@ class Draft:
 
     def commit(self, message: str, unchanged: Collection[str] = ()) -> tuple[str, str]:
         """The new commit and its tree. Paths in `unchanged` stay as they are in the parent."""
-        git, (forced, untracked) = self._writing_to_repository(), self._ignored_but
+        git, (forced, untracked) = self._writing_to_repository(), self._ignore_exceptions
         steps = {
             ("--skip-worktree",): unchanged and set(unchanged) & set(self.tracked()),
             ("--add", "--replace"): [path for path in forced if self._is_file(path)],
@@ -160,7 +160,7 @@ class Draft:
         return git.text(*making), tree
 
     @functools.cached_property
-    def _ignored_but(self) -> tuple[set[str], set[str]]:
+    def _ignore_exceptions(self) -> tuple[set[str], set[str]]:
         """The ignored files that the builder has added by force, and those it has untracked."""
         with contextlib.suppress(GitFailure, OSError):  # it may have wrecked its index
             if self._index_stamp() != self._index:

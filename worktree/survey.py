@@ -10,19 +10,19 @@ _ORIGIN = "refs/remotes/origin/"
 
 def default_branch(folder: Path) -> str:
     """The remote's, else one with a usual name, else the current one."""
-    if remote := _ask(folder, "symbolic-ref", f"{_ORIGIN}HEAD"):
+    if remote := _output_or_nothing(folder, "symbolic-ref", f"{_ORIGIN}HEAD"):
         return remote.removeprefix(_ORIGIN)
     for name in ("main", "master", "trunk"):
-        if _ask(folder, "for-each-ref", f"refs/heads/{name}", f"{_ORIGIN}{name}"):
+        if _output_or_nothing(folder, "for-each-ref", f"refs/heads/{name}", f"{_ORIGIN}{name}"):
             return name
-    return _ask(folder, "branch", "--show-current") or "main"
+    return _output_or_nothing(folder, "branch", "--show-current") or "main"
 
 
 def is_ignored(file: Path) -> bool:
-    return bool(_ask(file.parent, "check-ignore", file.name))
+    return bool(_output_or_nothing(file.parent, "check-ignore", file.name))
 
 
-def _ask(folder: Path, *args: str) -> str:
+def _output_or_nothing(folder: Path, *args: str) -> str:
     with contextlib.suppress(GitFailure):
         return Git(folder).text(*args)
     return ""

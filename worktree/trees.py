@@ -27,7 +27,7 @@ from kapso_cost.worktree.scratch import Scratch, remove, remove_large
 from kapso_cost.worktree.watch import EVERYTHING, Watch
 
 _MANY_FILES = 500
-_GAPS = {
+_WHAT_IS_MISSING = {
     "submodule": "is not on this machine, so its folder is empty; "
     "run `git submodule update --init --recursive`",
     "LFS file": "is not on this machine, so it holds only the pointer; run `git lfs fetch --all`",
@@ -45,11 +45,11 @@ class Worktree:
     git: Git
     git_dir: Path
     touched: Callable[[], list[str]]  # what the borrower has written so far, where known
-    tidy: Callable[[], None]  # removes what the last loan left, so call it in a moment of waiting
+    remove_spent: Callable[[], None]  # clears up after the last loan; call it while waiting
 
 
 @dataclass(frozen=True)
-class _Recipe:
+class _Inputs:
     """All that decides, beside the commit, what a checkout writes."""
 
     paths: tuple[str, ...] | None
@@ -57,7 +57,7 @@ class _Recipe:
     attributes: tuple[bytes, bytes]
 
     @classmethod
-    def of(cls, pinned: Pinned, paths: Paths | None) -> "_Recipe":
+    def of(cls, pinned: Pinned, paths: Paths | None) -> "_Inputs":
         attributes = pinned.repository.read("info/attributes"), pinned.state.config.attributes()
         return cls(normalize(paths), pinned.state, attributes)
 
@@ -70,20 +70,20 @@ class Trees:
         self._reuse = reuse
         self._idle: list[_Tree] = []
         self._lock = threading.Lock()
-        self._told_of_inotify = False
+        self._warned_of_inotify = False
 
     @contextlib.contextmanager
     def lend(self, pinned: Pinned, paths: Paths | None = None) -> Iterator[Worktree]:
         """A detached worktree at the commit, whose path exists only inside the block."""
         try:
-            tree, worktree = self._prepare(pinned, _Recipe.of(pinned, paths))
+            tree, worktree = self._prepare(pinned, _Inputs.of(pinned, paths))
         except (GitFailure, OSError) as error:
             raise WorktreeError(f"cannot check out {pinned.git_ref!r}: {error}") from error
         try:
-            for gap in tree.gaps(pinned.git_ref):
-                warnings.warn(gap, MissingContentWarning, stacklevel=1)
-            if tree.watch.exhausted and not self._told_of_inotify:
-                self._told_of_inotify = True
+            for message in tree.missing_content(pinned.git_ref):
+                warnings.warn(message, MissingContentWarning, stacklevel=1)
+            if tree.watch.exhausted and not self._warned_of_inotify:
+                self._warned_of_inotify = True
                 warnings.warn(_NO_INOTIFY, RuntimeWarning, stacklevel=1)
             yield worktree
         finally:
@@ -97,40 +97,40 @@ class Trees:
         while tree := self._take_idle(None):
             tree.close()
 
-    def _prepare(self, pinned: Pinned, recipe: _Recipe) -> tuple["_Tree", Worktree]:
-        if tree := self._take_idle(recipe):
+    def _prepare(self, pinned: Pinned, inputs: _Inputs) -> tuple["_Tree", Worktree]:
+        if tree := self._take_idle(inputs):
             with contextlib.suppress(Stale, GitFailure, OSError):
-                return tree, tree.prepare(pinned, recipe)
+                return tree, tree.prepare(pinned, inputs)
         # Inside another loan, our folder goes with that one's, even if we are killed.
         scratch = Scratch(self._repository.git_dir if self._repository.loan else None)
-        tree = _Tree(scratch, recipe, self._repository.object_format, watched=self._reuse)
-        return tree, tree.prepare(pinned, recipe)
+        tree = _Tree(scratch, inputs, self._repository.object_format, watched=self._reuse)
+        return tree, tree.prepare(pinned, inputs)
 
-    def _take_idle(self, recipe: _Recipe | None) -> "_Tree | None":
+    def _take_idle(self, inputs: _Inputs | None) -> "_Tree | None":
         with self._lock:
-            self._idle.sort(key=lambda tree: tree.recipe == recipe)
+            self._idle.sort(key=lambda tree: tree.inputs == inputs)
             return self._idle.pop() if self._idle else None
 
 
 class _Tree:
     def __init__(
-        self, scratch: Scratch, recipe: _Recipe, object_format: str, *, watched: bool
+        self, scratch: Scratch, inputs: _Inputs, object_format: str, *, watched: bool
     ) -> None:
-        self.recipe = recipe
+        self.inputs = inputs
         self.watch = Watch(enabled=watched)
         self._spent = scratch.path / "spent"
-        self._checkout = Checkout(object_format, recipe.paths)
+        self._checkout = Checkout(object_format, inputs.paths)
         self._scratch = scratch
         self._files = scratch.path / "files"
         self._files.mkdir()
         self._identity = self._files.lstat()
         self._used = False
 
-    def prepare(self, pinned: Pinned, recipe: _Recipe) -> Worktree:
+    def prepare(self, pinned: Pinned, inputs: _Inputs) -> Worktree:
         """Closes the tree when it fails."""
         try:
             touched = self.watch.changed() if self._used else set()
-            if EVERYTHING in touched or recipe != self.recipe:
+            if EVERYTHING in touched or inputs != self.inputs:
                 raise Stale
             self._used = True
             return self._check_out(pinned, touched)
@@ -138,13 +138,13 @@ class _Tree:
             self.close()
             raise
 
-    def gaps(self, ref: str) -> Iterator[str]:
+    def missing_content(self, ref: str) -> Iterator[str]:
         """A sentence for each thing that the files lack."""
         for path, kind in self._checkout.missing.items():
-            yield f"the {kind} {os.fsdecode(path)!r} of {ref!r} {_GAPS[kind]}"
+            yield f"the {kind} {os.fsdecode(path)!r} of {ref!r} {_WHAT_IS_MISSING[kind]}"
         if failure := self._checkout.filter_failure:
             yield f"some files of {ref!r} are as git stores them, because of this {failure}"
-        paths = self.recipe.paths
+        paths = self.inputs.paths
         if paths is not None and all(map(is_setting, self._checkout.index.paths)):
             yield f"no file of {ref!r} matches the paths {list(paths)}"
 
@@ -175,16 +175,16 @@ class _Tree:
         root, git_dir = loan / "tree", loan / "git"
         loan.mkdir()
         self._files.rename(root)
-        git = create_git_dir(git_dir, root, pinned, self.recipe.paths)
+        git = create_git_dir(git_dir, root, pinned, self.inputs.paths)
         written = self._checkout.move_to(git, git_dir, pinned, touched)
         for file in (git_dir / "index", root / ".git"):
             remove(file)  # ext4 flushes a file that is overwritten in place
         self._checkout.index.write(git_dir / "index")
         (root / ".git").write_bytes(os.fsencode(f"gitdir: {git_dir}\n"))
         self.watch.start(os.fsencode(root), written)
-        return Worktree(root, git, git_dir, lambda: self._touched(root), self._tidy)
+        return Worktree(root, git, git_dir, lambda: self._touched(root), self._remove_spent)
 
-    def _tidy(self) -> None:
+    def _remove_spent(self) -> None:
         with contextlib.suppress(OSError):  # `take_back` tries again
             remove(self._spent)
 
