@@ -48,7 +48,7 @@ class CostRefusal(BaseModel):
 
     @property
     def feedback(self) -> str:
-        """For whoever proposes the next candidate."""
+        """The refusal in words, for whoever proposes the next candidate."""
         unit = self.estimate.unit
         return (
             f"Not evaluated: its estimate of {self.estimate.amount} {unit} does not fit "
@@ -58,7 +58,10 @@ class CostRefusal(BaseModel):
 
 
 class Candidate(BaseModel):
-    """`Candidate.model_validate(node)` also reads one of Kapso's `SearchNode` objects."""
+    """A candidate's score, validity and cost, as admission and ranking need them.
+
+    `Candidate.model_validate(node)` also reads one of Kapso's `SearchNode` objects.
+    """
 
     model_config = ConfigDict(frozen=True, from_attributes=True, extra="forbid")
 
@@ -72,5 +75,5 @@ class Candidate(BaseModel):
 
     @property
     def cost(self) -> MeasuredCost | CostEstimate | None:
-        """The measurement, else the estimate."""
+        """The measured cost, else the estimated one, else None."""
         return self.measured_cost or self.estimated_cost

@@ -54,7 +54,10 @@ def _merged(layers: list[Section], path: str) -> Section:
 
 
 def _refuse_misplaced_keys(layer: Section) -> None:
-    """Ignored, as Kapso ignores it, a key at the wrong depth would lift a limit in silence."""
+    """Raise `ConfigError` for a known key at the wrong depth.
+
+    Kapso ignores such a key, which would lift a limit in silence.
+    """
     strategy = _mapping(layer, "search_strategy")
     for key in (*layer, *strategy, *_mapping(layer, "params")):
         if key in _PARAMS:

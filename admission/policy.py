@@ -66,7 +66,7 @@ def _suggest(key: str) -> str:
 
 
 def _require_one_evaluation_each(mode: Mode) -> None:
-    """Other strategies and fidelity modes measure a candidate again, and we charge once."""
+    """Refuse a strategy or fidelity mode that measures a candidate twice, as we charge once."""
     strategy = mode.section("search_strategy").get("type", "generic")
     if strategy != "generic":
         raise ConfigError(f"search_strategy.type must be generic with cost, not {brief(strategy)}")

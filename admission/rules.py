@@ -21,16 +21,16 @@ EXACT = decimal.Context(prec=decimal.MAX_PREC)
 def admit(
     policy: CostPolicy, estimate: CostEstimate, history: Iterable[Candidate]
 ) -> CostRefusal | None:
-    """None if a candidate with this estimate may run after `history`, else why it may not.
+    """Decide whether a candidate may run after `history`. Returns None, or the refusal.
 
-    Equal to a limit is allowed, and the budget wins when both are passed.
-    Candidates that are still running belong in `history`, with their estimates.
+    Equal to a limit is allowed, and the budget wins when both are passed. Candidates that
+    are still running belong in `history`, with their estimates.
     """
     return refusal_after(policy, estimate, _used(policy, history)) if policy.enabled else None
 
 
 def refusal_after(policy: CostPolicy, estimate: CostEstimate, used: Decimal) -> CostRefusal | None:
-    """`admit`, for a caller that keeps a running total."""
+    """The refusal of an estimate once `used` is spent, or None if it fits both limits."""
     amount = _amount(policy, estimate)
     limits: tuple[tuple[Literal["campaign_budget", "cap_per_candidate"], Decimal], ...] = (
         ("campaign_budget", EXACT.add(used, amount)),
@@ -45,12 +45,12 @@ def refusal_after(policy: CostPolicy, estimate: CostEstimate, used: Decimal) -> 
 
 
 def cost_used(policy: CostPolicy, history: Iterable[Candidate]) -> float:
-    """What was measured, else estimated, for every candidate that ran, valid or not."""
+    """Sum the measured cost, else the estimate, of every candidate that ran, valid or not."""
     return as_float(_used(policy, history)) if policy.enabled else 0.0
 
 
 def budget_spent(policy: CostPolicy, history: Iterable[Candidate]) -> bool:
-    """Whether to stop before building another candidate."""
+    """Whether the budget is used up, so that no other candidate should be built."""
     budget = policy.campaign_budget
     return policy.enabled and budget is not None and _used(policy, history) >= exact(budget)
 

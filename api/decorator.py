@@ -109,7 +109,7 @@ class _Isolated:
         return self._importable_name() or super().__reduce_ex__(protocol)
 
     def _for_child(self) -> Estimator:
-        """A decorated function's name now leads to us, so pickle cannot refer to it."""
+        """The estimator in a form that pickles. A decorated function's name now leads to us."""
         name = self._importable_name()
         return f"{self.__module__}:{name}.__wrapped__" if name else self._estimator
 
@@ -120,7 +120,7 @@ class _Isolated:
 
 
 def _attempts(context: Any, options: Options) -> Attempt:
-    """The way to try an estimator on the caller's commit, in a child and a tree of its own."""
+    """Make a function that tries an estimator on the caller's commit, in our child and tree."""
     theirs = Repository.open(context.workspace_dir)
     pinned = _pin(Refs(theirs), context)
     engine = _engine_of(theirs.common_dir, os.getpid())
@@ -143,7 +143,7 @@ def _attempts(context: Any, options: Options) -> Attempt:
 
 
 def _report_to_outer_call(trial: Trial[CostEstimate], options: Options) -> None:
-    """The contract checks want to know what happened, even where a fallback hides it."""
+    """Pass on what happened, for the contract checks, even where a fallback hides it."""
     invocation.observe(each for each in trial.observations if each[0] in FACTS)
     invocation.observe(("path", str(path)) for path in options.paths or ())
     if isinstance(trial.result, EstimatorCrashedError):
@@ -155,7 +155,7 @@ def _is_debugged() -> bool:
 
 
 def _pin(refs: Refs, context: Any) -> Pinned:
-    """The commit that the caller checked out, under the caller's names."""
+    """Pin the commit that the caller checked out, under the caller's names."""
     head = refs.pin("HEAD")
     git_ref = head.commit
     with contextlib.suppress(UnknownRefError):

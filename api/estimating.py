@@ -1,4 +1,4 @@
-"""The two ways to ask for an estimate."""
+"""`estimate_in_worktree` for one estimate, and `EstimatorPool` for many."""
 
 import contextlib
 import os
@@ -91,13 +91,13 @@ class EstimatorPool:
     def estimate(
         self, estimator: Estimator, *, ref: str = "HEAD", **options: "Unpack[Keywords]"
     ) -> CostEstimate:
-        """As `estimate_in_worktree`, with the same options, on this pool's repository."""
+        """Price a ref of this pool's repository. The options are `estimate_in_worktree`'s."""
         return self._engine.estimate(estimator, ref, from_keywords(options)).unwrap()
 
     async def estimate_async(
         self, estimator: Estimator, *, ref: str = "HEAD", **options: "Unpack[Keywords]"
     ) -> CostEstimate:
-        """As `estimate`, without blocking asyncio's loop. 32 run at a time, and the rest wait.
+        """Price a ref without blocking asyncio's loop. 32 run at a time, and the rest wait.
 
         Cancelling it ends the child before the cancellation is raised.
         """
@@ -123,7 +123,7 @@ class EstimatorPool:
         jobs: int = 1,
         **options: "Unpack[Keywords]",
     ) -> list[CostEstimate | KapsoCostError]:
-        """An estimate or an error for each ref, in order, with `jobs` running at a time."""
+        """Price refs, `jobs` at a time, and return an estimate or an error for each, in order."""
         if isinstance(refs, str):
             raise TypeError(f"refs must be a list; write [{refs!r}]")
         trials = self._engine.estimate_many(estimator, refs, from_keywords(options), jobs)

@@ -47,7 +47,7 @@ def is_estimate(result: object) -> bool:
 
 
 def for_caller(estimate: CostEstimate, context: object) -> object:
-    """Kapso checks a result against its own class, so that is what its contexts get."""
+    """Convert an estimate to Kapso's class for Kapso's contexts, as it accepts no other."""
     if type(context).__module__.startswith("kapso."):
         return importlib.import_module(_ESTIMATES).CostEstimate(**dict(estimate))
     _adapted[id(estimate)] = estimate
@@ -55,7 +55,7 @@ def for_caller(estimate: CostEstimate, context: object) -> object:
 
 
 def warnings(result: Any, *, was_async: bool) -> dict[str, str]:
-    """Why Kapso alone would reject a result, for those who have Kapso."""
+    """Say why Kapso alone would reject a result. Empty where Kapso is not installed."""
     reasons = ["it is async"] if was_async else []
     if is_estimate(result):
         if not isinstance(result.amount, int | float):
@@ -70,13 +70,15 @@ def warnings(result: Any, *, was_async: bool) -> dict[str, str]:
 
 @functools.cache  # the fork server asks, so no child has to search its path
 def _is_installed() -> bool:
-    """Without importing it. PyPI's `kapso` is an unrelated package."""
+    """Whether Kapso is installed, found without importing it. PyPI's `kapso` is unrelated."""
     spec = importlib.util.find_spec("kapso")
     folders = (spec and spec.submodule_search_locations) or ()
     return any(os.path.exists(f"{folder}/execution/cost_estimator.py") for folder in folders)
 
 
 class _StandIns(MetaPathFinder, Loader):
+    """Serves an estimator's imports of Kapso with our own types."""
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
@@ -89,6 +91,8 @@ class _StandIns(MetaPathFinder, Loader):
 
 
 class _SlowImportDetector(MetaPathFinder):
+    """Calls `on_import` when this process is about to import the slow part of Kapso."""
+
     def __init__(self, on_import: Callable[[], object]) -> None:
         self._on_import = on_import
         self._pid = os.getpid()

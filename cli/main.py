@@ -21,7 +21,7 @@ _NO_STDOUT = "stdout is closed, so the answer cannot be written"
 
 
 class _Commands(click.Group):
-    """Imports only the command that is asked for."""
+    """A group that imports only the command that is asked for."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -82,7 +82,7 @@ def main() -> int:
 
 
 def _discard_stdout() -> None:
-    """Or Python tries to write its buffer again at exit, and that changes the exit code."""
+    """Point stdout at /dev/null, or Python's flush at exit fails and changes the exit code."""
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), sys.stdout.fileno())
 

@@ -44,7 +44,7 @@ def seconds(text: str) -> float | None:
 
 
 def size(text: str) -> int | None:
-    """2GiB and 2G count in 1024s, 2GB in 1000s, and a bare number is bytes."""
+    """Parse a size. 2GiB and 2G count in 1024s, 2GB in 1000s, and a bare number is bytes."""
     if text.lower() == "none":
         return None
     if not (match := _SIZE.fullmatch(text.strip())):
@@ -120,7 +120,7 @@ def was_typed(name: str) -> bool:
 
 
 def either(choice: str, **given: bool) -> tuple[bool, ...]:
-    """Of options that exclude each other, the command line's wins over the settings file's."""
+    """Say which of some exclusive options holds. A typed one wins over the settings file's."""
     chosen = [name for name in given if given[name]]
     if len(chosen := list(filter(was_typed, chosen)) or chosen) > 1:
         raise click.UsageError(f"give {choice}, not both")

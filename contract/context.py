@@ -50,7 +50,7 @@ class PlainNode:
 
 
 class NodeFields(dict[str, Any]):
-    """As a node, stands for a `PlainNode` with these fields set."""
+    """Fields to set on a `PlainNode`, given in place of a whole node."""
 
 
 # The argument is `Any` so that functions annotated with Kapso's context type fit too.

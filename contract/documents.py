@@ -29,7 +29,7 @@ _Loader.add_implicit_resolver(
 
 
 def load_yaml(source: str | bytes) -> object:
-    """Raises ValueError, with the line where there is one."""
+    """Parse one YAML document. Raises ValueError, which names the line where there is one."""
     try:
         return yaml.load(source, _Loader)
     except yaml.MarkedYAMLError as error:

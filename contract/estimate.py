@@ -41,7 +41,7 @@ class CostEstimate(BaseModel):
 
 
 def for_caller(estimate: CostEstimate, context: object) -> object:
-    """The estimate, in the class that the maker of `context` expects."""
+    """Convert an estimate to the class that the maker of `context` expects."""
     return framework().for_caller(estimate, context)
 
 

@@ -37,7 +37,10 @@ class Evaluation:
 
 
 class Judgement(BaseModel):
-    """`valid=False` can reject a run that completed. Nothing can save one that did not."""
+    """A judge's score and feedback for one run.
+
+    `valid=False` can reject a run that completed. Nothing can save one that did not.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -47,7 +50,11 @@ class Judgement(BaseModel):
 
 
 class Metrics(BaseModel):
-    """Read from Kapso's `IterationEvaluationResult`, or anything with its attributes."""
+    """An iteration evaluator's figures, which never affect selection.
+
+    It can be read from Kapso's `IterationEvaluationResult`, or anything with its
+    attributes.
+    """
 
     model_config = ConfigDict(frozen=True, from_attributes=True)
 

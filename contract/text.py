@@ -18,7 +18,7 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    """Like `printable`, for a place where a line break could forge a row."""
+    """Make text safe to show on one line, where a line break could forge a row."""
     return printable(" ".join(text.split()))
 
 

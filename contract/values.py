@@ -46,10 +46,10 @@ def _label(value: object) -> str:
 
 
 def _json_object(root: object) -> object:
-    """A detached copy in plain JSON types.
+    """Copy a mapping into plain JSON types. Raises ValueError.
 
-    Size is counted on the way, because a structure that shares its parts can
-    be tiny in memory and endless as JSON.
+    Size is counted on the way, because a structure that shares its parts can be tiny in
+    memory and endless as JSON.
     """
     room = MAX_BYTES
 
@@ -88,7 +88,7 @@ Metadata = Annotated[dict[str, Any], BeforeValidator(_json_object)]
 
 
 def explain(error: ValidationError, prefix: str = "") -> str:
-    """The first few failures on one line, each led by its field's dotted name."""
+    """Put a validation error's first few failures on one line, each led by its field."""
     failures = []
     for failure in error.errors()[:5]:
         name = prefix + ".".join(map(str, failure["loc"]))

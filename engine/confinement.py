@@ -23,7 +23,7 @@ _SHARED_MEMORY = os.path.realpath("/dev/shm")
 def confined(
     conditions: Conditions, writable: Iterable[str | os.PathLike[str]], repository: Repository
 ) -> Iterator[Conditions]:
-    """`conditions` for a child that can write only to `writable`, devices and its own TMPDIR."""
+    """Yield conditions that let a child write only to `writable`, devices and its TMPDIR."""
     with (
         contextlib.closing(Scratch(sweep=False)) as temporary,
         landlock.ruleset([*writable, temporary.path, *_DEVICES, *_shared(repository)]) as rules,

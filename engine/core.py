@@ -89,7 +89,7 @@ class Engine:
     def estimate_many(
         self, estimator: Function, refs: Iterable[str], options: Options, jobs: int
     ) -> Generator[Trial[CostEstimate], None, None]:
-        """A trial for each ref, in order. Closing the generator ends those under way."""
+        """Yield a trial for each ref, in order. Closing the generator ends those under way."""
         require_count("jobs", jobs, least=1)
         abandoned = threading.Event()
         executor = ThreadPoolExecutor(jobs)
@@ -102,7 +102,7 @@ class Engine:
             executor.shutdown(cancel_futures=True)
 
     def pinned(self, ref: str, options: Options) -> contextlib.AbstractContextManager[Pinned]:
-        """The commit to price. One of uncommitted changes exists only inside the block."""
+        """Resolve `ref` to a commit. A commit of uncommitted changes lasts only for the block."""
         parent_ref = options.parent_ref
         if options.uncommitted:
             if ref != "HEAD":
@@ -149,7 +149,7 @@ class Engine:
     def import_error(
         self, role: Role[Result], function: Function, options: Options
     ) -> EstimatorError | None:
-        """Load a function in a child, and do not call it."""
+        """Load a function in a child without calling it, and return the error, if any."""
         reply = self._without_tree(role, function, None, options, never)
         return reply.error(function, "", role.name) if reply.failure else None
 
@@ -189,7 +189,7 @@ class Engine:
         stop: Stop,
         worktree: Worktree | None = None,
     ) -> Reply | None:
-        """None when the call must start again, because it had the server import something."""
+        """Make one call. Returns None if it must be made again, after the server's import."""
         conditions = Conditions(
             options.environment(clean_environment()),
             [*filter(None, [options.import_from]), *absolute_sys_path()],

@@ -28,6 +28,7 @@ def explain_denied_write(reply: Reply) -> Reply:
 def explain_missing_file(
     reply: Reply, workspace: Path, ref: str, pinned: Pinned, options: Options
 ) -> Reply:
+    """Say why a file was not in the worktree, if the failure came of that."""
     if not reply.missing:
         return reply
     problem, missing = reply.problem.replace(f"{workspace}/", ""), Path(reply.missing)

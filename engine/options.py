@@ -38,6 +38,8 @@ class Keywords(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """All that shapes one call. `estimate_in_worktree` documents the fields."""
+
     parent_ref: str | None = None
     iteration: int = 1
     goal: str = ""

@@ -33,6 +33,7 @@ class Role(Generic[Result]):
         return result.error(function, ref, self.name) if isinstance(result, Reply) else result
 
 
+# The kinds of observation that are ours. Any other is the code of a warning.
 FACTS = ("worktree", "wrote", "left", "path", "crash")
 
 ESTIMATOR = Role("estimator", CostEstimate, as_estimate)

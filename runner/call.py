@@ -27,6 +27,8 @@ _MAX_REPLY_BYTES = 3 * MAX_BYTES + 2**20  # the reply escapes what is not ASCII
 
 @dataclass(frozen=True)
 class Conditions:
+    """Where, and under which limits, a child makes its call."""
+
     env: Mapping[str, str] = field(repr=False)
     sys_path: Sequence[str]
     timeout: float | None
@@ -47,7 +49,8 @@ def call(
 ) -> Reply | None:
     """Call `function` in a new child. With no context, only load it.
 
-    None means "again": the child gave up, to have the server import something first.
+    Returns None if the call must be made again: the child gave up, to have the server
+    import something first.
     """
     try:
         pickled = pack(function)

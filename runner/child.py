@@ -14,6 +14,7 @@ supervisor: socket.socket | None = None
 
 
 def await_job(line: socket.socket, stacks: int, meanwhile: Callable[[], object]) -> None:
+    """Wait for the supervisor's job and run it. `meanwhile` is called if none has come yet."""
     global supervisor
     supervisor = line
     os.setsid()  # so that a signal to its own group reaches nothing of ours

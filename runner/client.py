@@ -49,7 +49,10 @@ class Stopped(KapsoCostError):
 
 
 class ForkServer:
-    """Starts when first needed, and again if it dies. Thread-safe."""
+    """A process that forks children. Thread-safe.
+
+    It starts when it is first needed, and again if it dies.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -57,7 +60,7 @@ class ForkServer:
         self._preloads: list[Preload] = []
 
     def start(self) -> None:
-        """Let the server boot while the caller does something else."""
+        """Launch the server without waiting, so that it boots while the caller works."""
         with self._lock:
             self._process = self._process or _ServerProcess()
 
@@ -125,7 +128,7 @@ def _server_of(pid: int) -> ForkServer:
 
 
 def absolute_sys_path() -> list[str]:
-    """Absolute, or an estimator that changes into the worktree would import from there."""
+    """`sys.path` made absolute, so that a child's `chdir` cannot change what it imports."""
     return [os.path.abspath(entry) for entry in sys.path]
 
 
@@ -138,7 +141,10 @@ class _ServerProcess:
         self.close = weakref.finalize(self, _end, popen, os.getpid(), self._socket, self._log)
 
     def ends_within(self, seconds: float) -> bool:
-        """The server never writes to its socket, so all that can be read there is its end."""
+        """Whether the server is gone, after waiting up to `seconds` for that.
+
+        It never writes to its socket, so all that can be read there is its end.
+        """
         if self._socket.fileno() < 0:
             return True
         with selectors.PollSelector() as selector:
@@ -164,7 +170,7 @@ class _ServerProcess:
         stop: Stop,
         meanwhile: Callable[[], object] = do_nothing,
     ) -> bytes | None:
-        """The answer, or None if the server died before it took the request."""
+        """Send a request, and return the answer. None if the server died before it took it."""
         control, theirs = _socketpair()
         with control:
             try:

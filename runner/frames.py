@@ -1,4 +1,4 @@
-"""Telling of a failure in the estimator's frames, without ours."""
+"""Tracebacks and stacks with the estimator's frames, and without ours."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def summary(error: BaseException) -> str:
 
 
 def own_frames(error: BaseException) -> str:
-    """The traceback, or nothing when the failure lay wholly outside the user's code."""
+    """Format a traceback without our frames. Empty if none of the user's is left."""
     report = traceback.TracebackException.from_exception(error)
     links, any_frames = [report], False
     for link in links:
@@ -39,7 +39,7 @@ def own_frames(error: BaseException) -> str:
 
 
 def own_stacks(dump: str) -> str:
-    """The same for what `faulthandler` wrote."""
+    """Remove our frames from the stacks that `faulthandler` wrote."""
     kept = []
     for line in dump.splitlines():
         frame = re.match(r'  File "(.*)", line', line)
@@ -51,7 +51,7 @@ def own_stacks(dump: str) -> str:
 
 
 def missing_file(error: BaseException) -> str | None:
-    """The file whose absence led to this error, if that is what did."""
+    """The path of the `FileNotFoundError` behind `error`, if there is one."""
     for cause in _causes(error):
         if isinstance(cause, FileNotFoundError) and isinstance(cause.filename, str | os.PathLike):
             return os.path.realpath(cause.filename)

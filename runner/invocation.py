@@ -42,6 +42,8 @@ class _InvalidResult(Exception):
 
 @dataclass(frozen=True)
 class Call:
+    """The program of a child that calls one of the user's functions."""
+
     function: bytes  # cloudpickled: a dotted name or a callable
     context: bytes  # cloudpickled: a context, or None to load the function and no more
     accept: Callable[[object], BaseModel]
@@ -90,7 +92,7 @@ class Call:
         return {"value": value}
 
     def _validate(self, result: object) -> dict[str, Any]:
-        """A failure here reads as an invalid result, and not as an exception."""
+        """Turn a result into JSON fields. Raises `_InvalidResult`, which is not a traceback."""
         try:
             value = dict(self.accept(result))
             if len(json.dumps(value, ensure_ascii=False).encode(errors="replace")) > MAX_BYTES:
@@ -129,15 +131,15 @@ class Call:
 
 
 def observe(observations: Iterable[Observation]) -> None:
-    """Send these back with the reply of the current call."""
+    """Add observations to the reply of the current call."""
     _observed.extend(observations)
 
 
 def warm_up() -> None:
-    """Go through a call while nobody waits for one.
+    """Make a call with a dummy estimator, so that the next real one is quicker.
 
-    In the fork server, this fills Python's caches. In a child, it copies the
-    pages that a call will write to, which is most of what a short one costs.
+    In the fork server, this fills Python's caches. In a child, it copies the pages that a
+    call will write to, which is most of what a short one costs.
     """
     job = pickle.loads(_warm_up_job())
     json.dumps(job.program.outcome())
@@ -180,7 +182,7 @@ def _with_node_at_worktree(context: object) -> object:
 
 
 def _show_awaits(stacks: int) -> None:
-    """A suspended coroutine is on no thread's stack, so `faulthandler` misses it."""
+    """Write where an async estimator is suspended, which `faulthandler` cannot see."""
     lines: list[str] = []
     for coroutine in _awaited:
         while frame := getattr(coroutine, "cr_frame", None):

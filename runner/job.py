@@ -16,7 +16,7 @@ _MOST_DESCRIPTORS = 6  # control, stdin, stdout, stderr, reply, and a ruleset if
 
 
 def receive(line: socket.socket) -> tuple[bytes, list[int]]:
-    """The next byte, and the descriptors that came with it. No byte once the sender is gone."""
+    """Read one byte, and the descriptors that came with it. No byte once the sender is gone."""
     try:
         kind, descriptors, _, _ = socket.recv_fds(line, 1, _MOST_DESCRIPTORS)
     except ConnectionResetError:
@@ -27,7 +27,7 @@ def receive(line: socket.socket) -> tuple[bytes, list[int]]:
 
 
 def socket_from(descriptor: int) -> socket.socket:
-    """A socket that the host made. Under gevent, it comes non-blocking."""
+    """Wrap a descriptor as a blocking socket. One made under gevent comes non-blocking."""
     line = socket.socket(fileno=descriptor)
     line.setblocking(True)
     line.set_inheritable(False)
@@ -38,11 +38,13 @@ class Program(Protocol):
     shows_stacks: ClassVar[bool]  # whether it answers the signal SHOW_STACKS
 
     def run(self, reply: int, stacks: int) -> None:
-        """Runs in the child. `reply` leads to the host, `stacks` to the supervisor."""
+        """Take over the child. `reply` leads to the host, and `stacks` to the supervisor."""
 
 
 @dataclass(frozen=True)
 class Job:
+    """A program to run in a child, with its surroundings and limits."""
+
     program: Program
     cwd: str
     env: Mapping[str, str] = field(repr=False)
@@ -52,6 +54,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Preload:
+    """A request that the fork server import modules."""
+
     modules: Sequence[str]
     sys_path: Sequence[str]
     cwd: str
@@ -60,6 +64,8 @@ class Preload:
 
 @dataclass(frozen=True)
 class Command:
+    """The program of a child that becomes another executable."""
+
     argv: Sequence[str]
     shows_stacks: ClassVar[bool] = False
 

@@ -42,7 +42,7 @@ def require_support() -> None:
 
 @contextlib.contextmanager
 def ruleset(writable: Iterable[str | os.PathLike[str]]) -> Iterator[int]:
-    """The descriptor of rules that allow writes only to these files, and within these folders."""
+    """Yield the descriptor of rules that allow writes only to these files and folders."""
     require_support()
     descriptor = _system_call(_CREATE_RULESET, struct.pack("=Q", _FOLDER_RIGHTS), 8, 0)
     try:

@@ -25,7 +25,11 @@ def pack(function: Estimator) -> bytes:
 
 @functools.cache
 def _send_whole_unless_importable(name: str) -> None:
-    """cloudpickle refers to a module by name even if it was loaded from a path, as pytest can."""
+    """Have a module pickled by value if a child could not import it.
+
+    cloudpickle refers to a module by name even if it was loaded from a path, as pytest's
+    can be.
+    """
     package = name.partition(".")[0]
     if name != "__main__" and name in sys.modules:
         finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]

@@ -9,7 +9,7 @@ import psutil
 
 
 def exceeds(allowance: float) -> bool:
-    """Whether this process's descendants hold more, with each shared page counted once."""
+    """Whether this process's descendants hold over `allowance` bytes. Shared pages count once."""
     processes = psutil.Process().children(recursive=True)
     resident = _sizes(processes, lambda process: process.memory_info().rss)
     if sum(resident) <= allowance:
@@ -21,7 +21,7 @@ def exceeds(allowance: float) -> bool:
 
 
 def peak(usage: resource.struct_rusage) -> int:
-    """The most that a process which has exited, or any one below it, ever held."""
+    """The most bytes that an exited process, or any one below it, ever held."""
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 

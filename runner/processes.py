@@ -54,14 +54,18 @@ def adopt_orphans() -> None:
 
 
 def survive_shutdown_signals() -> None:
-    """systemd and Slurm signal every process at once. Ours stay, to end the jobs that ignore it."""
+    """Let SIGHUP, SIGINT and SIGTERM pass without ending this process.
+
+    systemd and Slurm signal every process at once. Ours stay, to end the jobs that ignore
+    it.
+    """
     for number in _SHUTDOWN_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which children inherit
             signal.signal(number, _do_nothing)
 
 
 def restore_shutdown_signals() -> None:
-    """Undo `survive_shutdown_signals`."""
+    """Give SIGHUP, SIGINT and SIGTERM their usual effect again."""
     for number, default in _SHUTDOWN_SIGNALS.items():
         if signal.getsignal(number) is _do_nothing:
             signal.signal(number, default)
@@ -72,7 +76,7 @@ def _do_nothing(*_: object) -> None:
 
 
 class ChildExits:
-    """Readable once a child has exited."""
+    """A source for `select` that becomes readable when a child exits."""
 
     def __init__(self) -> None:
         self._read, self._write = os.pipe()
@@ -94,9 +98,10 @@ class ChildExits:
 
 
 def end_descendants(spare: Container[int] = ()) -> list[str]:
-    """TERM, a short grace, KILL, reap. Returns the names of the processes that were alive.
+    """End and reap all processes below this one, and name those that were alive.
 
-    The children in `spare` are left alone, with all that is below them.
+    Each gets SIGTERM, and after a short grace SIGKILL. The children in `spare` are left
+    alone, with all that is below them.
     """
     start = time.monotonic()
     warned: dict[psutil.Process, str] = {}

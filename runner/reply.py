@@ -72,7 +72,7 @@ class Reply:
 
 
 def failure_behind(error: BaseException) -> dict[str, Any] | None:
-    """If an error came of a nested call, that call's failure, to be passed on as it was."""
+    """The fields of the reply that an `EstimatorError` was made from, to pass on unchanged."""
     return vars(error).get("_failure") if isinstance(error, errors.EstimatorError) else None
 
 

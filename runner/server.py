@@ -48,9 +48,10 @@ class _Supervisor:
 
 
 class _Server:
-    """One resident supervisor takes job after job, which saves a fork for each.
+    """The fork server's loop, which hands each job to a supervisor.
 
-    While it is busy, further jobs get supervisors that exit when they are done.
+    One resident supervisor takes job after job, which saves a fork for each. While it is
+    busy, further jobs get supervisors that exit when they are done.
     """
 
     def __init__(self, host: socket.socket) -> None:

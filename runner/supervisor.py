@@ -1,4 +1,4 @@
-"""The process that stands over one job at a time."""
+"""The process that keeps one job at a time to its limits, and ends it."""
 
 import contextlib
 import faulthandler
@@ -52,7 +52,7 @@ class _Slot:
             self._pid = self._fork(lambda: child.await_job(theirs, self._stacks_writer, warm_up))
 
     def run(self, descriptors: Sequence[int], inherited: int) -> bool:
-        """False when the child has died while it waited. The host then asks again."""
+        """Run the job. Returns False if the child died while it waited; the host asks again."""
         self._rulesets = descriptors[5:]
         with socket_from(descriptors[0]) as control:
             self._private.append(control)
@@ -93,7 +93,7 @@ class _Slot:
         return processes.fork(in_the_fork)
 
     def _wait(self, job: Job, control: socket.socket, inherited: int) -> Ending:
-        """Until the child exits, passes a limit, or is no longer wanted."""
+        """Wait until the child exits, passes a limit, or is no longer wanted."""
         start = time.monotonic()
         timeout = job.timeout or math.inf
         allowance = (job.memory_limit or math.inf) + inherited  # preloads are not its doing
@@ -121,7 +121,10 @@ class _Slot:
                     return Ending(exceeded="memory", seconds=seconds)
 
     def _start_nested_server(self) -> bool:
-        """Forked from here, it has the preloads, and is under this job's limits."""
+        """Fork the server that the child asks for. Returns False if the child has hung up.
+
+        Forked from here, it has the preloads, and is under this job's limits.
+        """
         descriptors = receive(self._line)[1]
 
         def main() -> None:
@@ -137,7 +140,7 @@ class _Slot:
         return bool(descriptors)
 
     def _read_stacks(self, job: Job, ending: Ending) -> str:
-        """Where the child was when it passed a limit or crashed, and any children of its own."""
+        """The stacks of a child that passed a limit or crashed, and of its own children."""
         if ending.exceeded and ending.returncode is None and job.program.shows_stacks:
             os.kill(self._pid, SHOW_STACKS)
             select.select([self._stacks], [], [], 2)

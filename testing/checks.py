@@ -42,6 +42,8 @@ _FLAGS = {
 
 @dataclass(frozen=True)
 class Finding:
+    """One failure or warning, with the command that reproduces it."""
+
     code: str
     ref: str
     message: str
@@ -66,6 +68,8 @@ class Confined:
 
 @dataclass(frozen=True)
 class ContractReport:
+    """All that the checks found about one estimator."""
+
     estimator: str
     refs: Sequence[str]
     failures: Sequence[Finding]
@@ -218,7 +222,7 @@ def _rescues(estimate: CostEstimate) -> Iterator[tuple[str, str]]:
 def _command(
     estimator: Estimator, repo: str | os.PathLike[str], refs: Sequence[str], options: Options
 ) -> str:
-    """The `try` command for the same call. It leaves `env` out, which may hold secrets."""
+    """The `try` command that repeats a call. It leaves `env` out, which may hold secrets."""
     words = ["kapso-cost", "try", name_of(estimator)]
     defaults = Options()
     for flag, name in _FLAGS.items():
@@ -239,7 +243,7 @@ def _command(
 
 
 def _import_prefix(estimator: Estimator) -> str:
-    """pytest finds modules in folders where a shell's `try` would not look."""
+    """The `PYTHONPATH=` that `try` needs to import an estimator which pytest found."""
     package = name_of(estimator).replace(":", ".").partition(".")[0]
     for folder in map(Path, sys.path):
         if (folder / f"{package}.py").exists() or (folder / package).is_dir():

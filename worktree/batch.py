@@ -10,11 +10,11 @@ _Running = tuple[object, Process]  # what it was started for, and the process
 
 
 class Batches:
-    """At most one idle process for each command. Thread-safe.
+    """Running git commands, with at most one idle process for each. Thread-safe.
 
-    A running git remembers settings, packs and replaced objects. So each
-    question comes with a `state` that stands for those, and a process answers
-    only for the state that it started in.
+    A running git remembers settings, packs and replaced objects. So each question comes
+    with a `state` that stands for those, and a process answers only for the state that it
+    started in.
     """
 
     def __init__(self) -> None:
@@ -23,7 +23,11 @@ class Batches:
         self.close = weakref.finalize(self, _end_all, self._idle, os.getpid())
 
     def ask(self, git: Git, args: tuple[str, ...], lines: bytes, state: object) -> bytes | None:
-        """None if git complained, died or had much to say. Then give it a run of its own."""
+        """Send lines to a running git, and return its answer.
+
+        Returns None if git complained, died or had much to say. The caller should then run
+        the command afresh.
+        """
         purpose = (args, state)
         with self._lock:
             started_for, process = self._idle.pop(args[0], (None, None))

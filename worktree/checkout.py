@@ -28,7 +28,7 @@ class Stale(Exception):
 
 
 class Checkout:
-    """What we last put in a folder."""
+    """The record of what we last put in a folder, and the means to move it to a commit."""
 
     def __init__(self, object_format: str, paths: tuple[str, ...] | None = None) -> None:
         self.batches = Batches()  # of the gits that stand in the folder
@@ -100,7 +100,7 @@ class Checkout:
         return _parse_diff(git(*_DIFF, "-z", *between))
 
     def _quick_diff(self, commit: str, state: State) -> dict[bytes, bytes]:
-        """Empty when there is no quick answer."""
+        """Ask a running git what differs from `commit`. Empty when there is no quick answer."""
         if not self._quick:
             return {}
         args, line = (*_DIFF, "-z", "--no-commit-id", "--stdin"), f"{commit} {self._commit}\n"

@@ -42,7 +42,7 @@ class Git:
         return os.fsdecode(self(*args, stdin=stdin)).removesuffix("\n")
 
     def start(self, *args: str) -> "Process":
-        """Let git get under way while the caller does something else."""
+        """Start a command without waiting for it."""
         command = ["git", "-C", str(self.cwd), *_NO_HOOKS, *self.options, *args]
         # GitPython's `env=` can add a variable but not remove one.
         unwanted = _repository_variables() - self.env.keys()
@@ -83,7 +83,7 @@ class Process:
         return stdout
 
     def ask(self, lines: bytes) -> bytes | None:
-        """One answer of a command that reads line after line. None if it fails, or is long."""
+        """Send lines to a batch command, and read its answer. None if it fails, or is long."""
         pipes = (self._popen.stdin, self._popen.stdout, self._popen.stderr)
         stdin, stdout, stderr = (cast(IO[bytes], pipe).fileno() for pipe in pipes)
         last = b"end-%s" % os.urandom(8).hex().encode()  # git repeats a line that names no object

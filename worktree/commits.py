@@ -28,7 +28,10 @@ class Branch:
 
 
 class Commits:
-    """Thread-safe. `refs` are as they were at the start, with the branches made since."""
+    """Makes a campaign's commits and branches. Thread-safe.
+
+    `refs` are as they were at the start, with the branches made since.
+    """
 
     def __init__(self, repository: Repository) -> None:
         self.repository = repository
@@ -47,17 +50,17 @@ class Commits:
         return [] if before == after else self.repository.differences(old, new, folder)
 
     def draft(self, worktree: Worktree, parent: str) -> "Draft":
-        """Call this before anything is changed in the worktree."""
+        """Begin a commit of a worktree. Call it before anything there is changed."""
         return Draft(self, worktree, parent, self._options)
 
     def create_branch(self, name: str, commit: str) -> None:
-        """Fails if the branch exists."""
+        """Create a branch at a commit. Fails if the branch exists."""
         self._git_for_refs("update-ref", f"refs/heads/{name}", commit, "")
         with self._lock:
             self.refs = self.refs.with_branch(name, commit)
 
     def branches(self, prefix: str) -> dict[str, Branch]:
-        """Those in a folder of names, as they are now."""
+        """The branches under `prefix`/, as they are now, by name."""
         fields = "%(refname:lstrip=2)%00%(objectname)%00%(subject)%00%(worktreepath)%00"
         listing = self.repository.git.text(
             "for-each-ref", f"--format={fields}", f"refs/heads/{prefix}/"
@@ -76,12 +79,12 @@ class Commits:
         }
 
     def delete_branches(self, commits: Mapping[str, str]) -> None:
-        """All or none. Fails if one is no longer at the commit that is given for it."""
+        """Delete all of these branches or none. Fails if one has left the commit given for it."""
         lines = "".join(f"delete refs/heads/{name} {commit}\n" for name, commit in commits.items())
         self._git_for_refs("update-ref", "--no-deref", "--stdin", stdin=os.fsencode(lines))
 
     def _objects(self, names: list[str]) -> list[str | None]:
-        """Only for names that cannot move: a git that is kept running may answer."""
+        """Look up object ids. The names must be unable to move, as a running git may answer."""
         questions = "".join(f"{name}\n" for name in names).encode()
         answers = self.repository.ask(_LOOK_UP, questions, None) if len(names) <= _FEW else None
         answers = self.repository.git(*_LOOK_UP, stdin=questions) if answers is None else answers
@@ -126,7 +129,7 @@ class Draft:
         return [path for details, path in entries if details.startswith("160000")]
 
     def changes(self) -> set[str]:
-        """What is new, changed or gone. A nested repository is one name that ends in a slash."""
+        """The paths that are new, changed or gone. A nested repository's ends in a slash."""
         listed = _listed(self._git, "--modified", "--others", "--exclude-standard")
         return {*listed, *self._ignore_exceptions[0]}
 
@@ -143,7 +146,10 @@ class Draft:
         self._git("bundle", "create", str(file), *refs, f"^{self._parent}")
 
     def commit(self, message: str, unchanged: Collection[str] = ()) -> tuple[str, str]:
-        """The new commit and its tree. Paths in `unchanged` stay as they are in the parent."""
+        """Commit the files, and return the commit and its tree.
+
+        Paths in `unchanged` stay as they are in the parent.
+        """
         git, (forced, untracked) = self._writing_to_repository(), self._ignore_exceptions
         steps = {
             ("--skip-worktree",): unchanged and set(unchanged) & set(self.tracked()),

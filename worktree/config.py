@@ -43,7 +43,7 @@ class Config:
 
     @classmethod
     def parse(cls, listing: bytes) -> "Config":
-        """From the output of the command `LIST`."""
+        """Read the output of the git command `LIST`."""
         records = (record.partition("\n") for record in os.fsdecode(listing).split("\0")[:-1])
         return cls(tuple((key, value if newline else None) for key, newline, value in records))
 
@@ -55,12 +55,15 @@ class Config:
         return any(key.startswith(("include.", "includeif.")) for key, _ in self.settings)
 
     def hooks_off(self) -> list[Setting]:
-        """Since git 2.54 a hook can be defined in config, where `core.hooksPath` misses it."""
+        """Settings that switch off the hooks defined in config.
+
+        git has had those since 2.54, and `core.hooksPath` misses them.
+        """
         hooks = (key.removesuffix("event") for key, _ in self.settings if key.endswith(".event"))
         return [(f"{hook}enabled", "false") for hook in hooks if hook.startswith("hook.")]
 
     def attributes(self) -> bytes:
-        """The user's own attributes, which hold for all of their repositories."""
+        """Read the user's global attributes file. Empty when there is none."""
         default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git/attributes")
         try:
             return Path(os.path.expanduser(self.get("core.attributesfile") or default)).read_bytes()
@@ -74,6 +77,7 @@ class Config:
 
 @functools.lru_cache(maxsize=4)
 def private_file(config: Config, object_format: str) -> bytes:
+    """The `config` file of a private git directory: the user's settings, and then ours."""
     # An estimator's git reads the user's global file too, and must not send a header twice.
     resets = {key: "" for key, _ in config.settings if _LISTS.fullmatch(key)}
     theirs = [setting for setting in config.settings if not _NOT_OURS.fullmatch(setting[0])]

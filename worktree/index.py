@@ -40,7 +40,7 @@ class Index:
             start = end
 
     def write(self, file: Path) -> None:
-        """In pieces that fit the processor's cache, which is far quicker for a large one."""
+        """Write a new index file, in pieces that fit the processor's cache, for speed."""
         header = _HEADER.pack(b"DIRC", 2, len(self._entries))
         checksum = hashlib.new(self._format, header)
         with open(file, "xb") as stream:
@@ -77,7 +77,7 @@ class Index:
         return [path for path, entry in entries if entry[_MODE] == _SUBMODULE]
 
     def with_content(self, blobs: Mapping[bytes, bytes]) -> "Index | None":
-        """An index of these alone, yet to be written out. None if a path or its mode is new."""
+        """An index of only these paths, with new object ids. None if a path or mode is new."""
         part = Index(self._format)
         for path, blob in sorted(blobs.items()):
             mode, object_id = blob.split()
@@ -103,7 +103,7 @@ class Index:
             self.paths[span], self._entries[span] = [path], [entry]
 
     def restat(self, path: bytes, status: os.stat_result) -> None:
-        """Have git take the file with this status for unchanged."""
+        """Record a file's status, so that git takes the file for unchanged."""
         position = self._span(path).start
         entry = self._entries[position]
         fields = (

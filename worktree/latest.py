@@ -36,7 +36,7 @@ class LatestRefs:
 
 
 def _fingerprint(repository: Repository) -> object:
-    """None when there is no quick way to tell."""
+    """A value that changes with the refs and settings. None if there is no quick one."""
     homes = dict.fromkeys([repository.git_dir, repository.common_dir])
     try:
         every_ref = (file for home in homes for file in _files_under(f"{home}/refs"))
@@ -50,7 +50,7 @@ def _fingerprint(repository: Repository) -> object:
 
 
 def _shared_configs() -> list[str]:
-    """See FILES and ENVIRONMENT in git-config(1)."""
+    """The global and system settings files: see FILES and ENVIRONMENT in git-config(1)."""
     env = os.environ
     xdg = env.get("XDG_CONFIG_HOME") or f"{env.get('HOME')}/.config"
     named = [env.get(name) for name in ("GIT_CONFIG", "GIT_CONFIG_GLOBAL")]
@@ -67,7 +67,7 @@ def _shared_configs() -> list[str]:
 
 @functools.cache
 def _system_config(search_path: str | None) -> str:
-    """Its place is built into git, which before 2.42 tells it only to an editor."""
+    """The path of git's system settings, which before 2.42 it tells only to an editor."""
     git = Git(Path(os.sep), env={"GIT_EDITOR": "printf %s"})
     return git.text("config", "--system", "--edit")
 
@@ -86,7 +86,7 @@ def _read(file: str) -> bytes | None:
 
 
 def _identity(file: Path) -> object:
-    """git replaces this file whole, and notices that in the same way."""
+    """A value that changes when a file is replaced whole, as git does with `packed-refs`."""
     try:
         status = file.stat()
     except FileNotFoundError:

@@ -28,7 +28,7 @@ def store(repository: Repository) -> Path:
 
 
 def stores(repository: Repository) -> Iterator[Path]:
-    """Its own store, and as git-lfs does, those beside the objects that it borrows."""
+    """Yield a repository's LFS store and, as git-lfs does, those beside borrowed objects."""
     for each in repository.with_lenders():
         yield store(each)
         listing = each.git("-c", "core.quotePath=false", "count-objects", "--verbose")
@@ -38,7 +38,7 @@ def stores(repository: Repository) -> Iterator[Path]:
 
 
 def find(pointer: re.Match[bytes], stores: list[Path]) -> Path | None:
-    """The file that holds all of a pointer's content."""
+    """The stored file with all of a pointer's content, if any store has one."""
     if pointer["extensions"]:  # what is stored would need the extension's own program
         return None
     digest = pointer["digest"].decode()

@@ -26,7 +26,7 @@ def normalize(paths: Paths | None) -> tuple[str, ...] | None:
 
 
 def pathspecs(paths: tuple[str, ...]) -> list[str]:
-    """`paths` for git, with the files that decide how they are checked out."""
+    """Turn `paths` into git's pathspecs, and add the files that affect their checkout."""
     specs = {".gitattributes", ".gitmodules"}
     specs |= {f"./{folder}/.gitattributes" for folder in _folders(paths)}
     for path in paths:
@@ -40,7 +40,7 @@ def pathspecs(paths: tuple[str, ...]) -> list[str]:
 
 
 def is_setting(path: bytes) -> bool:
-    """Whether `pathspecs` would bring this file unasked."""
+    """Whether this is one of git's own settings files, which are always checked out."""
     return os.path.basename(path) in (b".gitattributes", b".gitmodules")
 
 

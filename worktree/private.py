@@ -21,7 +21,7 @@ _CRYPT_KEYS = "git-crypt/keys"  # its filter looks for them in the git directory
 def create_git_dir(
     git_dir: Path, root: Path, pinned: Pinned, paths: tuple[str, ...] | None = None
 ) -> Git:
-    """Write the directory, detached at the commit, and return git for the files in `root`."""
+    """Write a private git directory, detached at the commit. Returns git for files in `root`."""
     source, config = pinned.repository, pinned.state.config
     trust = config.trust_file()
     alternates = "".join(f"{quote(folder)}\n" for folder in source.object_folders())

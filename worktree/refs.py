@@ -84,13 +84,13 @@ class Refs:
         return Pinned(self._repository, commit, git_ref, parent_ref, self._state)
 
     def at(self, commit: str, name: str = "", parent: str = "") -> Pinned:
-        """A commit that needs no resolving, under `name` if that branch still points to it."""
+        """Pin a commit id. Its name is `name` if that branch still points to it."""
         holds = self._lookup(f"refs/heads/{name}").get(f"refs/heads/{name}") == commit
         git_ref = name if holds else commit
         return Pinned(self._repository, commit, git_ref, parent or commit, self._state)
 
     def with_branch(self, name: str, commit: str) -> "Refs":
-        """These refs and one new branch. Listing them all again takes longer with each."""
+        """A copy of these refs with one more branch, which is quicker than a new listing."""
         refs = copy.copy(self)
         refs._packed = self._packed + os.fsencode(f"{commit} refs/heads/{name}\n")
         files = {**self._state.ref_files, "packed-refs": refs._packed}
@@ -119,7 +119,7 @@ class Refs:
         return found
 
     def _revision(self, ref: str) -> str:
-        """What to ask git for: the id in this snapshot, where `ref` is a plain name."""
+        """Check `ref`, and say what to ask git for: for a plain name, its id in this snapshot."""
         if not isinstance(ref, str):
             raise TypeError(f"a ref must be text, not {ref!r}")
         if ref.startswith("-"):
@@ -158,7 +158,7 @@ class Refs:
         return [None if b" " in answer else answer.decode() for answer in answers.splitlines()]
 
     def _lasting_name(self, ref: str, commit: str, head: str) -> str:
-        """`HEAD~1` or `@{-1}` would mean another commit in the worktree, so they become ids."""
+        """A name for `commit` that holds in the worktree, as `HEAD~1` or `@{-1}` would not."""
         lasts = self._lookup(ref) or commit.startswith(ref) or (ref == "HEAD" and commit == head)
         return ref if lasts else commit
 

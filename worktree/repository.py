@@ -30,7 +30,7 @@ class Repository:
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "Repository":
-        """The repository that holds `folder`."""
+        """Find the repository that holds `folder`. Raises `WorktreeError`."""
         start = Path(os.path.realpath(folder))
         try:
             git_dir, common_dir, object_format, inside, *up = (
@@ -67,13 +67,13 @@ class Repository:
 
     @property
     def git_without_index(self) -> Git:
-        """Some commands would read all of it, and have no use for it."""
+        """git with no index, for commands that would read all of it and have no use for it."""
         git = self.git
         return dataclasses.replace(git, env={**git.env, "GIT_INDEX_FILE": f"{self.git_dir}/absent"})
 
     @property
     def git_for_refs(self) -> Git:
-        """git for a command that writes a ref, which would set off a hook."""
+        """git with hooks from config switched off too, for a command that writes a ref."""
         off = [f"{key}={value}" for key, value in self.config().hooks_off()]
         options = (*self.git.options, *(word for setting in off for word in ("-c", setting)))
         return dataclasses.replace(self.git, options=options)
@@ -84,11 +84,11 @@ class Repository:
 
     @functools.cached_property
     def loan(self) -> "Loan | None":
-        """If this is one of our own private git directories, where it came from."""
+        """Where this came from, if it is one of our own private git directories."""
         return Loan.parse(content) if (content := self.read(LOAN_FILE)) else None
 
     def with_lenders(self) -> Iterator["Repository"]:
-        """This repository, and those behind it, which hold its submodules and large files."""
+        """Yield this repository and those behind it, which hold its submodules and LFS files."""
         yield self
         if self.loan:
             yield from self.loan.lender.with_lenders()
@@ -97,14 +97,14 @@ class Repository:
         return Config.parse(self.git(*LIST))
 
     def object_folders(self) -> list[Path]:
-        """During a `pre-receive` hook, the pushed objects wait in a second folder."""
+        """The folders of objects. During a `pre-receive` hook, the pushed ones are in a second."""
         objects, incoming = self.common_dir / "objects", os.environ.get("GIT_QUARANTINE_PATH")
         if incoming and Path(incoming).resolve().parent == objects.resolve():
             return [objects, Path(incoming).resolve()]
         return [objects]
 
     def read(self, name: str) -> bytes:
-        """One of git's own optional files, such as `shallow`. Empty when absent."""
+        """Read one of git's own optional files, such as `shallow`. Empty when absent."""
         try:
             return (self.common_dir / name).read_bytes()
         except FileNotFoundError:
@@ -118,13 +118,13 @@ class Repository:
             return []
 
     def ask(self, args: tuple[str, ...], lines: bytes, state: object) -> bytes | None:
-        """The answer of a git that is kept running, if there is one to give it: see `Batches`."""
+        """Ask a git that is kept running: see `Batches`. None if there is no such answer."""
         if self.batches is None:
             return None
         return self.batches.ask(self.git_without_index, args, lines, (state, self.storage()))
 
     def storage(self) -> object:
-        """Changes when a running git would no longer find the objects that a new one finds."""
+        """A value that changes when a running git would miss objects that a new one finds."""
         packs = self.common_dir / "objects/pack"
         repacked = packs.exists() and packs.stat().st_mtime_ns
         return self.object_folders(), repacked, self.read("shallow"), self.read("info/grafts")

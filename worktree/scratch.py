@@ -54,7 +54,7 @@ def remove(path: str | Path) -> None:
 
 
 def remove_large(folder: Path) -> None:
-    """Make a start on a folder of many files, on every core. What is left is for `remove`."""
+    """Remove most of a folder of many files, on every core. `remove` does the rest."""
     # RuntimeError: no thread can start while the interpreter shuts down.
     with contextlib.suppress(OSError, RuntimeError), ThreadPoolExecutor(os.cpu_count()) as threads:
         threads.map(remove, list(folder.iterdir()))

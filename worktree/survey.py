@@ -9,7 +9,7 @@ _ORIGIN = "refs/remotes/origin/"
 
 
 def default_branch(folder: Path) -> str:
-    """The remote's, else one with a usual name, else the current one."""
+    """Guess the main branch: the remote's, else one with a usual name, else the current one."""
     if remote := _output_or_nothing(folder, "symbolic-ref", f"{_ORIGIN}HEAD"):
         return remote.removeprefix(_ORIGIN)
     for name in ("main", "master", "trunk"):

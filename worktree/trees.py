@@ -74,7 +74,7 @@ class Trees:
 
     @contextlib.contextmanager
     def lend(self, pinned: Pinned, paths: Paths | None = None) -> Iterator[Worktree]:
-        """A detached worktree at the commit, whose path exists only inside the block."""
+        """Yield a detached worktree at the commit, whose path exists only inside the block."""
         try:
             tree, worktree = self._prepare(pinned, _Inputs.of(pinned, paths))
         except (GitFailure, OSError) as error:
@@ -113,6 +113,8 @@ class Trees:
 
 
 class _Tree:
+    """One folder of checked-out files, which is lent again and again."""
+
     def __init__(
         self, scratch: Scratch, inputs: _Inputs, object_format: str, *, watched: bool
     ) -> None:
@@ -127,7 +129,7 @@ class _Tree:
         self._used = False
 
     def prepare(self, pinned: Pinned, inputs: _Inputs) -> Worktree:
-        """Closes the tree when it fails."""
+        """Bring the files to a commit, for a new loan. Closes the tree when it fails."""
         try:
             touched = self.watch.changed() if self._used else set()
             if EVERYTHING in touched or inputs != self.inputs:
@@ -139,7 +141,7 @@ class _Tree:
             raise
 
     def missing_content(self, ref: str) -> Iterator[str]:
-        """A sentence for each thing that the files lack."""
+        """Yield a sentence for each thing that the checked-out files lack."""
         for path, kind in self._checkout.missing.items():
             yield f"the {kind} {os.fsdecode(path)!r} of {ref!r} {_WHAT_IS_MISSING[kind]}"
         if failure := self._checkout.filter_failure:
@@ -189,7 +191,7 @@ class _Tree:
             remove(self._spent)
 
     def _touched(self, root: Path) -> list[str]:
-        """But for what the borrower made and then removed itself."""
+        """The paths that the borrower wrote to, but for those that it made and then removed."""
         return sorted(
             os.fsdecode(path)
             for path in self.watch.changed() - {EVERYTHING}

@@ -25,7 +25,10 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Watch:
-    """Where there is no inotify, or its limits are reached, EVERYTHING has always changed."""
+    """The record of which paths in a tree were touched.
+
+    Where there is no inotify, or its limits are reached, EVERYTHING has always changed.
+    """
 
     def __init__(self, *, enabled: bool) -> None:
         self._paths: dict[int, bytes] = {}
@@ -41,7 +44,7 @@ class Watch:
                 weakref.finalize(self, self._events.close)
 
     def start(self, root: bytes, written: Iterable[bytes]) -> None:
-        """Also watch these files and their folders, and forget the changes so far."""
+        """Add these files and their folders to those watched, and forget the changes so far."""
         # Files are watched as well as folders, because a folder hears nothing
         # of a write through a hard link that was made elsewhere.
         seen: set[bytes] = set()
