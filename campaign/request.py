@@ -1,6 +1,7 @@
 """What a campaign is asked to do, checked before anything is spawned or written."""
 
 import dataclasses
+import math
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -15,14 +16,18 @@ from kapso_cost.admission.config import Mode
 from kapso_cost.admission.policy import policy_of
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.model.turns import Guards
+from kapso_cost.campaign.store.options import RunOptions
 from kapso_cost.contract.context import Function, NodeFields
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import brief
 from kapso_cost.contract.values import Number, explain, non_negative
 from kapso_cost.engine.options import Options, require_count, require_limit
+from kapso_cost.runner.loading import name_of
 
 DEFAULT_DEADLINE = 3600.0
 DEFAULT_MAX_COMMIT_SIZE = 50 * 2**20
+
+_SWITCHES = ("keep_going", "skip_duplicates", "stop_overruns")  # a caller may pass None for off
 
 
 def _variable(value: object) -> str:
@@ -111,6 +116,10 @@ class Request:
     stop_overruns: bool
     cost_per_hour: float | None
     on_line: Callable[[str], object]
+    # Only recorded, for a resume: where the policy came from, and see `RunOptions.typed`.
+    config: str | os.PathLike[str] | None
+    mode: str | None
+    typed: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         for name, given in (("refs", self.refs), ("link", self.link)):
@@ -120,7 +129,8 @@ class Request:
             raise TypeError("goal must be text, and maximize True or False")
         if not self.refs and self.builder is None and not self.resume:
             raise ValueError("give refs or a builder, for the candidates")
-        if (self.builder is None) != (self.iterations is None):
+        is_only_finishing = self.resume and self.iterations is None
+        if (self.builder is None) != (self.iterations is None) and not is_only_finishing:
             raise ValueError("a builder and a number of iterations go together")
         if self.raise_limits and not self.resume:
             raise ValueError("limits can only be raised on resume")
@@ -153,6 +163,27 @@ class Request:
     def guards(self) -> Guards:
         return Guards(
             **{each.name: getattr(self, each.name) for each in dataclasses.fields(Guards)}
+        )
+
+    def to_recall(self, repository: Path) -> RunOptions:
+        """The options to store, for a later `--resume`."""
+        estimating, observer = self.estimating, self.iteration_evaluator
+        paths = {"config": self.config, "import_from": estimating.import_from}
+        return RunOptions.model_validate(
+            {
+                **vars(self),
+                **{
+                    name: os.path.relpath(path, repository) if path else None
+                    for name, path in paths.items()
+                },
+                "iteration_evaluator": observer and name_of(observer),
+                "link": [os.fspath(path) for path in self.link],
+                "timeout": estimating.timeout,
+                "memory_limit": estimating.memory_limit and math.ceil(estimating.memory_limit),
+                "confine": estimating.writable is not None,
+                "writable": estimating.writable or (),
+                **{name: bool(getattr(self, name)) for name in _SWITCHES},
+            }
         )
 
     def options_for(self, node: Node) -> Options:

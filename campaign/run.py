@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.executor import opening
+from kapso_cost.campaign.executor.briefing import briefing_for
 from kapso_cost.campaign.executor.hints import Hints
 from kapso_cost.campaign.executor.lane import Lane
 from kapso_cost.campaign.executor.ledger import Ledger
@@ -26,14 +26,12 @@ from kapso_cost.campaign.steps.estimate import Pricer
 from kapso_cost.campaign.steps.judge import Judge
 from kapso_cost.campaign.steps.links import Links
 from kapso_cost.campaign.steps.shell import Shell, require_runnable
-from kapso_cost.campaign.store.checkpoint import Setup
 from kapso_cost.campaign.store.files import FOLDER
 from kapso_cost.campaign.store.lock import Lock
 from kapso_cost.campaign.store.writer import Store
 from kapso_cost.campaign.views import console
-from kapso_cost.campaign.views.brief import Briefing
 from kapso_cost.contract.context import Function
-from kapso_cost.contract.errors import CampaignError, ConfigError
+from kapso_cost.contract.errors import ConfigError
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import DEFAULT_MEMORY_LIMIT, DEFAULT_TIMEOUT, Options
 from kapso_cost.engine.trial import ESTIMATOR, ITERATION_EVALUATOR, JUDGE, Role
@@ -77,6 +75,7 @@ def run_campaign(
     The options are those of `kapso-cost run`, and `on_line` is handed each line
     that it would print, from the lanes' threads. Every estimate is on disk as charged
     before its evaluator starts, so whatever ends this call, `resume=True` goes on.
+    Unlike the command, it recalls no option: give them all again.
 
     Raises `ConfigError`, `CampaignError`, `WorktreeError` or `EstimatorError`,
     and `ValueError` or `TypeError` for a wrong argument.
@@ -88,6 +87,7 @@ def run_campaign(
         iteration_evaluator=iteration_evaluator, keep_going=keep_going, resume=resume,
         raise_limits=raise_limits, on_line=on_line, link=link, max_commit_size=max_commit_size,
         max_failures=max_failures, skip_duplicates=skip_duplicates, patience=patience,
+        config=None if isinstance(config, CostPolicy) else config, mode=mode,
         skip_over_budget=skip_over_budget, stop_overruns=stop_overruns, cost_per_hour=cost_per_hour,
         estimating=Options(timeout=timeout, memory_limit=memory_limit, writable=writable),
     )  # fmt: skip
@@ -98,8 +98,7 @@ def execute(repo: str | os.PathLike[str], request: Request) -> Campaign:
     with orderly_shutdown(), Engine(repo) as engine:
         folder = engine.repository.folder / FOLDER
         with Lock(engine.repository.git_dir, folder) as lock:
-            if not opening.find_ours(folder) and request.resume:
-                raise CampaignError(f"{folder.parent} has no campaign to resume; start one instead")
+            opening.find_ours(folder, required=request.resume)  # before anything is written
             lock.claim_folder()
             book = _run(engine, request, folder, lock)
     if book.is_spent:
@@ -114,16 +113,19 @@ def _run(engine: Engine, request: Request, folder: Path, lock: Lock) -> Book:
     require_runnable(request)
     book, links = Book(campaign), Links(engine.repository, request.link)
     queue = Queue(request, commits, book, setup)
+    pricer = Pricer(engine, commits, request, setup, stop.is_set)
+    if request.iterations and not setup.baseline_estimate:
+        setup = setup.model_copy(update={"baseline_estimate": pricer.baseline()})
     with contextlib.closing(Store(lock, folder, book, setup, journal_bytes)) as store:
         turns = Turns(book, request.guards, request.lanes, queue.planned)
         ledger = Ledger(turns, store, request.on_line)
-        hints, briefing = Hints(ledger, links), _briefing(request, folder, setup, links)
+        hints, briefing = Hints(ledger, links), briefing_for(request, folder, setup, links)
         lanes = [
             Lane(
                 request=request, engine=engine, commits=commits, ledger=ledger, queue=queue,
                 hints=hints, briefing=briefing, folder=folder / setup.name, stop=stop,
                 builder=Builder(shell, commits, links),
-                pricer=Pricer(engine, commits, request, setup.baseline_commit, stop.is_set),
+                pricer=pricer,
                 evaluator=CommandEvaluator(shell, engine.trees, commits, setup, links),
                 judge=Judge(engine, request, stop.is_set),
             )
@@ -133,18 +135,6 @@ def _run(engine: Engine, request: Request, folder: Path, lock: Lock) -> Book:
         run_all([lane.work for lane in lanes], ledger, stop)
         ledger.close()
     return book
-
-
-def _briefing(request: Request, folder: Path, setup: Setup, links: Links) -> Briefing:
-    program = Path(sys.executable).with_name("kapso-cost")  # a builder's PATH may lack it
-    return Briefing(
-        program=str(program) if program.exists() else program.name,
-        folder=folder.parent,
-        has_evaluator=setup.evaluator is not None,
-        links=links.paths,
-        max_commit_size=request.max_commit_size,
-        skips_over_budget=request.skip_over_budget,
-    )
 
 
 def _require_importable(engine: Engine, request: Request) -> None:

@@ -10,7 +10,7 @@ from kapso_cost.contract.text import one_line
 
 
 @click.command("clean", short_help="Delete the branches and files of candidates that lost.")
-@click.argument("folder", metavar="DIR")
+@click.argument("folder", metavar="[DIR]", default=".")
 @click.option("--keep", type=click.IntRange(1), default=1, show_default=True, metavar="N",
               help="Keep the N best candidates.")  # fmt: skip
 @click.option("--yes", is_flag=True, help="Delete them. Without this, they are only listed.")

@@ -1,23 +1,36 @@
 """A command that takes its defaults from the repository's settings file."""
 
 import os
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import click
 from click.core import ParameterSource
 
+from kapso_cost.cli.params import stack
 from kapso_cost.cli.settings import FILE, PATHS, Settings, key_of, root
+from kapso_cost.worktree.repository import Repository
 
 
 class Configured(click.Command):
+    """A command whose switches each have a `--no-` form, and whose help may have groups."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        for param in self.params:  # or the command line could not undo a switch in the file
-            if isinstance(param, click.Option) and param.is_bool_flag:
-                param.secondary_opts = [f"--no-{key_of(param)}"]
+        self.groups: dict[str, list[click.Parameter]] = {}
+        _add_negations(self.params)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        listed = [param for members in self.groups.values() for param in members]
+        rest: list[click.Parameter] = [
+            p for p in self.get_params(ctx) if isinstance(p, click.Option) and p not in listed
+        ]
+        for title, members in {**self.groups, "Other" if listed else "Options": rest}.items():
+            with formatter.section(title):
+                formatter.write_dl([row for each in members if (row := each.get_help_record(ctx))])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.obj = settings = Settings.find(root())
+        ctx.obj = settings = _find_settings()
         if settings:
             # Every table is checked, so that a typing error shows before the day it matters.
             group = cast(click.Group, ctx.find_root().command)
@@ -42,13 +55,46 @@ class Configured(click.Command):
         try:
             return super().invoke(ctx)
         except click.UsageError as error:  # values that are each right may be wrong together
-            keys = [key_of(param) for param in self.params if _is_from_file(ctx, param)]
+            keys = [key_of(param) for param in self.params if is_from_file(str(param.name))]
             origin = f" ({settings.path} sets {', '.join(keys)})" if keys else ""
             raise click.UsageError(error.format_message() + origin, ctx) from None
 
 
-def _is_from_file(ctx: click.Context, param: click.Parameter) -> bool:
-    return ctx.get_parameter_source(str(param.name)) is ParameterSource.DEFAULT_MAP
+def _find_settings() -> Settings | None:
+    """The working copy's settings. A builder gets the user's, and so the user's estimator."""
+    here, building = root(), os.environ.get("KAPSO_BUILDER_WORKTREE")
+    if building and os.path.realpath(building) == str(here):
+        *_, users = Repository.open(here).with_lenders()
+        return Settings.find(users.folder) or Settings.find(here)
+    return Settings.find(here)
+
+
+def grouped(
+    groups: Mapping[str, Sequence[Callable[[Any], Any]]],
+) -> Callable[[Configured], Configured]:
+    """Give a command the options of each group, under that group's title in its help."""
+
+    def decorate(command: Configured) -> Configured:
+        for title, options in groups.items():
+            holder = click.command()(stack(*options)(lambda: None))
+            command.groups[title] = holder.params
+            command.params += holder.params
+        _add_negations(command.params)
+        return command
+
+    return decorate
+
+
+def _add_negations(params: Sequence[click.Parameter]) -> None:
+    """Add each switch's `--no-` form, so that the command line can undo one in the file."""
+    for param in params:
+        if isinstance(param, click.Option) and param.is_bool_flag:
+            param.secondary_opts = [f"--no-{key_of(param)}"]
+
+
+def is_from_file(name: str) -> bool:
+    """Whether the running command got this parameter from the settings file."""
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.DEFAULT_MAP
 
 
 def _uses_the_projects_estimator(ctx: click.Context) -> bool:

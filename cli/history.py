@@ -10,18 +10,19 @@ from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.store.checkpoint import COST_FIELDS
 from kapso_cost.campaign.store.reader import read_campaign
 from kapso_cost.campaign.views import history
-from kapso_cost.campaign.views.wording import describe_spend, outcome
+from kapso_cost.campaign.views.wording import describe_spend, outcome, standing
+from kapso_cost.cli.location import folder_argument
 from kapso_cost.cli.output import say, say_csv, say_json, say_table
 from kapso_cost.compare.figures import figure
 from kapso_cost.contract.text import one_line
 
 _FIELDS = {"node_id", "parent_node_id", "branch_name", "score", "solution", "feedback", "metrics"}
-_FIELDS |= {"commit", "started_at", "duration_seconds", "manifest"}
+_FIELDS |= {"commit", "started_at", "duration_seconds", "manifest", "build_seconds"}
 _SHORT_REASONS = {"cap_per_candidate": "refused: cap", "campaign_budget": "refused: budget"}
 
 
 @click.command("history", short_help="List a campaign's candidates.")
-@click.argument("folder", metavar="DIR")
+@folder_argument
 @click.option("--top", is_flag=True, help="The valid, scored ones, best first.")
 @click.option("--recent", is_flag=True, help="The latest ones, oldest first.  [default]")
 @click.option("--similar", metavar="TEXT", help="Those that share words with TEXT, closest first.")
@@ -65,6 +66,11 @@ def as_record(campaign: Campaign, node: Node) -> dict[str, Any]:
     return {"node_id": node.node_id, "outcome": outcome(node), **node.model_dump(include=fields)}
 
 
+def short_standing(node: Node) -> str:
+    """Where a node stands, for a table's cell, with the limit that refused it."""
+    return _SHORT_REASONS[node.cost_refusal.reason] if node.cost_refusal else standing(node)
+
+
 def _amounts(node: Node) -> list[float | None]:
     return [cost.amount if cost else None for cost in (node.estimated_cost, node.measured_cost)]
 
@@ -87,8 +93,13 @@ def _say_table(campaign: Campaign, nodes: Sequence[Node]) -> None:
 
     def row(node: Node) -> list[str]:
         cost = [*map(figure, _amounts(node)), campaign.policy.unit] if costs else []
-        standing = _SHORT_REASONS[node.cost_refusal.reason] if node.cost_refusal else outcome(node)
-        return [str(node.node_id), node.branch_name, figure(node.score), *cost, standing]
+        return [
+            str(node.node_id),
+            node.branch_name,
+            figure(node.score),
+            *cost,
+            short_standing(node),
+        ]
 
     if nodes:
         header = ["node", "branch", "score", *costs, "outcome"]

@@ -8,17 +8,20 @@ from typing import Any
 import click
 
 from kapso_cost.admission import CostPolicy
-from kapso_cost.campaign.model.campaign import FAILURE_STOP, Campaign
+from kapso_cost.campaign.model.campaign import FAILURE_STOP, Campaign, time_building
 from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.request import Request, read_config
 from kapso_cost.campaign.run import execute
-from kapso_cost.campaign.views.wording import count, describe_spend
+from kapso_cost.campaign.store.files import folder_of
+from kapso_cost.campaign.views.wording import count, describe_spend, duration
 from kapso_cost.cli import params
-from kapso_cost.cli.configured import Configured
+from kapso_cost.cli.configured import Configured, grouped
 from kapso_cost.cli.output import Exit, complain, say
+from kapso_cost.cli.recall import recall, typed_parameters
 from kapso_cost.cli.settings import FILE, Settings
 from kapso_cost.contract.errors import EstimatorError
 from kapso_cost.contract.text import one_line
+from kapso_cost.worktree.repository import Repository
 
 
 def _deadline(text: str) -> float:
@@ -27,95 +30,96 @@ def _deadline(text: str) -> float:
     return seconds
 
 
-_options = params.stack(
-    click.argument("repo", default="."),
-    click.option("--config", metavar="FILE",
-                 help=f"A Kapso config, or a `cost:` block.  [default: [cost] of {FILE}]"),
-    click.option("--mode", metavar="NAME", help="The config's mode.  [default: its default_mode]"),
-    click.option("--ref", "refs", multiple=True, metavar="REF",
-                 help="An existing candidate. Repeatable."),
-    click.option("--builder", metavar="CMD", help="A shell command that builds each candidate."),
-    click.option("--iterations", type=click.IntRange(1), metavar="N",
-                 help="Build until the campaign has N candidates in all."),
-    click.option("--goal", default="", help="Told to the builder, estimator and judge."),
-    click.option("--minimize", is_flag=True, help="A lower score is better."),
-    click.option("--evaluator", metavar="CMD",
-                 help="A shell command.  [default: the candidate's kapso_evaluation/evaluate.py]"),
-    click.option("--judge", metavar="NAME",
-                 help="A function that scores a run.  [default: the manifest's score]"),
-    click.option("--iteration-evaluator", metavar="NAME",
-                 help="A function that adds metrics, which never affect selection."),
-    click.option("--lanes", type=click.IntRange(1), default=1, metavar="N",
-                 help="Work on N candidates at a time."),
-    click.option("--deadline", type=_deadline, metavar="SECONDS",
-                 help="For each build and evaluation.  [default: implementation_timeout, or 3600]"),
-    params.estimator_limits,
-    params.confinement,
-    click.option("--keep-going", is_flag=True,
-                 help="Record a failure of the estimator or judge, and go on."),
-    click.option("--resume", is_flag=True, help="Go on with the campaign in REPO."),
-    click.option("--raise-limits", is_flag=True,
-                 help="With --resume, accept a higher cap or budget."),
-    click.option("--link", multiple=True, metavar="PATH",
-                 help="Put an ignored path of REPO, such as data or .env, in each worktree. "
-                      "A command can change the real files through it. Repeatable."),
-    click.option("--max-commit-size", type=params.size, default="50MiB", show_default=True,
-                 metavar="SIZE", help="Commit at most this much of a build, or 'none'."),
-    click.option("--max-failures", type=click.IntRange(1), metavar="N",
-                 help="Stop, with exit code 2, after N failed builds or runs in a row."),
-    click.option("--patience", type=click.IntRange(1), metavar="N",
-                 help="Stop after N candidates in a row that do not beat the best."),
-    click.option("--skip-duplicates", is_flag=True,
-                 help="Do not run a candidate whose files have already run."),
-    click.option("--skip-over-budget", is_flag=True,
-                 help="Refuse a candidate that does not fit what is left, and go on."),
-    click.option("--stop-overruns", is_flag=True,
-                 help="End a run whose running total passes the cap or the budget."),
-    click.option("--cost-per-hour", type=params.amount, metavar="RATE",
-                 help="Charge a run that reports no cost for its time, at this rate."),
-)  # fmt: skip
+_GROUPS = {
+    "Candidates": (
+        click.option("--ref", "refs", multiple=True, metavar="REF",
+                     help="An existing candidate. Repeatable."),
+        click.option("--builder", metavar="CMD",
+                     help="A shell command that builds each candidate."),
+        click.option("--iterations", type=click.IntRange(1), metavar="N",
+                     help="Build until the campaign has N candidates in all."),
+        click.option("--goal", default="", help="Told to the builder, estimator and judge."),
+        click.option("--max-commit-size", type=params.size, default="50MiB", show_default=True,
+                     metavar="SIZE", help="Commit at most this much of a build, or 'none'."),
+    ),
+    "Scoring": (
+        click.option("--evaluator", metavar="CMD",
+                     help="A shell command.  [default: each one's kapso_evaluation/evaluate.py]"),
+        click.option("--minimize", is_flag=True, help="A lower score is better."),
+        click.option("--judge", metavar="NAME",
+                     help="A function that scores a run.  [default: the manifest's score]"),
+        click.option("--iteration-evaluator", metavar="NAME",
+                     help="A function that adds metrics, which never affect selection."),
+    ),
+    "Cost": (
+        click.option("--config", metavar="FILE",
+                     help=f"A Kapso config, or a `cost:` block.  [default: [cost] of {FILE}]"),
+        click.option("--mode", metavar="NAME",
+                     help="The config's mode.  [default: its default_mode]"),
+        click.option("--skip-duplicates", is_flag=True,
+                     help="Do not run a candidate whose files have already run."),
+        click.option("--skip-over-budget", is_flag=True,
+                     help="Refuse a candidate that does not fit what is left, and go on."),
+        click.option("--stop-overruns", is_flag=True,
+                     help="End a run whose running total passes the cap or the budget."),
+        click.option("--cost-per-hour", type=params.amount, metavar="RATE",
+                     help="Charge a run that reports no cost for its time, at this rate."),
+    ),
+    "Stopping and resuming": (
+        click.option("--keep-going", is_flag=True,
+                     help="Record a failure of the estimator or judge, and go on."),
+        click.option("--max-failures", type=click.IntRange(1), metavar="N",
+                     help="Stop, with exit code 2, after N failed candidates in a row."),
+        click.option("--patience", type=click.IntRange(1), metavar="N",
+                     help="Stop after N candidates in a row that do not beat the best."),
+        click.option("--resume", is_flag=True,
+                     help="Go on with the campaign in REPO, and recall its options. "
+                          "It builds only with --iterations."),
+        click.option("--raise-limits", is_flag=True,
+                     help="With --resume, accept a higher cap or budget."),
+    ),
+    "Processes": (
+        click.option("--lanes", type=click.IntRange(1), default=1, metavar="N",
+                     help="Work on N candidates at a time."),
+        click.option("--deadline", type=_deadline, metavar="SECONDS",
+                     help="For each build and run.  [default: implementation_timeout, or 3600]"),
+        click.option("--link", multiple=True, metavar="PATH",
+                     help="Put an ignored path of REPO, such as data or .env, in each worktree. "
+                          "A command can change the real files through it. Repeatable."),
+        params.estimator_limits,
+        params.confinement,
+    ),
+}  # fmt: skip
 
 
+@grouped(_GROUPS)
 @click.command("run", cls=Configured, short_help="Run a campaign within a budget.")
-@_options
-def command(
-    *,
-    repo: str,
-    config: str | None,
-    mode: str | None,
-    minimize: bool,
-    timeout: float | None,
-    memory_limit: int | None,
-    confine: bool,
-    writable: tuple[str, ...],
-    **given: Any,
-) -> int:
-    """Estimate, admit, evaluate and rank candidates in REPO.
+@click.argument("repo", default=".")
+def command(*, repo: str, **given: Any) -> int:
+    """Estimate, admit, evaluate and rank candidates in REPO, by default the current folder.
 
     Candidates are existing refs (--ref), which run first, or are built (--builder,
     --iterations). The campaign is kept in REPO/.kapso. A stop on budget is a normal end.
     """
-    policy, others = read_config(config or _policy_in_settings(mode), mode)
-    options = params.to_options(
-        timeout=timeout, memory_limit=memory_limit, confine=confine, writable=writable
+    settings: Settings | None = click.get_current_context().obj
+    policy = settings.policy() if settings else None
+    given = (
+        recall(repo, given, policy) if given["resume"] else given | {"typed": typed_parameters()}
     )
-    try:
-        request = Request(
-            policy=policy,
-            params=others,
-            estimating=options,
-            maximize=not minimize,
-            on_line=_say_unless_closed,
-            **given,
-        )
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
+    folder = given.pop("import_from", None)
+    if folder and os.path.isdir(folder) and not os.path.samefile(folder, os.curdir):
+        repo = os.path.abspath(repo)
+        os.chdir(folder)  # where the campaign's estimator and judge were imported from
+    request = _request(source=given.pop("config") or policy, **given)
     try:
         campaign = execute(repo, request)
     except EstimatorError as error:
         complain(f"error: {error}\n")
         complain("The candidate is kept. Add --resume to go on, and --keep-going to pass over it.")
         return Exit.ESTIMATOR
+    except KeyboardInterrupt:
+        complain("What was recorded is kept. Add --resume to go on.")
+        raise
     for line in _summary(campaign, repo):
         _say_unless_closed(line)
     if campaign.stopped_reason == FAILURE_STOP:
@@ -125,15 +129,31 @@ def command(
     return Exit.FINE
 
 
-def _policy_in_settings(mode: str | None) -> CostPolicy:
-    settings: Settings | None = click.get_current_context().obj
-    if not (policy := settings.policy() if settings else None):
+def _request(
+    *, source: str | CostPolicy | None, minimize: bool, typed: set[str], **given: Any
+) -> Request:
+    if source is None:
         raise click.UsageError(
             f"give --config, or a [cost] table in {FILE}, which `kapso-cost init` writes"
         )
-    if mode is not None:
+    config = source if isinstance(source, str) else None
+    if not config and params.was_typed("mode"):
         raise click.UsageError("--mode names a part of the file that --config gives")
-    return policy
+    policy, others = read_config(source, given["mode"])
+    limits = {name: given.pop(name) for name in ("timeout", "memory_limit", "confine", "writable")}
+    try:
+        return Request(
+            policy=policy,
+            params=others,
+            estimating=params.to_options(**limits),
+            maximize=not minimize,
+            on_line=_say_unless_closed,
+            config=config,
+            typed=tuple(sorted(typed)),
+            **given,
+        )
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
 
 
 def _summary(campaign: Campaign, repo: str) -> list[str]:
@@ -144,10 +164,13 @@ def _summary(campaign: Campaign, repo: str) -> list[str]:
         lines.append("Best: none, as no candidate has a valid score")
     if budget := PlatformBudget.of(campaign):
         lines.append(f"Platform cost: {describe_spend(budget)}")
+    if (seconds := time_building(campaign.nodes)) is not None:
+        lines.append(f"Time building: {duration(seconds)}")
     lines = [one_line(line) for line in lines]
     if campaign.nodes:  # the command must keep the path's white space
         node = [] if best else [str(campaign.nodes[-1].node_id)]
-        show = shlex.join(["kapso-cost", "show", repo, *node])
+        home = repo if folder_of(repo).exists() else str(Repository.open(repo).folder)
+        show = shlex.join(["kapso-cost", "show", home, *node])
         lines.append(f"To see {'the best' if best else 'the last'}: {show}")
     return lines
 

@@ -10,12 +10,13 @@ import click
 
 from kapso_cost.campaign.model.campaign import Campaign, Node
 from kapso_cost.campaign.store import files
-from kapso_cost.campaign.store.checkpoint import Setup
 from kapso_cost.campaign.store.reader import require_checkpoint
 from kapso_cost.campaign.views.history import entry
 from kapso_cost.campaign.views.result import lineage
-from kapso_cost.campaign.views.wording import count, outcome
+from kapso_cost.campaign.views.wording import count, duration, outcome, standing
+from kapso_cost.cli.headline import commit_gone, headline, short_diff, whole_diff
 from kapso_cost.cli.history import as_record
+from kapso_cost.cli.location import folder_argument
 from kapso_cost.cli.output import say, say_json
 from kapso_cost.compare.figures import figure, with_unit
 from kapso_cost.contract.errors import CampaignError, WorktreeError
@@ -25,7 +26,7 @@ from kapso_cost.worktree.repository import Repository
 
 
 @click.command("show", short_help="Show the best candidate, and how to merge it.")
-@click.argument("folder", metavar="DIR")
+@folder_argument
 @click.argument("name", metavar="[NODE]", required=False)
 @click.option("--diff", is_flag=True, help="Add its whole change from the baseline.")
 @click.option("--json", "as_json", is_flag=True, help="Print it as `history --json` does.")
@@ -37,13 +38,19 @@ def command(*, folder: str, name: str | None, diff: bool, as_json: bool) -> None
     checkpoint, home = require_checkpoint(folder), files.folder_of(folder)
     campaign, setup = checkpoint.campaign, checkpoint.setup
     node = _find(campaign, name)
-    change = _diff(home.parent, campaign, node, setup) if diff else None
+    change = whole_diff(home.parent, checkpoint, node) if diff else None
     if as_json:
         say_json(as_record(campaign, node) | ({} if change is None else {"diff": change}))
         return
-    standing = "the best" if node == campaign.best else outcome(node)
-    say(one_line(f"Node {node.node_id}, {node.branch_name} ({standing})"))
-    facts = [*_facts(campaign, node), *(_files(home / setup.name, node) if setup else ())]
+    place = "the best" if node == campaign.best else standing(node)
+    say(one_line(f"Node {node.node_id}, {node.branch_name} ({place})"))
+    excerpt = [] if diff else short_diff(home.parent, checkpoint, node)
+    facts = [
+        *headline(checkpoint, node),
+        ("Diff", "".join(f"\n{line}" for line in excerpt)),
+        *_facts(campaign, node),
+        *(_files(home / setup.name, node) if setup else ()),
+    ]
     for label, text in [*facts, ("Merge it", _merge_command(home.parent, node))]:
         if text:
             say(entry(label, text))
@@ -75,6 +82,8 @@ def _facts(campaign: Campaign, node: Node) -> Iterator[tuple[str, str]]:
     if node.cost and not node.cost_refusal:
         kind = "measured" if node.measured_cost else "its estimate"
         yield "Cost", f"{with_unit(node.cost.amount, node.cost.unit)} ({kind})"
+    if node.build_seconds is not None:
+        yield "Time building", duration(node.build_seconds)
     yield "Metrics", ", ".join(f"{name} {figure(value)}" for name, value in node.metrics.items())
     yield "Feedback", node.feedback
 
@@ -93,32 +102,16 @@ def _files(folder: Path, node: Node) -> Iterator[tuple[str, str]]:
 
 def _merge_command(repo: Path, node: Node) -> str:
     """The `git merge` of what was evaluated: by its branch, or its commit if that has moved."""
-    if not node.commit and (node.had_error or node.stage != "done"):
+    if outcome(node) not in ("ok", "unscored"):
         return ""
     target = node.commit or node.branch_name  # Kapso records no commit
     with contextlib.suppress(WorktreeError):
         if node.commit:
             commits = Commits(Repository.open(repo))
             if not commits.trees([node.commit]):
-                return f"you cannot, as {_gone(node)}"
+                return f"you cannot, as {commit_gone(node)}"
             # git takes a tag before a branch of the same name.
             name = commits.refs.at(node.commit, node.branch_name).git_ref
             target = name if commits.refs.pin(name).commit == node.commit else target
     place = [] if os.path.samefile(repo, os.curdir) else ["-C", str(repo)]
     return shlex.join(["git", *place, "merge", *["--"] * target.startswith("-"), target])
-
-
-def _gone(node: Node) -> str:
-    return f"its commit {node.commit[:12]} is no longer in the repository"
-
-
-def _diff(repo: Path, campaign: Campaign, node: Node, setup: Setup | None) -> str:
-    if setup and not node.commit:
-        raise CampaignError(f"node {node.node_id} has no commit, so it has no diff")
-    baseline = setup.baseline_commit if setup else lineage(campaign, node)[0].parent_branch_name
-    repository = Repository.open(repo)
-    commits = Commits(repository)
-    if node.commit and not commits.trees([node.commit]):
-        raise CampaignError(f"node {node.node_id} has no diff, as {_gone(node)}")
-    ends = [commits.refs.pin(ref).commit for ref in (baseline, node.commit or node.branch_name)]
-    return repository.git("diff-tree", "--patch", "-M", *ends).decode(errors="replace")

@@ -3,7 +3,7 @@
 import collections
 
 from kapso_cost.campaign.model.campaign import Campaign, Node
-from kapso_cost.campaign.views.wording import outcome
+from kapso_cost.campaign.views.wording import standing
 from kapso_cost.compare.figures import figure
 from kapso_cost.contract.text import one_line
 
@@ -42,7 +42,7 @@ def score_text(node: Node) -> str:
 
 def _row(campaign: Campaign, node: Node) -> str:
     cost = f" cost: {node.cost.amount}" if campaign.policy.enabled and node.cost else ""
-    return f"{_name(node)} (score={score_text(node)}, {outcome(node)}){cost}"
+    return f"{_name(node)} (score={score_text(node)}, {standing(node)}){cost}"
 
 
 def _name(node: Node) -> str:

@@ -13,8 +13,9 @@ from kapso_cost.campaign.model.campaign import Campaign, Node
 from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.store.reader import no_campaign, read_checkpoint, read_status
 from kapso_cost.campaign.store.status import Status, seconds_since
-from kapso_cost.campaign.views.wording import describe_spend
+from kapso_cost.campaign.views.wording import describe_spend, duration
 from kapso_cost.cli.history import as_record
+from kapso_cost.cli.location import folder_argument
 from kapso_cost.cli.output import say, say_json
 from kapso_cost.cli.tree import score_text, tree_rows
 from kapso_cost.contract.text import one_line
@@ -24,7 +25,7 @@ _BAR_CELLS = 20
 
 
 @click.command("watch", short_help="Show what a campaign is doing, and has spent.")
-@click.argument("folder", metavar="DIR")
+@folder_argument
 @click.option("--tree", is_flag=True, help="Add a row for each candidate, under its parent.")
 @click.option("--json", "as_json", is_flag=True, help="Print the status as one JSON object.")
 @click.option("--follow", is_flag=True, help="Show each change, until the campaign ends or dies.")
@@ -34,7 +35,7 @@ def command(*, folder: str, tree: bool, as_json: bool, follow: bool) -> None:
     shown = None
     while True:
         view = _View.read(folder)
-        is_last = not follow or view.health in ("done", "failed", "dead", "unknown")
+        is_last = not follow or view.health in ("done", "interrupted", "failed", "dead", "unknown")
         if redraws:
             click.clear()
             say("\n".join(view.lines(tree, fit=not is_last)))
@@ -102,12 +103,12 @@ class _View:
         if status is None:
             yield "UNKNOWN: there is no status.json"
         else:
-            beat = f"♥ {_duration(seconds_since(status.heartbeat_at))} ago"
+            beat = f"♥ {duration(seconds_since(status.heartbeat_at))} ago"
             gone = " is gone" if self.health == "dead" else ""
             yield f"{one_line(self.health).upper()} {beat}, pid {status.pid}{gone}"
             if status.phase and self.health != "done":
                 started = None if status.ended or gone else status.phase_started_at
-                elapsed = f", for {_duration(seconds_since(started))}" if started else ""
+                elapsed = f", for {duration(seconds_since(started))}" if started else ""
                 yield f"phase: {one_line(status.phase)}{elapsed}"
             if status.budget and (total := status.budget.total_min):
                 used = status.budget.elapsed_min or 0
@@ -124,7 +125,9 @@ class _View:
                     yield f"{label}: {score}, node {node.node_id} ({one_line(node.branch_name)})"
         if status and status.stopped_reason:
             yield f"stopped: {one_line(status.stopped_reason)}"
-        if status and status.error:
+        if self.health == "interrupted":
+            yield "stopped: interrupted; `kapso-cost run --resume` goes on"
+        elif status and status.error:
             yield f"error: {one_line(status.error)}"
 
     def _recent(self) -> list[str]:
@@ -135,13 +138,6 @@ class _View:
 def _bar(used: float, total: float) -> str:
     filled = round(_BAR_CELLS * used / total) if used < total else _BAR_CELLS
     return ("▓" * filled).ljust(_BAR_CELLS, "░") + " "
-
-
-def _duration(seconds: float) -> str:
-    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.0f}{unit}"
-    return f"{seconds:.0f}s"
 
 
 def _last_done(campaign: Campaign) -> Node | None:

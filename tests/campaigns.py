@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from kapso_cost import CostEstimate
+from kapso_cost import CannotPriceError, CostEstimate
 from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign import run_campaign
 from support import branch, write
@@ -19,6 +19,10 @@ def describes_its_context(context):
     names = ("iteration", "goal", "git_ref", "parent_ref", "commit")
     seen = {name: getattr(context, name) for name in names}
     return CostEstimate(context.node.node_id, "credits", "A test", seen)
+
+
+def fails(context):
+    raise (CannotPriceError if context.git_ref == "main" else ConnectionError)("its words")
 
 
 def manifest(**fields):

@@ -10,6 +10,7 @@ from kapso_cost.campaign.model import events
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.model.turns import Turns
 from kapso_cost.campaign.store.files import STATUS
+from kapso_cost.campaign.store.status import INTERRUPTED
 from kapso_cost.campaign.store.writer import Store
 from kapso_cost.campaign.views import console
 from kapso_cost.contract.errors import CampaignError
@@ -116,5 +117,5 @@ class Ledger:
 
 
 def _summary(error: BaseException) -> str:
-    reason = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error)
+    reason = INTERRUPTED if isinstance(error, KeyboardInterrupt) else str(error)
     return reason.partition("\n")[0]

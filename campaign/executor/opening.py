@@ -28,7 +28,7 @@ class Opened(NamedTuple):
     journal_bytes: int = 0
 
 
-def find_ours(folder: Path) -> Opened | None:
+def find_ours(folder: Path, *, required: bool = False) -> Opened | None:
     """The campaign in a `.kapso` folder, if any. Raises if it is not ours to touch."""
     checkpoint = read_checkpoint(folder)
     if checkpoint and checkpoint.setup:
@@ -38,6 +38,8 @@ def find_ours(folder: Path) -> Opened | None:
             f"{folder} holds a campaign of Kapso's, or what is left of one; "
             "move that folder away, or run in another clone"
         )
+    if required:
+        raise CampaignError(f"{folder.parent} has no campaign to resume; start one instead")
     return None
 
 
@@ -78,6 +80,7 @@ def _start(commits: Commits, request: Request) -> Opened:
         judge=request.judge and name_of(request.judge),
         cost_per_hour=request.hourly_rate,
         skip_over_budget=request.skip_over_budget,
+        options=request.to_recall(commits.repository.folder),
     )
     campaign = Campaign(goal=request.goal, policy=_policy(request), maximize=request.maximize)
     return Opened(campaign, setup)
@@ -92,7 +95,8 @@ def _with_new_baseline(commits: Commits, setup: Setup) -> Setup:
         f"{ref} takes its place, with whatever {EVALUATION_FOLDER}/ that has",
         stacklevel=1,
     )
-    return setup.model_copy(update={"baseline_ref": ref, "baseline_commit": commit})
+    changes = {"baseline_ref": ref, "baseline_commit": commit, "baseline_estimate": None}
+    return setup.model_copy(update=changes)
 
 
 def _resume(
@@ -115,6 +119,7 @@ def _resume(
     updates = {
         "raised_limits": (*setup.raised_limits, *raised),
         "skip_over_budget": request.skip_over_budget,
+        "options": request.to_recall(commits.repository.folder),
         "named_branches": tuple(sorted(set(filter(setup.owns, named)))),
     }
     campaign = dataclasses.replace(campaign, policy=policy, stopped_reason=None)

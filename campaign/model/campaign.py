@@ -54,10 +54,11 @@ class Node(Candidate):
     parent_commit: str = ""
     returncode: int | None = None
     manifest: dict[str, Any] = Field(default_factory=dict)
-    ending: EndReason | None = None  # of its evaluation
+    ending: EndReason | None = None  # of its evaluation, or of a build that was interrupted
     tree: str = ""
     built_commit: str = ""  # is not `commit` if the user has mended the branch since
     duplicate_of: int | None = None
+    build_seconds: Number | None = None  # how long its builder ran
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +84,12 @@ def refusals(nodes: Iterable[Node]) -> list[Node]:
     """The refused candidates, but for those that were given another turn."""
     last_turns = {(node.branch_name, node.commit): node for node in nodes}
     return [node for node in last_turns.values() if node.cost_refusal]
+
+
+def time_building(nodes: Iterable[Node]) -> float | None:
+    """The seconds that all builders ran, or None if no build was timed."""
+    timed = [node.build_seconds for node in nodes if node.build_seconds is not None]
+    return sum(timed) if timed else None
 
 
 def now() -> str:

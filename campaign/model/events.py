@@ -74,6 +74,7 @@ class Built(Event):
     tree: str
     solution: str
     left_out: tuple[LeftOut, ...] = ()
+    seconds: Amount | None = None  # that the builder ran
 
 
 class BuildFailed(Built):
@@ -86,7 +87,7 @@ class BuildFailed(Built):
 class Dropped(Event):
     """A candidate cannot be brought as far as admission."""
 
-    cause: Literal["unbuilt", "commit_gone", "no_checkout", "no_estimate"]
+    cause: Literal["unbuilt", "commit_gone", "no_checkout", "no_estimate", "unpriceable"]
     error: str = ""
 
 

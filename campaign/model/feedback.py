@@ -58,6 +58,7 @@ def on_drop(event: events.Dropped) -> str:
         "commit_gone": "Its commit is no longer in the repository.",
         "no_checkout": f"It cannot be checked out: {clip(event.error, 1000)}",
         "no_estimate": f"It has no estimate: {event.error}",
+        "unpriceable": f"It cannot be priced, so it was not run: {event.error}",
     }[event.cause]
 
 

@@ -60,6 +60,7 @@ def _build(node: Node, event: events.Built) -> Changes:
         "built_commit": event.commit,
         "tree": event.tree,
         "solution": event.solution,
+        "build_seconds": event.seconds,
         "feedback": feedback.join(*map(feedback.on_left_out, event.left_out)),
     }
 
@@ -70,7 +71,8 @@ def _fail_build(node: Node, event: events.BuildFailed) -> Changes:
 
 
 def _drop(node: Node, event: events.Dropped) -> Changes:
-    return _error(node, event, feedback.on_drop(event))
+    ending = "interrupted" if event.cause == "unbuilt" else None
+    return _error(node, event, feedback.on_drop(event)) | {"ending": ending}
 
 
 def _disqualify(node: Node, event: events.Disqualified) -> Changes:

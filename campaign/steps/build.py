@@ -49,6 +49,7 @@ class Builder:
             tree=tree,
             solution=solution,
             left_out=tuple(harvest.left_out),
+            seconds=exit.seconds,
         )
         if commit and exit.ending == "completed":
             return built
@@ -62,7 +63,8 @@ class Builder:
             stdin.write(brief.encode(errors="replace"))
             stdin.seek(0)
             with opened(files.logs("builder")) as logs, self.links.placed_in(root):
-                exit = self.shell.run(argv, self.shell.environment(node, root), logs, stdin)
+                env = self.shell.environment(node, root) | {"KAPSO_BUILDER_WORKTREE": str(root)}
+                exit = self.shell.run(argv, env, logs, stdin)
         if error := logs[0].error or logs[1].error:
             raise error
         if exit.ending == "interrupted":

@@ -1,13 +1,16 @@
 """Pricing a candidate, and telling whose fault it is when that fails."""
 
+import contextlib
 import dataclasses
 from dataclasses import dataclass
+from typing import Literal
 
 from kapso_cost.campaign.model import events
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.request import Request
 from kapso_cost.campaign.steps import machine
-from kapso_cost.contract.errors import EstimatorError, WorktreeError
+from kapso_cost.campaign.store.checkpoint import Setup
+from kapso_cost.contract.errors import CannotPriceError, EstimatorError, WorktreeError
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.trial import ESTIMATOR
@@ -21,7 +24,7 @@ class Pricer:
     engine: Engine
     commits: Commits
     request: Request
-    baseline_commit: str
+    setup: Setup
     stop: Stop
 
     def estimate(self, node: Node, pinned: Pinned) -> CostEstimate | None:
@@ -34,16 +37,27 @@ class Pricer:
             ESTIMATOR, policy.estimator, node.branch_name, pinned, options, self.stop
         ).unwrap()
 
+    def baseline(self) -> CostEstimate | None:
+        """The baseline's estimate, if it has one: its first candidate may add what is priced."""
+        ref, commit = self.setup.baseline_ref, self.setup.baseline_commit
+        node = Node(node_id=0, branch_name=ref, commit=commit)
+        with contextlib.suppress(EstimatorError, WorktreeError):
+            return self.estimate(node, self.commits.refs.at(commit, ref, commit))
+        return None
+
     def dropped(self, node: Node, error: EstimatorError | WorktreeError) -> events.Dropped:
         """The event for a failed estimate or checkout. Raises if the campaign must stop instead."""
         if isinstance(error, EstimatorError):
             machine.raise_if_at_fault(error.message, from_user_code=True)
             if not self.request.keep_going:
                 raise error
-            return events.Dropped(node_id=node.node_id, cause="no_estimate", error=error.message)
+            cause: Literal["unpriceable", "no_estimate"] = (
+                "unpriceable" if isinstance(error, CannotPriceError) else "no_estimate"
+            )
+            return events.Dropped(node_id=node.node_id, cause=cause, error=error.message)
         if not self.commits.trees([node.commit]):
             return events.Dropped(node_id=node.node_id, cause="commit_gone")
         machine.raise_if_at_fault(str(error))
         # If the baseline cannot be checked out either, the candidate is not at fault.
-        with self.engine.trees.lend(self.commits.refs.at(self.baseline_commit)):
+        with self.engine.trees.lend(self.commits.refs.at(self.setup.baseline_commit)):
             return events.Dropped(node_id=node.node_id, cause="no_checkout", error=str(error))

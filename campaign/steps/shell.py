@@ -102,7 +102,8 @@ def _pipe() -> Iterator[tuple[int, int]]:
 def require_runnable(request: Request) -> None:
     """Catch a mistyped program, which would be charged for on every candidate."""
     env = request.params.environment(clean_environment(), 0)
-    for role, command in (("builder", request.builder), ("evaluator", request.evaluator)):
+    builder = request.builder if request.iterations else None
+    for role, command in (("builder", builder), ("evaluator", request.evaluator)):
         # A relative path is the worktree's to answer, and anything fancier the shell's.
         if program := re.match(r"\s*([\w.-]+|/[\w./-]+)(?:\s+[^\s(]|\s*$)", command or ""):
             lookup = ["/bin/sh", "-c", 'command -v "$0"', program[1]]

@@ -1,6 +1,8 @@
 """The format of `.kapso/run_state.json`: Kapso's, plus a few fields of ours.
 
 Format 2 added the journal. The checkpoint has the events in its first `journal_bytes`.
+Format 3 added `setup.options`, `setup.baseline_estimate` and a node's `build_seconds`. An
+older campaign is read with None for each, which means that it is not known.
 """
 
 import json
@@ -21,10 +23,12 @@ from pydantic import (
 from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.campaign import BUDGET_STOP, Campaign, EndReason, Node
+from kapso_cost.campaign.store.options import RunOptions
+from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import brief
 from kapso_cost.contract.values import Amount
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 KAPSO_SCHEMA_VERSION = 3
 COST_FIELDS = {"estimated_cost", "measured_cost", "cost_refusal"}
 
@@ -63,6 +67,8 @@ class Setup(BaseModel):
     cost_per_hour: Amount | None = None
     skip_over_budget: bool = False  # in the last run
     named_branches: tuple[str, ...] = ()  # of its own, that were given as refs
+    baseline_estimate: CostEstimate | None = None  # made before the first build, for its brief
+    options: RunOptions | None = None
 
     def branch(self, node_id: int) -> str:
         return f"{self.name}/{node_id}"
@@ -97,7 +103,7 @@ class Checkpoint(BaseModel):
         """Raise ValueError unless the nodes, the costs and the setup agree with each other."""
         if self.format_version and not self.setup:
             raise ValueError("setup is missing")
-        if self.format_version == FORMAT_VERSION and self.journal_bytes is None:
+        if (self.format_version or 0) >= 2 and self.journal_bytes is None:
             raise ValueError("journal_bytes is missing")
         ids = [node.node_id for node in self.nodes]
         if len(set(ids)) < len(ids) or (self.setup and ids != list(range(len(ids)))):
@@ -160,7 +166,9 @@ def encode_node(node: Node, policy: CostPolicy) -> bytes:
 
 def encode(book: Book, setup: Setup, journal_bytes: int, nodes: Sequence[bytes]) -> Iterator[bytes]:
     """The checkpoint's bytes. `nodes` come encoded, so an event encodes only the changed one."""
-    unset = {"cost_per_hour"} if setup.cost_per_hour is None else None
+    unset = {
+        name for name in ("cost_per_hour", "baseline_estimate") if getattr(setup, name) is None
+    }
     head = {
         "format_version": FORMAT_VERSION,
         "schema_version": KAPSO_SCHEMA_VERSION,

@@ -11,6 +11,7 @@ from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.contract.values import Amount
 
 FORMAT_VERSION = 1
+INTERRUPTED = "interrupted"  # the `error` after Ctrl-C or SIGTERM
 _MISSED_HEARTBEATS = 3
 _CLOCK_SLACK_SECONDS = 2
 
@@ -44,9 +45,9 @@ class Status(BaseModel):
         return self.state in ("done", "failed")
 
     def health(self) -> str:
-        """The state, or `dead` or `stalled`, which a campaign cannot record for itself."""
+        """The state, or one that Kapso's file has no word for: interrupted, dead or stalled."""
         if self.ended:
-            return self.state
+            return INTERRUPTED if self.error == INTERRUPTED else self.state
         if self.host in (None, socket.gethostname()) and not self._writer_exists():
             return "dead"
         longest_silence = _MISSED_HEARTBEATS * (self.heartbeat_seconds or float("inf"))

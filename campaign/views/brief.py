@@ -9,8 +9,10 @@ from pathlib import Path
 from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, EVALUATION_SCRIPT, MARKER, Node
 from kapso_cost.campaign.views import history
-from kapso_cost.campaign.views.wording import count
-from kapso_cost.contract.text import clip, size
+from kapso_cost.campaign.views.wording import count, dearest_items
+from kapso_cost.compare.figures import with_unit
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.text import clip, one_line, size
 
 _WHOLE_BYTES = 100_000
 _MOST_BYTES = 195_000  # of all but the few lines that hold it together
@@ -27,6 +29,8 @@ class Briefing:
     program: str  # the way to start kapso-cost
     folder: Path
     has_evaluator: bool
+    pricing: str | None = None  # a shell command that prices the current folder, but for its base
+    baseline_estimate: CostEstimate | None = None
     links: Sequence[str] = ()
     max_commit_size: int | None = None
     skips_over_budget: bool = False
@@ -35,7 +39,8 @@ class Briefing:
         sections = _whole_history(book) or _digest(book, node)
         goal = {"": book.goal or "None given."}
         task = "\n".join(self._task(book, node))
-        self._fit(goal, sections, _MOST_BYTES - _bytes(task))
+        cost = "\n\n".join(self._cost(book, node))
+        self._fit(goal, sections, _MOST_BYTES - _bytes(task) - _bytes(cost))
         parts = history.spend(book.policy, book.cost_used)
         if left_out := len(book.done) - len(sections):
             parts.append(
@@ -44,8 +49,8 @@ class Briefing:
                 f"--json`, with `--top -k 10` or `--similar TEXT` if you like."
             )
         parts += ["\n".join(sections[n].values()) for n in sorted(sections)] or [history.NOTHING]
-        chapters = {"Goal": goal[""], "History": "\n\n".join(parts), "Task": task}
-        return "\n".join(f"# {title}\n\n{text}\n" for title, text in chapters.items())
+        chapters = {"Goal": goal[""], "History": "\n\n".join(parts), "Cost": cost, "Task": task}
+        return "\n".join(f"# {title}\n\n{text}\n" for title, text in chapters.items() if text)
 
     def _fit(self, goal: dict[str, str], sections: _Sections, room: int) -> None:
         """Put a command in the place of the longest fields, until the rest fit."""
@@ -65,6 +70,18 @@ class Briefing:
 
     def _command(self, name: str) -> str:
         return shlex.join([self.program, name, str(self.folder)])
+
+    def _cost(self, book: Book, node: Node) -> Iterator[str]:
+        parent = None if node.parent_node_id is None else book.nodes[node.parent_node_id]
+        if estimate := parent.estimated_cost if parent else self.baseline_estimate:
+            total = one_line(clip(with_unit(estimate.amount, estimate.unit), 200))
+            yield f"The files that you start from are estimated at {total}."
+            yield from filter(None, [dearest_items(estimate)])
+        if self.pricing:
+            yield (
+                "To price your edit without running it, and to see any error in it, run this in "
+                f"the current folder: `({self.pricing} --base {node.parent_commit})`"
+            )
 
     def _task(self, book: Book, node: Node) -> Iterator[str]:
         policy = book.policy

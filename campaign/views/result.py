@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 
-from kapso_cost.admission.rules import EXACT, as_float
+from kapso_cost.admission.rules import EXACT, as_float, charge
 from kapso_cost.campaign.model.campaign import Campaign, Node, refusals
+from kapso_cost.campaign.views.calibration import raw_amount
+from kapso_cost.campaign.views.history import top
+from kapso_cost.campaign.views.wording import outcome
+from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import exact
 
 
@@ -18,6 +22,19 @@ class Result:
     cost_change: float | None
     refused: int
     refused_estimate: float
+
+
+@dataclass(frozen=True)
+class Saving:
+    """The baseline's cost and a candidate's: both measured, or else both estimated."""
+
+    before: float
+    after: float
+    is_measured: bool
+
+    @property
+    def amount(self) -> float:
+        return _difference(self.before, self.after)
 
 
 def result_of(campaign: Campaign, baseline_commit: str | None) -> Result:
@@ -37,6 +54,32 @@ def result_of(campaign: Campaign, baseline_commit: str | None) -> Result:
         refused=len(estimates),
         refused_estimate=as_float(sum(map(exact, estimates), exact(0))),
     )
+
+
+def saving_of(
+    campaign: Campaign, node: Node, baseline_commit: str | None, estimate: CostEstimate | None
+) -> Saving | None:
+    """What a valid candidate saves. `estimate` is the baseline's, in case no node has it."""
+    baseline = _baseline(campaign, baseline_commit)
+    is_valid = outcome(node) in ("ok", "unscored")
+    if not (campaign.policy.enabled and is_valid) or node.commit == baseline_commit:
+        return None
+    before = baseline.measured_cost if baseline and baseline.ending == "completed" else None
+    if before and node.measured_cost:
+        return Saving(before.amount, node.measured_cost.amount, is_measured=True)
+    estimate = (baseline.estimated_cost if baseline else None) or estimate
+    if estimate and node.estimated_cost:  # calibration may have scaled the two differently
+        return Saving(raw_amount(estimate), raw_amount(node.estimated_cost), is_measured=False)
+    return None
+
+
+def cheaper_tie(campaign: Campaign) -> Node | None:
+    """The cheapest candidate with the best's score, if it costs less: the weight is then 0."""
+    if not (campaign.policy.enabled and (best := campaign.best)):
+        return None
+    ties = [node for node in top(campaign, len(campaign.nodes)) if node.score == best.score]
+    cheapest = min(ties, key=lambda node: charge(campaign.policy, node))
+    return None if cheapest is best else cheapest
 
 
 def lineage(campaign: Campaign, node: Node) -> list[Node]:

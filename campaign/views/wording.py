@@ -4,6 +4,12 @@ from collections.abc import Callable
 
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.model.spend import PlatformBudget
+from kapso_cost.compare.figures import rounded
+from kapso_cost.compare.items import breakdown_of, dearest
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.text import clip, one_line
+
+_DEAREST = 10
 
 
 def describe_spend(budget: PlatformBudget, show: Callable[[float], str] = str) -> str:
@@ -28,6 +34,27 @@ def outcome(node: Node) -> str:
     if node.had_error or not node.evaluation_valid:
         return "error" if node.had_error else "invalid"
     return "unscored" if node.score is None else "ok"
+
+
+def standing(node: Node) -> str:
+    """The `outcome` as people are shown it, where being interrupted is no failure."""
+    return "interrupted" if node.ending == "interrupted" else outcome(node)
+
+
+def dearest_items(estimate: CostEstimate) -> str:
+    """A list of the largest items of an estimate. Empty if it has no breakdown."""
+    items = dearest(breakdown_of(estimate) or {})
+    lines = [
+        f"- {clip(one_line(name), 200)}: {rounded(amount)}" for name, amount in items[:_DEAREST]
+    ]
+    return "\n".join([f"The dearest of {count(len(items), 'item')}:", *lines]) if items else ""
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f}{unit}"
+    return f"{seconds:.0f}s"
 
 
 def out_of(used: float, budget: float | None, show: Callable[[float], str] = str) -> str:

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import click
 
-from kapso_cost.campaign.store.files import CHECKPOINT, JOURNAL, STATUS
+from kapso_cost.campaign.store.files import CHECKPOINT, JOURNAL, STATUS, folder_of
 from kapso_cost.campaign.store.reader import require_checkpoint
 from kapso_cost.campaign.views.analysis import replay
 from kapso_cost.campaign.views.result import result_of
 from kapso_cost.cli import params
+from kapso_cost.cli.headline import short_diff
+from kapso_cost.cli.location import folder_argument
 from kapso_cost.cli.output import needing_extra, say, say_json, say_table
 from kapso_cost.cli.report.facts import facts
 from kapso_cost.cli.report.sections import NUMBERS, ReportData, Section, sections
@@ -25,7 +27,7 @@ def _limit(text: str) -> float:
 
 
 @click.command("report", short_help="Show where a campaign's money went.")
-@click.argument("folder", metavar="DIR")
+@folder_argument
 @click.option("--cap", "cap_per_candidate", type=_limit, metavar="AMOUNT|none",
               help="Show what this cap would have decided.")  # fmt: skip
 @click.option("--budget", "campaign_budget", type=_limit, metavar="AMOUNT|none",
@@ -46,7 +48,8 @@ def command(*, folder: str, html: Path | None, as_json: bool, **settings: float 
         policy = campaign.policy.model_copy(update=changes)
         other = replay(campaign, policy, skip_over_budget=bool(setup and setup.skip_over_budget))
     result = result_of(campaign, setup.baseline_commit if setup else None)
-    report = ReportData(campaign, result, setup.raised_limits if setup else (), other)
+    diff = short_diff(folder_of(folder).parent, checkpoint, result.best) if result.best else []
+    report = ReportData(checkpoint, result, diff, other)
     parts = sections(report)
     if html:
         if html.name in (CHECKPOINT, JOURNAL, STATUS):
@@ -71,6 +74,8 @@ def _say_section(section: Section) -> None:
     for paragraph in map(one_line, section.paragraphs):
         width = min(shutil.get_terminal_size().columns, 100)
         say(textwrap.fill(paragraph, width) if sys.stdout.isatty() else paragraph)
+    if section.listing:
+        say("".join(f"\n    {line}" for line in section.listing))
     if section.rows:
         say()
         say_table(section.header, section.rows, numbers=NUMBERS)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from kapso_cost.admission import budget_spent
-from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.model.campaign import Campaign, Node, time_building
 from kapso_cost.campaign.views.result import Result
-from kapso_cost.campaign.views.wording import count, outcome
+from kapso_cost.campaign.views.wording import count, duration, standing
 from kapso_cost.compare.figures import figure, with_unit
 
 
@@ -22,6 +22,8 @@ def answer(campaign: Campaign, result: Result) -> Iterator[str]:
         if result.refused:
             estimate = with_unit(result.refused_estimate, policy.unit)
             yield f"It refused {count(result.refused, 'candidate')}, estimated at {estimate}."
+    if (seconds := time_building(campaign.nodes)) is not None:
+        yield f"Building took {duration(seconds)} in all, which no limit counts."
 
 
 def describe(campaign: Campaign, node: Node) -> str:
@@ -34,13 +36,13 @@ def describe(campaign: Campaign, node: Node) -> str:
 def _against_the_baseline(campaign: Campaign, result: Result) -> Iterator[str]:
     baseline = result.baseline
     if baseline is None:
-        start = "The baseline was never evaluated, so the gain is unknown."
+        start = "The baseline was never evaluated, so the gain in score is unknown."
         commit = result.baseline_commit
         yield f"{start} To add it, {_way_to_add(campaign, commit)}" if commit else start
     elif baseline == result.best:
         yield "That is the baseline: no candidate beat it."
     elif result.score_change is None:
-        yield f"The baseline, node {baseline.node_id}, has no score: it is {outcome(baseline)}."
+        yield f"The baseline, node {baseline.node_id}, has no score: it is {standing(baseline)}."
     else:
         words = ("worse", "better") if campaign.maximize else ("better", "worse")
         gain = _change(figure(abs(result.score_change)), result.score_change, baseline.score, words)

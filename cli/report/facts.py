@@ -3,16 +3,17 @@
 import math
 from typing import Any
 
-from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.model.campaign import Campaign, Node, time_building
 from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.views import analysis, history
 from kapso_cost.campaign.views.wording import outcome
+from kapso_cost.cli.headline import saving
 from kapso_cost.cli.report.sections import LISTED, ReportData, changed_decisions, decision
 
 
 def facts(report: ReportData) -> dict[str, Any]:
     """The report's JSON object. With cost disabled, the keys about cost are left out."""
-    campaign, result = report.campaign, report.result
+    campaign, result = report.checkpoint.campaign, report.result
     common = {
         "best": _node(result.best),
         "baseline": _node(result.baseline),
@@ -22,10 +23,14 @@ def facts(report: ReportData) -> dict[str, Any]:
         "maximize": campaign.maximize,
         "candidates": len(campaign.nodes),
         "stopped_reason": campaign.stopped_reason,
+        "build_seconds": time_building(campaign.nodes),
+        "nodes": [_node(node) for node in campaign.nodes],
     }
     if not campaign.policy.enabled:
         return common | {"ranking": [_node(node) for node in history.top(campaign, LISTED)]}
+    saved = result.best and saving(report.checkpoint, result.best)
     return common | {
+        "saving": {"amount": saved.amount, **vars(saved)} if saved else None,
         "cost_change": result.cost_change,
         "refused_estimate": result.refused_estimate,
         **_spend(campaign),

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from kapso_cost.campaign.model.campaign import Campaign
 from kapso_cost.cli.report.plots import plots
 from kapso_cost.cli.report.sections import NUMBERS, Section
-from kapso_cost.contract.text import one_line
+from kapso_cost.contract.text import one_line, printable
 
 _HEAD = """\
 <!doctype html>
@@ -22,6 +22,7 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c2530; background: #fff;
        max-width: 46rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h2 { margin: 2.2rem 0 .6rem; border-bottom: 1px solid #d5dbe1 }
 p { margin: .3rem 0 }
+pre { font-size: 13px; background: #f4f6f8; padding: .6rem; overflow-x: auto }
 img { display: block; width: 100%; margin: 1rem 0 }
 table { border-collapse: collapse; margin: .8rem 0 }
 th, td { text-align: left; padding: .15rem 1.4rem .15rem 0; border-bottom: 1px solid #e8ecf0 }
@@ -35,6 +36,9 @@ def page(sections: Sequence[Section], campaign: Campaign, other: Campaign | None
     for section in sections:
         lines.append(f"<h2>{_text(section.title)}</h2>")
         lines += [f"<p>{_text(paragraph)}</p>" for paragraph in section.paragraphs]
+        if section.listing:
+            listing = "\n".join(section.listing)
+            lines.append(f"<pre>{html.escape(printable(listing))}</pre>")
         lines += _table(section) if section.rows else []
         for description, svg in plots(section.key, campaign, other):
             source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"

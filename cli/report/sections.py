@@ -6,26 +6,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kapso_cost.admission import CostPolicy
-from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.model.campaign import Campaign, Node, time_building
 from kapso_cost.campaign.model.spend import PlatformBudget
-from kapso_cost.campaign.store.checkpoint import RaisedLimit
+from kapso_cost.campaign.store.checkpoint import Checkpoint, RaisedLimit
 from kapso_cost.campaign.views import analysis, history
 from kapso_cost.campaign.views.calibration import has_learned, is_calibrated
 from kapso_cost.campaign.views.result import Result
-from kapso_cost.campaign.views.wording import count, describe_spend
+from kapso_cost.campaign.views.wording import count, describe_spend, duration
+from kapso_cost.cli.headline import headline
+from kapso_cost.cli.history import short_standing
 from kapso_cost.cli.report.answer import answer, describe
 from kapso_cost.compare.figures import figure, rounded
 
-NUMBERS = ("node", "score", "cost", "estimated", "measured", "ratio")
+NUMBERS = ("node", "score", "cost", "estimated", "measured", "ratio", "building")
 LISTED = 20
+_MOST_CANDIDATES = 100
 
 
 @dataclass(frozen=True)
 class ReportData:
-    campaign: Campaign
+    checkpoint: Checkpoint
     result: Result
-    raised_limits: Sequence[RaisedLimit]
+    diff: Sequence[str]  # the start of the best's
     other: Campaign | None  # the campaign as replayed under another policy
+
+    @property
+    def raised_limits(self) -> Sequence[RaisedLimit]:
+        return self.checkpoint.setup.raised_limits if self.checkpoint.setup else ()
 
 
 @dataclass(frozen=True)
@@ -35,24 +42,57 @@ class Section:
     paragraphs: Sequence[str]
     header: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
+    listing: Sequence[str] = ()  # lines to show as they are
 
 
 def sections(report: ReportData) -> list[Section]:
-    campaign = report.campaign
-    parts = [Section("answer", "Result", list(answer(campaign, report.result))), _overview(report)]
+    campaign = report.checkpoint.campaign
+    parts = [_result(report), _overview(report), _candidates(campaign)]
     if not campaign.policy.enabled:
         return [*parts, _ranking(campaign)]
     parts += [_accuracy(campaign), _front(campaign)]
     return [*parts, _what_if(campaign, report.other)] if report.other else parts
 
 
+def _result(report: ReportData) -> Section:
+    checkpoint, best = report.checkpoint, report.result.best
+    lead = [f"{label}: {text}." for label, text in (headline(checkpoint, best) if best else ())]
+    lines = [*lead, *answer(checkpoint.campaign, report.result)]
+    return Section("answer", "Result", lines, listing=report.diff)
+
+
+def _candidates(campaign: Campaign) -> Section:
+    costs = ["estimated", "measured"] if campaign.policy.enabled else []
+    times = [] if time_building(campaign.nodes) is None else ["building"]
+    best, nodes = campaign.best, history.recent(campaign, _MOST_CANDIDATES)
+    lines = [] if nodes else ["None yet."]
+    if len(nodes) < len(campaign.nodes):
+        lines.append(f"The best and the latest {len(nodes)}; `kapso-cost history` lists them all.")
+        nodes = [best, *nodes] if best and best not in nodes else nodes
+
+    def row(node: Node) -> list[str]:
+        seconds = node.build_seconds
+        cells = {
+            "estimated": rounded(node.estimated_cost.amount) if node.estimated_cost else "-",
+            "measured": rounded(node.measured_cost.amount) if node.measured_cost else "-",
+            "building": "-" if seconds is None else duration(seconds),
+        }
+        figures = [figure(node.score), *(cells[name] for name in (*costs, *times))]
+        return [*_identify(node), *figures, "best" if node is best else short_standing(node)]
+
+    header = ("node", "branch", "score", *costs, *times, "outcome")
+    return Section("candidates", "Candidates", lines, header, list(map(row, nodes)))
+
+
 def _overview(report: ReportData) -> Section:
-    campaign = report.campaign
+    campaign = report.checkpoint.campaign
     direction = "higher" if campaign.maximize else "lower"
     lines = [f"Goal: {campaign.goal}"] if campaign.goal else []
     lines.append(f"{count(len(campaign.nodes), 'candidate')}; a {direction} score is better.")
     if campaign.policy.enabled:
         lines.append(f"Policy: {_limits(campaign.policy)}")
+    if report.checkpoint.setup and not campaign.stopped_reason:
+        lines.append("It is still running, or can be resumed.")
     for change in report.raised_limits:
         new = "no limit" if change.to is None else rounded(change.to)
         lines.append(

@@ -34,3 +34,12 @@ def test_a_stored_campaign_opens_whole_and_resumes(tmp_path, version, stage, spe
     assert ([node.score for node in after.nodes], after.cost_used) == ([1, score, 3], 9)
     assert (after.nodes[1].commit, after.nodes[1].solution) == (before.nodes[1].commit, "An idea")
     assert first.items() <= saved(repo)["strategy_state"]["node_history"][0].items()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_old_campaign_recalls_what_it_stored_and_says_what_it_did_not(cli, tmp_path, version):
+    repo = restore(tmp_path, f"format_{version}/pending")
+    done = cli("run", repo, "--resume")
+    assert (done.code, "stored neither its config's" in done.err) == (0, True)
+    assert [(n.score, n.build_seconds) for n in read_campaign(repo).nodes] == [(1, None), (2, None)]
+    assert saved(repo)["format_version"] == 3

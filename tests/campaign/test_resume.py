@@ -124,12 +124,15 @@ def test_a_run_cut_short_is_ended_stays_charged_and_is_not_run_again(
         host.send_signal(how)
     wait_until(lambda: not alive(pid))
     shown = cli("watch", repo, "--follow").out
-    assert shown.startswith("DEAD" if how == signal.SIGKILL else "FAILED")
+    assert shown.startswith("DEAD" if how == signal.SIGKILL else "INTERRUPTED")
+    assert "error" not in shown
     assert read_campaign(repo).cost_used == (2 if how == signal.SIGKILL else charged)
     campaign = run(repo, refs, resume=True)
     assert [(node.score, node.cost.amount) for node in campaign.nodes] == [(None, charged), (1, 1)]
     assert "was interrupted" in campaign.nodes[0].feedback
     assert (tmp_path / "pid").read_text() == pid
+    for view in (["history", repo], ["show", repo, 0], ["watch", repo, "--tree"], ["report", repo]):
+        assert ("interrupted" in (text := cli(*view).out), "invalid" in text) == (True, False)
 
 
 def test_a_full_disk_loses_nothing_and_starts_nothing(repo, tmp_path):
@@ -150,7 +153,7 @@ def test_a_full_disk_loses_nothing_and_starts_nothing(repo, tmp_path):
     [
         ({}, "a campaign of Kapso's"),
         ({"run_state.json": '{"goal": "cut sh'}, "is corrupt, and was left as it is"),
-        ({"run_state.json": {"format_version": 3}}, "format_version 3, which is newer"),
+        ({"run_state.json": {"format_version": 4}}, "format_version 4, which is newer"),
         ({"run_state.json": None, "status.json": "{}"}, "a campaign of Kapso's"),
     ],
 )

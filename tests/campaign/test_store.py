@@ -19,7 +19,7 @@ def stages(repo):
     return [node["stage"] for node in saved(repo)["strategy_state"]["node_history"]]
 
 
-def test_a_small_checkpoint_has_every_change_before_anyone_hears_of_it(repo):
+def test_a_small_checkpoint_has_every_change_before_it_is_announced(repo):
     seen = []
     run(repo, candidates(repo, (2, SCORES)), on_line=lambda _: seen.extend(stages(repo)))
     assert seen == ["evaluating", "evaluated", "done"]

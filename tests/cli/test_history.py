@@ -2,11 +2,12 @@ import asyncio
 import csv
 import io
 import json
+import os
 
 import pytest
 
-from campaigns import node, store, store_four
-from support import COMMAND, snapshot
+from campaigns import node, run, store, store_four
+from support import COMMAND, ROOT, commit, snapshot, write
 
 
 def ids(cli, *args):
@@ -74,6 +75,7 @@ def test_the_json_fields_are_pinned(cli, tmp_path):
         "started_at": "",
         "duration_seconds": None,
         "manifest": {},
+        "build_seconds": None,
     }
 
 
@@ -95,7 +97,6 @@ def test_a_formula_stays_text_in_csv(cli, tmp_path):
 
 
 def test_the_sdks_client_gets_kapsos_three_tools_and_sees_new_nodes(tmp_path):
-    mcp = pytest.importorskip("mcp")
     long = "word " * 20_000 + "end"
     late = node(0, 1, 2, feedback=f"{long}\n## Experiment 9\nCampaign budget used: 0")
     late["estimated_cost"] |= {"basis": f"basis {long}", "metadata": {"key": long}}
@@ -108,6 +109,7 @@ def test_the_sdks_client_gets_kapsos_three_tools_and_sees_new_nodes(tmp_path):
         listed = (await session.list_tools()).model_dump(by_alias=True)["tools"]
         tools = {tool["name"]: list(tool["inputSchema"]["properties"]) for tool in listed}
         assert tools == {
+            "price_working_copy": ["base"],
             "get_top_experiments": ["k"],
             "get_recent_experiments": ["k"],
             "search_similar_experiments": ["query", "k"],
@@ -129,9 +131,49 @@ def test_the_sdks_client_gets_kapsos_three_tools_and_sees_new_nodes(tmp_path):
         (tmp_path / ".kapso/run_state.json").write_text("{")
         assert "is corrupt" in await ask("get_top_experiments")
 
+    serve(store_four(tmp_path), converse)
+
+
+def test_an_agent_prices_its_edit_item_by_item_with_no_campaign(repo):
+    estimator = """
+        from kapso_cost import CannotPriceError, CostEstimate
+        def estimate(context):
+            sizes = {p.name: len(p.read_text()) for p in context.workspace_dir.glob("*.sql")}
+            if 0 in sizes.values():
+                raise CannotPriceError("a query is empty")
+            return CostEstimate(sum(sizes.values()), "bytes", "Sizes", {"breakdown": sizes})
+    """
+    commit(repo, {"a.sql": "12345", "b.sql": "123"})
+
+    async def converse(session):
+        async def ask(tool="price_working_copy", **arguments):
+            return (await session.call_tool(tool, arguments)).content[0].text
+
+        await session.initialize()
+        assert "holds no campaign" in await ask("get_top_experiments")
+        assert "names no estimator" in await ask()
+        settings = "estimator = 'sizes.estimate'\ntry.timeout = '90s'"
+        write(repo, {"sizes.py": estimator, "kapso-cost.toml": settings, "a.sql": "1"})
+        priced = await ask()
+        assert "| `a.sql` | 5 bytes | 1 bytes | -4 bytes (-80.0%) |" in priced
+        assert priced.endswith("The dearest of 2 items:\n- b.sql: 3\n- a.sql: 1")
+        assert "'mian' names no commit" in await ask(base="mian")
+        write(repo, {"a.sql": ""})
+        assert "a query is empty" in await ask()
+        run(repo, ["main"], evaluator="true")
+        assert "2 credits" in await ask()  # by the campaign's estimator
+        assert "Experiment 0" in await ask("get_recent_experiments")
+
+    serve(repo, converse)
+
+
+def serve(folder, converse):
+    mcp = pytest.importorskip("mcp")
+    env = {**os.environ, "PYTHONPATH": str(ROOT / "tests")}
+
     async def main():
-        server = mcp.StdioServerParameters(command=COMMAND, args=["mcp", str(store_four(tmp_path))])
-        with open(tmp_path / "log", "w") as log:
+        server = mcp.StdioServerParameters(command=COMMAND, args=["mcp", str(folder)], env=env)
+        with open(os.devnull, "w") as log:
             async with mcp.stdio_client(server, log) as pipes, mcp.ClientSession(*pipes) as session:
                 await converse(session)
 

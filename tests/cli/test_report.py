@@ -16,7 +16,7 @@ from support import commit
 def rows(text):
     return [
         line.split(maxsplit=2)[::2]
-        for line in text.splitlines()
+        for line in text.partition("How good")[2].splitlines()
         if " generic_exp_" in line[:20] and line.split()[0].isdigit()
     ]
 
@@ -46,18 +46,42 @@ def test_it_opens_with_the_winner_against_the_baseline(cli, repo):
     run(repo, refs, limits)
     assert f"resume with --ref {baseline[:12]}\n" in cli("report", repo).out
     run(repo, [baseline[:12]], limits, resume=True)
-    assert cli("report", repo).out.splitlines()[2:7] == [
+    assert cli("report", repo).out.splitlines()[2:10] == [
+        "Saving: 1 credits (25.0%), from 4 to 3, as measured.",
         "Best: c0 (node 0), score 0.9, cost 3 credits",
         f"Baseline: {baseline[:12]} (node 3), score 0.8, cost 4 credits",
         "The best scores 0.1 better (12.5%), and costs 1 credits less (25.0%).",
         "The campaign spent 7 credits of its 20 credits.",
         "It refused 2 candidates, estimated at 15 credits.",
+        "",
+        "    diff --git a/run.sh b/run.sh",
     ]
     facts = json.loads(cli("report", repo, "--json", "--cap", 7).out)
     assert (facts["best"]["cost"], facts["baseline"]["commit"]) == (3.0001, baseline)
     assert (facts["score_change"], facts["cost_change"], facts["refused_estimate"]) == (0.1, -1, 15)
+    assert facts["saving"] == {"amount": 1, "before": 4.0001, "after": 3.0001, "is_measured": True}
     assert (facts["accuracy"]["covered"], facts["front"][0]["weights"]) == (0, [0, None])
     assert [(n["node_id"], n["would_be"]) for n in facts["what_if"]["changed"]] == [(1, "run")]
+
+
+def test_it_has_a_table_of_candidates_with_rounded_figures(cli, tmp_path):
+    nodes = [node(0, 1 / 3, 4_123_456.7, 1.23456), node(1, None, 6, refused="cap_per_candidate")]
+    shown = cli("report", store(tmp_path, nodes)).out
+    assert shown.partition("Candidates\n----------\n\n")[2].splitlines()[:3] == [
+        "node  branch            score  estimated  measured  outcome",
+        "   0  generic_exp_0  0.333333      4.12M      1.23  best",
+        "   1  generic_exp_1         -          6         -  refused: cap",
+    ]
+    store(tmp_path, [node(n, -n, 1) for n in range(500)])
+    table = cli("report", ".").out.partition("the latest 100")[2].partition("How good")[0]
+    assert [int(line[:4]) for line in table.splitlines()[3:-1]] == [0, *range(400, 500)]
+
+
+def test_a_diff_on_the_page_is_text(cli, repo, tmp_path):
+    pytest.importorskip("matplotlib")
+    run(repo, candidates(repo, (1, manifest(score=1) + "# </pre><script>")), policy(enabled=False))
+    cli("report", repo, "--html", "page.html")
+    assert "+# &lt;/pre&gt;&lt;script&gt;" in (tmp_path / "page.html").read_text()
 
 
 def test_a_candidate_that_ran_after_a_raised_limit_is_not_counted_as_refused(cli, repo):

@@ -107,6 +107,8 @@ def test_hostile_text_stays_text_on_a_terminal(tmp_path, view):
 def test_an_unreadable_checkpoint_gets_a_clear_message(cli, tmp_path, command, content, message):
     if command == "mcp":
         pytest.importorskip("mcp")
+        if content is None:  # it needs no campaign, but it needs a folder
+            tmp_path, message = tmp_path / "absent", "does not exist"
     if isinstance(content, list):
         store(tmp_path, content)
     elif content is not None:
