@@ -4,6 +4,8 @@ from kapso_cost.estimators.command import Command
 from kapso_cost.estimators.dbt.estimator import Dbt
 from kapso_cost.estimators.dbt.login import DbtProfile
 from kapso_cost.estimators.plan_files import PlanFile
+from kapso_cost.estimators.values import Plan, Relation, Rows, Statement, Traits
+from kapso_cost.estimators.warehouse import Warehouse
 from kapso_cost.estimators.warehouses.bigquery import BigQuery
 from kapso_cost.estimators.warehouses.duckdb import DuckDB
 from kapso_cost.estimators.warehouses.postgresql import PostgreSQL
@@ -15,9 +17,15 @@ __all__ = [
     "Dbt",
     "DbtProfile",
     "DuckDB",
+    "Plan",
     "PlanFile",
     "PostgreSQL",
+    "Relation",
+    "Rows",
     "Snowflake",
+    "Statement",
+    "Traits",
+    "Warehouse",
     "plan_file",
 ]
 

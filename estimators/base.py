@@ -6,7 +6,7 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
-from kapso_cost.contract.errors import NothingToPriceError
+from kapso_cost.contract.errors import CannotPriceError, NothingToPriceError
 from kapso_cost.contract.estimate import CostEstimate, for_caller
 from kapso_cost.contract.text import size
 from kapso_cost.contract.values import MAX_BYTES
@@ -42,9 +42,9 @@ def require_extra(extra: str, *modules: str, python: str = "") -> None:
 def read(root: Path, name: str) -> bytes:
     """One of the candidate's files. A link must not put the machine's own into a message."""
     if not (root / name).resolve().is_relative_to(root.resolve()):
-        raise ValueError(f"{name} leads out of the candidate")
+        raise CannotPriceError(f"{name} leads out of the candidate")
     if not (root / name).is_file():
         raise NoSuchFile("The candidate has no such file", root / name)
     if (root / name).stat().st_size > MAX_BYTES:
-        raise ValueError(f"{name} is over the limit of {size(MAX_BYTES)}")
+        raise CannotPriceError(f"{name} is over the limit of {size(MAX_BYTES)}")
     return (root / name).read_bytes()

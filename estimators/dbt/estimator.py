@@ -17,8 +17,11 @@ from kapso_cost.estimators.dbt.packages import Checkout, lend_packages, require_
 from kapso_cost.estimators.dbt.project import Project
 from kapso_cost.estimators.dbt.run import Run
 from kapso_cost.estimators.dbt.warehouse import survey
-from kapso_cost.estimators.sql.estimator import SqlEstimator
+from kapso_cost.estimators.sql.overlay import Overlay
+from kapso_cost.estimators.sql.pricing import estimate_of, price_items, require_prices
+from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators.warehouse import Warehouse
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Dbt(ReadyMade):
     repository's root. The profile and the installed packages are the caller's.
     """
 
-    engine: SqlEstimator
+    engine: Warehouse
     _: KW_ONLY
     project_dir: str | os.PathLike[str] = "."
     profiles_dir: str | os.PathLike[str] | None = None
@@ -40,7 +43,7 @@ class Dbt(ReadyMade):
     built_from: str = "main"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.engine, SqlEstimator):
+        if not isinstance(self.engine, Warehouse):
             raise TypeError(
                 "engine must be a BigQuery(...), Snowflake(...), PostgreSQL(...) or DuckDB(...), "
                 f"not a {type(self.engine).__name__}"
@@ -54,9 +57,15 @@ class Dbt(ReadyMade):
 
     def _estimate(self, root: Path) -> CostEstimate:
         require_extra("dbt", "dbt.cli")
-        with self._projects(root.resolve()) as (dbt, ours, theirs), self.engine._open() as session:
+        with (
+            self._projects(root.resolve()) as (dbt, ours, theirs),
+            contextlib.closing(Session(self.engine)) as session,
+        ):
             run = self._compile(session, dbt, ours, theirs)
-            priced = self.engine._priced(session, run.scripts())
+            rewriter = Rewriter(session)
+            items = price_items(rewriter, run.items(), counts_writing=True)
+        require_prices(items, "models", "To price the rest, `select` them.")
+        priced = estimate_of(rewriter, items)
         metadata = priced.metadata | {"dbt_version": run.project.dbt_version}
         return CostEstimate(priced.amount, priced.unit, f"dbt run, by {priced.basis}", metadata)
 
@@ -95,7 +104,7 @@ class Dbt(ReadyMade):
 
     def _compile(self, session: Session, dbt: Compiler, ours: Checkout, theirs: Checkout) -> Run:
         project = dbt.parse(ours.project)
-        if project.adapter != session.dialect.name:
+        if project.adapter != session.traits.dialect:
             raise ValueError(
                 f"dbt's target is of the type {project.adapter}, "
                 f"which {type(self.engine).__name__} cannot price; change the target or the engine"
@@ -113,9 +122,9 @@ class Dbt(ReadyMade):
             raise ValueError(f"{project.label(error.key)} cannot be priced: {error}") from None
         with self._blaming_built_from():
             built = self._what_compiles(dbt, theirs, built, built.lineage(models), next_runs)
-        warehouse, script = replace(warehouse, built=built), self.engine._script(session)
+        warehouse = replace(warehouse, built=built)
         project = replace(project, code=code)
-        return Run(project, selected, warehouse, next_runs, bool(self.vars), script)
+        return Run(project, selected, warehouse, next_runs, bool(self.vars), Overlay(session))
 
     def _selected(self, dbt: Compiler, ours: Checkout, project: Project) -> frozenset[str]:
         select = [self.select] if isinstance(self.select, str) else list(self.select or ())

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kapso_cost.estimators.sql.dialects import Dialect
-from kapso_cost.estimators.sql.tokens import PLACEHOLDER, QUOTED, STRING, Sql, split
+from kapso_cost.estimators.sql.splitting import split
+from kapso_cost.estimators.sql.tokens import PLACEHOLDER, QUOTED, STRING, Sql
 from kapso_cost.estimators.sql.writes import is_query
+from kapso_cost.estimators.values import Traits
 
 _TABLES = ("table", "incremental", "materialized_view", "dynamic_table", "external")
 
@@ -44,7 +45,7 @@ class Node:
         refreshes = full_refresh if self.full_refresh is None else self.full_refresh
         return self.materialized == "incremental" and not refreshes
 
-    def name(self, dialect: Dialect) -> Sql:
+    def name(self, dialect: Traits) -> Sql:
         [(_, name)] = split(self.relation, dialect)
         return name
 
@@ -57,13 +58,13 @@ class Code:
     run_id: str
     run_time: str
 
-    def statement(self, dialect: Dialect) -> Sql:
+    def statement(self, dialect: Traits) -> Sql:
         statements = [sql for _, sql in split(self.query, dialect)]
         if len(statements) != 1 or not is_query(statements[0]):
             raise ValueError("a model must be one query")
         return statements[0]
 
-    def essence(self, dialect: Dialect) -> list[str]:
+    def essence(self, dialect: Traits) -> list[str]:
         """Its query without comments, spacing, case, or what differs from one run to the next."""
         lasting = self.query.replace(self.run_id, "").replace(self.run_time, "")
         tokens = (token for _, sql in split(lasting, dialect) for token in sql)

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kapso_cost.estimators.dbt.project import Project
+from kapso_cost.estimators.sql.overlay import Overlay
+from kapso_cost.estimators.sql.script import Script
 from kapso_cost.estimators.sql.session import Session
 
 
 @dataclass(frozen=True)
-class Warehouse:
+class Holdings:
     built: Project
     stored: frozenset[str]  # the candidate's models that it has a relation for
 
@@ -21,7 +23,7 @@ class Warehouse:
         return frozenset(key for key in tables if project.nodes[key].appends(full_refresh))
 
 
-def survey(session: Session, built: Project, candidate: Project, keys: Sequence[str]) -> Warehouse:
+def survey(session: Session, built: Project, candidate: Project, keys: Sequence[str]) -> Holdings:
     """That a model is in `built` does not prove that it was ever run, so the engine is asked."""
     shared = [
         key
@@ -30,5 +32,7 @@ def survey(session: Session, built: Project, candidate: Project, keys: Sequence[
         and built.nodes[key].relation == candidate.nodes[key].relation
         and not built.nodes[key].is_ephemeral
     ]
-    exist = session.map(session.exists, [built.nodes[key].name(session.dialect) for key in shared])
-    return Warehouse(built, frozenset(k for k, exists in zip(shared, exist, strict=True) if exists))
+    script = Script(Overlay(session))
+    names = [script.resolve(built.nodes[key].name(session.traits)) for key in shared]
+    exist = session.map(session.describe, names)
+    return Holdings(built, frozenset(k for k, exists in zip(shared, exist, strict=True) if exists))

@@ -1,10 +1,11 @@
 """Reading a `CREATE` of a table, view or index."""
 
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from kapso_cost.estimators.sql.dialects import BIGQUERY, Dialect
-from kapso_cost.estimators.sql.names import end_of_name
+from kapso_cost.estimators.sql.kinds import require_one_statement
+from kapso_cost.estimators.sql.names import column_name, dialect_of, end_of_name, name_at
 from kapso_cost.estimators.sql.tokens import (
     Sql,
     bracketed,
@@ -14,98 +15,164 @@ from kapso_cost.estimators.sql.tokens import (
     joined,
     outermost,
     outline,
+    render,
+    spaced,
+    starting,
     word_at,
 )
 from kapso_cost.estimators.sql.writes import is_query
+from kapso_cost.estimators.values import Traits
+
+CONSTRAINTS = ("CONSTRAINT", "PRIMARY", "UNIQUE", "CHECK", "FOREIGN", "EXCLUDE")
 
 _TEMPORARY = "TEMP|TEMPORARY|VOLATILE"
-_MODIFIERS = f"OR REPLACE|LOCAL|GLOBAL|UNLOGGED|TRANSIENT|SECURE|MATERIALIZED|{_TEMPORARY}"
-_CREATE = re.compile(rf"CREATE( ({_MODIFIERS}))* (TABLE|VIEW)(?! FUNCTION )( IF NOT EXISTS)?(?= )")
-_CONSTRAINTS = ("CONSTRAINT", "PRIMARY", "UNIQUE", "CHECK", "FOREIGN", "EXCLUDE")
-_AFTER_TYPE = (
-    *_CONSTRAINTS,
-    *("NOT", "NULL", "DEFAULT", "REFERENCES", "GENERATED", "COLLATE", "OPTIONS", "COMMENT"),
-    *("AUTOINCREMENT", "IDENTITY"),
+_MODIFIERS = (
+    f"OR REPLACE|OR ALTER|LOCAL|GLOBAL|UNLOGGED|TRANSIENT|SECURE|MATERIALIZED|{_TEMPORARY}"
+    "|DYNAMIC|ICEBERG|HYBRID|SNAPSHOT"
 )
+_CREATE = rf"CREATE( ({_MODIFIERS}))* (TABLE|VIEW)(?! FUNCTION )( IF NOT EXISTS)?"
+_AFTER_TYPE = (
+    *CONSTRAINTS,
+    *("NOT", "NULL", "DEFAULT", "REFERENCES", "GENERATED", "COLLATE", "OPTIONS", "COMMENT"),
+    *("AUTOINCREMENT", "IDENTITY", "AS", "USING", "WITH MASKING", "WITH TAG", "MASKING"),
+)
+_AFTER_LAYOUT = ("PARTITION BY", "CLUSTER BY", "OPTIONS", "AS", "WITH", "COPY", "COMMENT")
 
 
 @dataclass(frozen=True)
 class Create:
     name: Sql
-    query: Sql  # what it holds
-    runs: bool  # whether creating it runs the query
-    is_temporary: bool
+    query: Sql  # what it holds, or for an empty table what has its columns
+    kind: str = "table"
+    runs: bool = False  # whether creating it runs the query
+    is_temporary: bool = False
     if_missing: bool = False
-    columns: tuple[Sql, ...] = ()  # the names that it lists
     is_empty: bool = False
-    is_view: bool = False
+    names: tuple[Sql, ...] = ()  # that it gives to the query's columns
+    declared: tuple[Sql, ...] = ()  # its columns, each with a type
+    layout: frozenset[str] = frozenset()
 
 
 def as_create(sql: Sql) -> Create | None:
-    if not (match := _CREATE.match(outline(sql[:12]))):
+    if not (start := starting(sql, _CREATE)):
         return _select_into(sql)
-    head = match[0].split()
-    end = end_of_name(sql, len(head))
-    name, rest = sql[len(head) : end], sql[end:]
-    is_temporary, if_missing = bool(re.search(_TEMPORARY, match[0])), "EXISTS" in head
+    head, end = outline(sql[:start]), end_of_name(sql, start)
+    kind = re.findall(r"(?:MATERIALIZED |DYNAMIC )?(?:TABLE|VIEW)", head)[0].lower()
+    name, rest = sql[start:end], sql[end:]
+    begin = next((at for at in outermost(rest) if _is_before_query(rest, at)), len(rest))
+    options = rest[:begin]
+    require_one_statement(compose("CREATE {}", options))
     listed = items(bracketed(rest, 0)) if word_at(rest, 0) == "(" else []
-    listed = [item for item in listed if item[0].word not in _CONSTRAINTS]
-    columns = tuple(item[:1] for item in listed)
-    for at in outermost(rest):
-        if rest[at].word == "AS" and is_query(rest[at + 1 :]):
-            query = rest[at + 1 : find(rest, "WITH DATA", "WITH NO DATA", "WITH CHECK OPTION")]
-            is_stored = "TABLE" in head or "MATERIALIZED" in head
-            runs = is_stored and find(rest, "WITH NO DATA") == len(rest)
-            return Create(
-                name, query, runs, is_temporary, if_missing, columns, is_view=not is_stored
-            )
-    copy = listed[0] if len(listed) == 1 else rest
-    if word_at(copy, 0) in ("LIKE", "CLONE", "COPY"):
-        query = compose("SELECT * FROM {}", copy[1 : end_of_name(copy, 1)])
-        return Create(name, query, False, is_temporary, if_missing, (), copy[0].word == "LIKE")
-    if "TABLE" in head and listed:
-        query = compose("SELECT {} LIMIT 0", joined(",", map(_typed_null, listed)))
-        return Create(name, query, False, is_temporary, if_missing, columns, is_empty=True)
-    return None
+    columns = tuple(item for item in listed if item[0].word not in (*CONSTRAINTS, "LIKE"))
+    query, runs, is_empty, names = (), False, False, ()  # type: Sql, bool, bool, tuple[Sql, ...]
+    if begin < len(rest):
+        tail = begin + find(rest[begin:], "WITH DATA", "WITH NO DATA", "WITH CHECK OPTION")
+        require_one_statement(rest[tail:])
+        query, names = rest[begin + 1 : tail], tuple(column[:1] for column in columns)
+        is_empty = word_at(rest, tail + 1) == "NO"
+        runs, columns = kind != "view" and not is_empty, ()
+    elif copy := starting(
+        like := listed[0] if listed and not columns else rest, "LIKE|CLONE|COPY|PARTITION OF"
+    ):
+        query = compose("SELECT * FROM {}", name_at(like, copy))
+        is_empty = like[0].word in ("LIKE", "PARTITION")
+    elif kind == "table" and columns:
+        query, is_empty = compose("SELECT {} LIMIT 0", joined(",", map(_typed_null, columns))), True
+    else:
+        return None
+    is_temporary, layout = bool(re.search(_TEMPORARY, head)), frozenset(_layout(options, listed))
+    if_missing = "EXISTS" in head
+    return Create(
+        name, query, kind, runs, is_temporary, if_missing, is_empty, names, columns, layout
+    )
+
+
+def _is_before_query(sql: Sql, at: int) -> bool:
+    return sql[at].word == "AS" and is_query(sql[at + 1 :])
 
 
 def _select_into(sql: Sql) -> Create | None:
     if not is_query(sql) or (into := find(sql, "INTO")) == len(sql):
         return None
-    head = re.match(rf"INTO( ({_TEMPORARY}|UNLOGGED|TABLE))*\b", outline(sql[into:]))
-    start = into + len(head[0].split() if head else [])
+    start = into + starting(sql[into:], f"INTO( ({_TEMPORARY}|UNLOGGED|TABLE))*")
     end = end_of_name(sql, start)
     is_temporary = "TEMP" in outline(sql[into:start])
-    return Create(sql[start:end], sql[:into] + sql[end:], True, is_temporary)
+    return Create(sql[start:end], sql[:into] + sql[end:], runs=True, is_temporary=is_temporary)
+
+
+def _layout(options: Sql, listed: list[Sql]) -> Iterator[str]:
+    for phrase in ("PARTITION BY", "CLUSTER BY"):
+        if keys := options[find(options, phrase) + 2 :]:
+            yield layout_of(phrase, keys[: find(keys, *_AFTER_LAYOUT)])
+    for item in listed:
+        if keys := key_of(item):
+            yield layout_of("INDEX", keys)
+
+
+def layout_of(phrase: str, keys: Sql) -> str:
+    return " ".join([phrase, *(token.text.strip('"`').upper() for token in keys)])
+
+
+def key_of(item: Sql) -> Sql:
+    """The columns that a column's definition, or a constraint, makes unique."""
+    if find(item, "PRIMARY KEY", "UNIQUE") == len(item):
+        return ()
+    return bracketed(item, find(item, "(")) if item[0].word in CONSTRAINTS else item[:1]
+
+
+def type_of(column: Sql) -> Sql:
+    """The type in a column's definition."""
+    kind = column[1 : 1 + find(column[1:], *_AFTER_TYPE)]
+    return compose("BIGINT") if outline(kind).endswith("SERIAL") or not kind else spaced(kind)
+
+
+def typed(columns: tuple[Sql, ...], traits: Traits) -> Mapping[str, str]:
+    return {column_name(column[0], traits): render(type_of(column)) for column in columns}
 
 
 def _typed_null(column: Sql) -> Sql:
-    kind = column[1 : 1 + find(column[1:], *_AFTER_TYPE)]
-    kind = compose("BIGINT") if outline(kind).endswith("SERIAL") else kind
-    return compose("CAST ( NULL AS {} ) AS {}", kind, column[:1])
+    return compose("CAST ( NULL AS {} ) AS {}", type_of(column), column[:1])
 
 
-def with_columns(query: Sql, columns: tuple[Sql, ...], dialect: Dialect) -> Sql:
+def as_query(rows: Sql, traits: Traits) -> Sql:
+    """A list of `VALUES` is not a query on every engine."""
+    if word_at(rows, 0) != "VALUES":
+        return rows
+    if dialect_of(traits).generator_class.VALUES_AS_TABLE and _names_columns(traits):
+        return compose("SELECT * FROM ( {} ) AS listed", rows)
+    return joined("UNION ALL", (compose("SELECT {}", bracketed(r, 0)) for r in items(rows[1:])))
+
+
+def with_names(query: Sql, names: tuple[Sql, ...], traits: Traits) -> Sql:
     """`query`, with these names for its columns."""
-    if not columns:
+    if not names:
         return query
-    if dialect != BIGQUERY:
-        return compose("SELECT * FROM ( {} ) AS named ( {} )", query, joined(",", columns))
-    if word_at(query, 0) == "VALUES":  # which is no query there
-        rows = (compose("SELECT {}", bracketed(row, 0)) for row in items(query[1:]))
-        query = joined("UNION ALL", rows)
-    names = joined(",", (compose("NULL AS {}", column) for column in columns))
-    return compose("( SELECT {} LIMIT 0 ) UNION ALL ( {} )", names, query)
+    if _names_columns(traits):
+        return compose("SELECT * FROM ( {} ) AS named ( {} )", query, joined(",", names))
+    nulls = joined(",", (compose("NULL AS {}", name) for name in names))
+    return compose("( SELECT {} LIMIT 0 ) UNION ALL ( {} )", nulls, as_query(query, traits))
 
 
-def work_of_index(sql: Sql) -> Sql | None:
-    """Building an index is sorting its keys."""
+def _names_columns(traits: Traits) -> bool:
+    return bool(dialect_of(traits).generator_class.SUPPORTS_TABLE_ALIAS_COLUMNS)
+
+
+def as_index(sql: Sql) -> tuple[Sql, Sql] | None:
+    """The table and the keys of a `CREATE INDEX`."""
     if not re.match(r"CREATE( UNIQUE)? INDEX .*\bON .*\(", outline(sql)):
         return None
+    require_one_statement(sql)
     on = find(sql, "ON") + 1
     rest = sql[on + (word_at(sql, on) == "ONLY") :]
-    keys = [
-        key[: find(key, "ASC", "DESC", "NULLS")] for key in items(bracketed(rest, find(rest, "(")))
-    ]
-    table, columns = rest[: end_of_name(rest, 0)], joined(",", keys)
-    return compose("SELECT {} FROM {} ORDER BY {}", columns, table, columns)
+    keys = (_without_order(key) for key in items(bracketed(rest, find(rest, "("))))
+    return name_at(rest, 0), joined(",", keys)
+
+
+def _without_order(key: Sql) -> Sql:
+    key = key[: find(key, "ASC", "DESC", "NULLS")]
+    return key[:-1] if len(key) > 1 and key[-1].word.endswith("_OPS") else key
+
+
+def sort_of(table: Sql, keys: Sql) -> Sql:
+    """Building an index is sorting its keys."""
+    return compose("SELECT {} FROM {} ORDER BY {}", keys, table, keys)

@@ -3,70 +3,119 @@
 import enum
 import re
 
-from kapso_cost.estimators.sql.dialects import Dialect
-from kapso_cost.estimators.sql.tokens import Sql, outline
+from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.sql.splitting import CLIENT_COMMAND
+from kapso_cost.estimators.sql.tokens import STRING, Sql, find, outermost, outline, starting
+from kapso_cost.estimators.values import Traits
 
 
 class Kind(enum.Enum):
     FREE = enum.auto()
-    RUN_ON = enum.auto()  # looks free, but has lost the semicolon before one that is not
-    SETUP = enum.auto()
-    OTHER_NAMES = enum.auto()  # changes what names mean, in a way that we do not follow
+    CLIENT_COMMAND = enum.auto()
+    SETUP = enum.auto()  # which the engine must be told before later statements
+    RESET_ALL = enum.auto()
+    UNFOLLOWED = enum.auto()  # changes names or plans, in a way that we do not follow
     VARIABLE = enum.auto()
     SETTING = enum.auto()
+    COMMIT = enum.auto()
     ROLLBACK = enum.auto()
+    ROUTINE = enum.auto()
+    TYPE = enum.auto()
+    TRIGGER = enum.auto()
+    SCHEMA = enum.auto()
     DROP = enum.auto()
-    RENAME = enum.auto()
+    TRUNCATE = enum.auto()
+    ALTER = enum.auto()
     REFRESH = enum.auto()
-    ANALYZE = enum.auto()
+    UPKEEP = enum.auto()
     BLOCK = enum.auto()
     OTHER = enum.auto()
 
 
-_OTHER_NAMES = (
-    r"USE (?!WAREHOUSE )"
+_CREATE = r"CREATE( OR (REPLACE|ALTER))?( (TEMP\w*|SECURE|TRANSIENT|AGGREGATE|CONSTRAINT))*"
+_UNFOLLOWED = (
+    r"USE "
     r"|(RE)?SET( SESSION| LOCAL| GLOBAL)?"
     r" (\w*SEARCH_PATH|SCHEMA|ROLE|(SESSION )?AUTHORIZATION|\")( |$)"
-    r"|SET @ ?@ ?(DATASET|LOCATION)"
-    r"|ALTER SESSION .*\b(SEARCH_PATH|QUOTED_IDENTIFIERS_IGNORE_CASE)\b"
 )
 _FREE = (
     r"BEGIN( TRANSACTION| WORK)?($| (ISOLATION LEVEL|READ|NAME|DEFERRABLE) )"
-    r"|(START TRANSACTION|COMMIT|SAVEPOINT|RELEASE|RESET|GRANT|REVOKE|COMMENT|TRUNCATE)\b"
-    r"|(SHOW|DESCRIBE|DESC)\b"
-    r"|CREATE( OR REPLACE)? (SCHEMA|SEQUENCE|EXTENSION)\b(?!.* (CREATE|CLONE) )"
-    r"|ALTER [^(,]* OWNER TO \S+$"
+    r"|(START TRANSACTION|SAVEPOINT|RELEASE|RESET|GRANT|REVOKE|COMMENT|SHOW|DESCRIBE|DESC)\b"
+    rf"|{_CREATE} (SEQUENCE|EXTENSION|ROLE|POLICY|STATISTICS)\b"
+    r"|ALTER (DEFAULT PRIVILEGES|SEQUENCE|POLICY|EXTENSION|TYPE \S+( \. \S+)* ADD VALUE)\b"
+    r"|ALTER INDEX [^(,]* (RENAME TO|ATTACH PARTITION) "
+    r"|ALTER [^,]* OWNER TO \S+$"
 )
-_RUN_ON = (
-    r"(DROP|TRUNCATE|COMMIT|ROLLBACK|END|START|SAVEPOINT|RELEASE|RESET|COMMENT|ANALYZE|INSTALL|LOAD"
-    r"|LOCK|USE|SHOW|CREATE (SCHEMA|SEQUENCE|EXTENSION)|(GRANT|REVOKE) .*? (TO|FROM))\b"
-    r".*(?<! \.) (SELECT |(INSERT|MERGE) INTO |DELETE FROM |UPDATE .* SET |REFRESH MATERIALIZED )"
+_KINDS = {
+    Kind.UNFOLLOWED: _UNFOLLOWED,
+    Kind.SETTING: r"SET\b",
+    Kind.FREE: _FREE,
+    Kind.COMMIT: r"COMMIT\b|END( TRANSACTION| WORK)?$",
+    Kind.ROLLBACK: r"(ROLLBACK|ABORT)\b",
+    Kind.ROUTINE: rf"{_CREATE} (FUNCTION|MACRO|TABLE FUNCTION|PROCEDURE|TASK|AGGREGATE) ",
+    Kind.TYPE: rf"{_CREATE} (TYPE|DOMAIN) ",
+    Kind.TRIGGER: rf"{_CREATE} TRIGGER ",
+    Kind.SCHEMA: rf"{_CREATE} (SCHEMA|DATABASE)\b(?!.* (CLONE|TEMPLATE|FROM) )",
+    Kind.DROP: r"DROP\b",
+    Kind.TRUNCATE: r"TRUNCATE\b",
+    Kind.ALTER: r"ALTER( MATERIALIZED| DYNAMIC| ICEBERG)? (TABLE|VIEW) ",
+    Kind.REFRESH: r"REFRESH MATERIALIZED VIEW ",
+    Kind.UPKEEP: r"(ANALYZE|VACUUM|CLUSTER|REINDEX TABLE)\b",
+    Kind.BLOCK: r"(BEGIN|DO|CALL|EXECUTE|IF|FOR|WHILE|LOOP|REPEAT)\b",
+}
+# The first words of a statement that is not free, where they cannot be a part of another.
+_ANOTHER = (
+    r"SELECT|(INSERT|MERGE)( OR \w+| OVERWRITE)? INTO|DELETE FROM|REFRESH MATERIALIZED"
+    r"|(UPDATE|MERGE) (?!SET |OF |ON )[^(]+? (SET|USING)"
+    r"|(INSERT|DELETE) \S+( \. \S+)* (\(|WHERE|VALUES)"
+    r"|CREATE|ALTER TABLE|VACUUM|REINDEX|ANALYZE|CALL|DO '|EXECUTE IMMEDIATE|USE \S+|EXPLAIN"
+    r"|COPY (?!GRANTS)\S+( \. \S+)*( \(.*\))? (FROM|TO)|COPY (INTO|\()|CLUSTER (?!BY)\S+"
+    r"|\( (SELECT|WITH|FROM)|(UN)?PIVOT \S+|SUMMARIZE \S+"
 )
+_ANOTHER_AFTER_A_SETTING = r"SET|RESET|TABLE \S+|WITH \S+ AS|FROM \S+|VALUES"
+_BEFORE_A_PART = ("TO", "DEFAULT", "FOR", "DISTINCT", "THEN", "DO")
+_BEFORE_A_SUBQUERY = ("USING", "CHECK", "AS", "IN", "AND", "OR", "NOT", "EXISTS", "WHERE", "ELSE")
 
 
-def kind_of(statement: Sql, dialect: Dialect) -> Kind:
-    patterns = {
-        Kind.RUN_ON: _RUN_ON,
-        Kind.SETUP: dialect.setup,
-        Kind.OTHER_NAMES: _OTHER_NAMES,
-        Kind.VARIABLE: dialect.variable,
-        Kind.SETTING: r"SET\b",
-        Kind.FREE: f"{_FREE}|{dialect.free}",
-        Kind.ROLLBACK: r"(ROLLBACK|ABORT)\b",
-        Kind.DROP: r"DROP\b",
-        Kind.RENAME: r"ALTER (TABLE|VIEW) [^(,]* RENAME TO ",
-        Kind.REFRESH: r"REFRESH MATERIALIZED VIEW ",
-        Kind.ANALYZE: r'ANALYZE (?!VERBOSE$)(\w+|")( \. (\w+|"))*$',
-        Kind.BLOCK: r"(BEGIN|DO|CALL|EXECUTE|IF|FOR|WHILE|LOOP|REPEAT)\b",
-    }
-    if _sets_search_path(statement):
-        return Kind.OTHER_NAMES
-    words = outline(statement)
-    return next((kind for kind, start in patterns.items() if re.match(start, words)), Kind.OTHER)
+def kind_of(statement: Sql, traits: Traits) -> Kind:
+    if statement[0].word == CLIENT_COMMAND:
+        return Kind.CLIENT_COMMAND
+    if any(_changes_plans(name, traits) for name in _set_by_a_function(statement)):
+        return Kind.UNFOLLOWED
+    words = outline(statement[:200])
+    own = [
+        (Kind.UNFOLLOWED, traits.refused),
+        (Kind.RESET_ALL, r"(RESET|DISCARD) ALL$"),
+        (Kind.FREE, traits.free),
+        (Kind.SETUP, traits.setup),
+        (Kind.VARIABLE, traits.variable),
+    ]
+    patterns = [*own, *_KINDS.items()]
+    return next((kind for kind, start in patterns if re.match(start, words)), Kind.OTHER)
 
 
-def _sets_search_path(statement: Sql) -> bool:
-    return any(
-        token.word == "SET_CONFIG" and re.search("search_path|role", argument.text, re.IGNORECASE)
-        for token, argument in zip(statement, statement[2:], strict=False)
-    )
+def _set_by_a_function(statement: Sql) -> list[str]:
+    calls = zip(statement, statement[2:], strict=False)
+    names = (name for function, name in calls if function.word == "SET_CONFIG")
+    return [name.text.strip("'").upper() if name.word == STRING else '"' for name in names]
+
+
+def _changes_plans(setting: str, traits: Traits) -> bool:
+    return bool(re.match(f"{_UNFOLLOWED}|{traits.refused}|{traits.setup}", f"SET {setting} = '"))
+
+
+def require_one_statement(sql: Sql) -> None:
+    """Refuse a statement that no engine will see, if it has lost the semicolon before another."""
+    start = 1
+    if starting(sql, "GRANT|REVOKE|ALTER DEFAULT PRIVILEGES|SHOW"):  # which list such words
+        start = 3 if sql[0].word == "SHOW" else find(sql, "TO", "FROM") + 2
+    is_short = starting(sql, "SET|RESET|USE|DECLARE|COMMIT|ROLLBACK|END|START|BEGIN|INSTALL|LOAD")
+    pattern = f"{_ANOTHER}|{_ANOTHER_AFTER_A_SETTING}" if is_short else _ANOTHER
+    for at in outermost(sql):
+        previous = sql[at - 1].word
+        is_a_part = previous in _BEFORE_A_PART or previous in ".=+-/||,<>"
+        is_bracket_of_a_part = sql[at].word == "(" and previous in _BEFORE_A_SUBQUERY
+        if at < start or is_a_part or is_bracket_of_a_part:
+            continue
+        if starting(sql[at : at + 24], pattern) and (sql[at].word != "(" or sql[at].before):
+            raise CannotPriceError("another statement seems to follow it; end it with a semicolon")

@@ -1,146 +1,188 @@
-"""Following a script, statement by statement, to the queries that it would run.
+"""Following a script, statement by statement, to the work that it would do.
 
-text -> statements -> free, refused, or remembered (settings, variables, definitions)
-                   -> a Query, with what was remembered written into it
+text -> statements -> free, refused, or remembered (settings, variables, routines, the overlay)
+                   -> Work, which is priced later, at the moment of the script that it stands at
 """
 
-import contextlib
-import functools
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+import shlex
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
-from kapso_cost.estimators.sql.additions import Additions, added_by
-from kapso_cost.estimators.sql.creates import Create, as_create, with_columns, work_of_index
-from kapso_cost.estimators.sql.definitions import Definition, inline
-from kapso_cost.estimators.sql.kinds import Kind, kind_of
-from kapso_cost.estimators.sql.names import Name, end_of_name, name_of, named_in_strings, reads
-from kapso_cost.estimators.sql.session import Query, Session, SizingSession
+from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.sql.alters import as_alter, work_of_upkeep
+from kapso_cost.estimators.sql.creates import (
+    Create,
+    as_create,
+    as_index,
+    as_query,
+    layout_of,
+    sort_of,
+    typed,
+    with_names,
+)
+from kapso_cost.estimators.sql.kinds import Kind, kind_of, require_one_statement
+from kapso_cost.estimators.sql.names import column_name, name_at, name_of
+from kapso_cost.estimators.sql.overlay import (
+    Changed,
+    Contents,
+    Created,
+    Dropped,
+    Entry,
+    Overlay,
+    Place,
+    Query,
+    Stored,
+    Table,
+    Text,
+    View,
+)
+from kapso_cost.estimators.sql.parsing import parse
+from kapso_cost.estimators.sql.routines import Routines, as_function, words_of
+from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.tokens import (
     Sql,
     compose,
     find,
     items,
+    literal,
     outline,
+    render,
     shown,
-    split,
-    word_at,
+    starting,
 )
-from kapso_cost.estimators.sql.variables import Variables
+from kapso_cost.estimators.sql.variables import Variables, has_query
 from kapso_cost.estimators.sql.writes import Write, as_write, is_query, work_of
+from kapso_cost.estimators.values import Name
+
+_COMPUTED = "A variable is priced as its query wherever it is used, so it prunes nothing."
+_ONLY_PRINTS = (
+    r"[\\.!](q?echo|warn|print|timing|timer|pset|[xatH]|mode|headers?|bail|(un)?restrict"
+    r"|encoding|unset|d[a-zA-Z]{0,2}\+?|conninfo)$"
+)
+_INCLUDES = r"[\\.!](ir?|include(_relative)?|read|source|load)$"
+_CHECKS_ITS_OWN_END = (Kind.OTHER, Kind.ROUTINE, Kind.BLOCK, Kind.CLIENT_COMMAND, Kind.UNFOLLOWED)
 
 
-@dataclass
+@dataclass(frozen=True)
+class Work:
+    query: Query  # or a write
+    stores_rows: bool = False
+    is_charged: bool = True  # or else it is planned only to see that it is valid
+    has_variables: bool = False  # whose values, unknown to us, may be what prunes it
+
+
 class Script:
-    session: Session
-    params: Mapping[str, object]
-    definitions: dict[Name, Definition] = field(default_factory=dict)
-    growth: dict[Name, float] = field(default_factory=dict)
-    queries: list[Query] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    statements: int = 0
-    _setup: tuple[Sql, ...] = ()
-    _variables: Variables = field(default_factory=Variables)
-    _added: dict[Name, Additions] = field(default_factory=dict)
-    _grown: dict[Name, float] = field(default_factory=dict)  # by those additions
-    _changed: set[Name] = field(default_factory=set)  # what a stored view would now see differently
+    """`is_priced` says whether a file that the script includes is an item of its own."""
 
-    def fork(self) -> "Script":
-        """A new script, which starts with the definitions of this one, and shares its `growth`."""
-        return Script(self.session, self.params, dict(self.definitions), self.growth)
+    def __init__(
+        self,
+        overlay: Overlay,
+        routines: Routines | None = None,
+        is_priced: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        self.overlay = overlay
+        self.session, self.traits = overlay.session, overlay.session.traits
+        self.routines = routines or Routines(self.traits)
+        self.work: list[Work] = []
+        self.notes: list[str] = []
+        self.statements: list[tuple[Kind, Sql]] = []
+        self.place = Place()
+        self._is_priced = is_priced
+        self._variables = Variables(self.traits, self.session.params)
+        self._temporary_functions: list[Sql] = []
+        self._own_schemas: set[Name] = set()  # and databases, that it creates
 
     def follow(self, text: str) -> None:
-        for line, statement in split(text, self.session.dialect):
-            self.statements += 1
-            with _on_line(line, statement):
-                self._follow(statement)
+        self.follow_all(split(text, self.traits))
+
+    def follow_all(self, statements: Iterable[tuple[int, Sql]]) -> None:
+        for line, sql in statements:
+            try:
+                self._follow(sql)
+            except CannotPriceError as error:
+                first = shown(sql[:1]).split()[0]
+                where = f'at "{first}", on line {line}'
+                raise CannotPriceError(f"{where}, {error.message}: {shown(sql)}") from None
 
     def query(self, sql: Sql) -> Query:
-        """`sql` as the engine must be asked for it at this point of the script."""
-        sql = self._bound(sql)
-        sql = self._inlined(sql, ()) if self.definitions or self._changed else sql
-        return Query(sql, self.params, self._setup, self.growth | self._grown)
+        """`sql` at this point of the script, with its variables and functions written out."""
+        notes = [_COMPUTED] if self._variables.is_computed(sql) else []
+        sql = self.routines.written_out(self._variables.written_out(sql), notes)
+        for token in sql:
+            if token.key and token.key not in self.session.params:
+                which = f"? number {token.key}" if token.text == "?" else token.text
+                raise CannotPriceError(
+                    f"the placeholder {which} has no value; give it one in `params`"
+                )
+        return Query(Text(sql, self.place, self._preamble(sql), tuple(notes)), self.overlay.now)
 
-    def run(self, sql: Sql) -> Query:
-        self.queries.append(self.query(sql))
-        return self.queries[-1]
-
-    def full_name(self, name: Name) -> Name:
-        """A temporary table's full name is its last part."""
-        if name[0] in self.session.dialect.temporary_schemas or name in self.definitions:
-            return name if name in self.definitions else name[-1:]
-        if len(name) >= 3:
-            return name
-        home = self.session.home(self._setup)
-        return (*(part.lower() for part in home[: 3 - len(name)]), *name)
-
-    def _definition(self, name: Name) -> Definition | None:
-        return self.definitions.get(self.full_name(name)) if name else None
-
-    def _inlined(self, sql: Sql, views: tuple[Name, ...]) -> Sql:
-        """`views` are those that `sql` is a part of."""
-        for name in named_in_strings(sql):
-            if self._read(name, views):
-                raise ValueError(f"{'.'.join(name)} has changed, so name it outside a string")
-        return inline(sql, functools.cache(lambda name: self._read(name, views)), self.notes)
-
-    def _read(self, name: Name, views: tuple[Name, ...]) -> Definition | None:
-        """What takes the place of a name at this point of the script, if anything does."""
+    def resolve(self, name: Sql) -> Name:
         if not name:
-            return None
-        if (key := self.full_name(name)) in views:
-            raise ValueError(f"the view {'.'.join(name)} reads itself")
-        if definition := self.definitions.get(key):
-            if not definition.is_view:
-                return definition
-            return replace(definition, query=self._inlined(definition.query, (*views, key)))
-        if key in self._added:
-            return self._after_additions(name)
-        stored = self.session.view_query(key, self._setup) if self._changed else ()
-        if (query := self._inlined(stored, (*views, key))) == stored:
-            return None
-        return Definition(query)
+            raise CannotPriceError("a table's name is missing")
+        return self.overlay.now.resolve(name_of(name, self.traits), self.place)
 
-    def _after_additions(self, name: Name) -> Definition | None:
-        key, added = self.full_name(name), f"{'.'.join(name)}, which the script adds to,"
-        if not isinstance(self.session, SizingSession):
-            self.queries += self._added[key].sources
-            self.notes.append(f"A read of {added} is charged for the added rows' query too.")
-            return None
-        stand_in = self._added[key].stand_in(key, self.session)
-        self._grown[key] = self.growth.get(key, 1) * stand_in.growth
-        self.notes.append(f"{added} is read at its estimated size, {stand_in.rows:,.0f} rows.")
-        return Definition(stand_in.query) if stand_in.query else None
+    def charge(self, sql: Sql, stores_rows: bool = False) -> Query:
+        query = self.query(sql)
+        self.work.append(Work(query, stores_rows, has_variables=_COMPUTED in query.text.notes))
+        return query
 
     def _follow(self, sql: Sql) -> None:
-        match kind_of(sql, self.session.dialect):
-            case Kind.FREE:
-                pass
-            case Kind.RUN_ON:
-                raise ValueError("another statement seems to follow it; end it with a semicolon")
+        if sql[0].word not in ("SET", "DECLARE"):
+            sql = self._variables.with_names(sql)
+        kind = kind_of(sql, self.traits)
+        self.statements.append((kind, sql))
+        if kind not in _CHECKS_ITS_OWN_END and not starting(sql, r"CREATE( \w+)* FUNCTION|DESC\w*"):
+            require_one_statement(sql)
+        match kind:
+            case Kind.FREE if starting(sql, r"USE (SECONDARY )?ROLES?"):
+                self.notes.append("Its role is not taken: it is priced with that of our login.")
+            case Kind.FREE if starting(sql, r"ALTER WAREHOUSE"):
+                self.notes.append("It changes a warehouse, whose size is no part of this price.")
+            case Kind.CLIENT_COMMAND:
+                self._client_command(sql[0].text)
             case Kind.SETUP:
                 self._set_up(sql)
+            case Kind.RESET_ALL:
+                self.place = Place()
+            case Kind.COMMIT:
+                lasting = (s for s in self.place.setup if not re.match(r"(?i)SET\s+LOCAL\b", s))
+                self.place = replace(self.place, setup=tuple(lasting))
             case Kind.VARIABLE:
-                self._evaluate(self._variables.assign(sql))
-            case Kind.SETTING if word_at(sql, 1) == "(":
-                raise ValueError("it sets several variables at once; set them one by one")
+                for value in self._variables.assign(sql):
+                    self._evaluate(value)
             case Kind.SETTING:
                 self._evaluate(sql[find(sql, "=", "TO") + 1 :])
+            case Kind.ROUTINE:
+                self.routines.define_function(sql)
+            case Kind.TYPE:
+                self._evaluate(sql[find(sql, "ENUM") + 1 :])
+                self.routines.define_type(sql)
+            case Kind.TRIGGER:
+                self.routines.define_trigger(sql)
+            case Kind.SCHEMA:
+                self._create_schema(sql)
             case Kind.DROP:
-                for name in _named(sql, "DROP( MATERIALIZED)? (TABLE|VIEW)( IF EXISTS)?"):
-                    self.definitions.pop(self.full_name(name_of(name)), None)
-            case Kind.RENAME:
-                self._rename(sql)
+                self._drop(sql)
+            case Kind.TRUNCATE:
+                for name in self._listed(sql, "TRUNCATE( TABLE)?( IF EXISTS)?( ONLY)?"):
+                    self._change(name, lambda old: Changed(old, "TRUNCATE"))
+            case Kind.ALTER:
+                self._alter(sql)
             case Kind.REFRESH:
                 self._refresh(sql)
-            case Kind.ANALYZE:  # it reads a sample, so this is an upper bound
-                self.run(compose("SELECT * FROM {}", sql[1:]))
-            case Kind.ROLLBACK if self.definitions or self._setup:
-                raise ValueError("it may undo an earlier definition or setting")
-            case Kind.OTHER_NAMES:
-                raise ValueError("it changes what names mean; set that on the connection instead")
+            case Kind.UPKEEP:
+                for work in work_of_upkeep(sql):
+                    self.charge(work)
+            case Kind.ROLLBACK if self.overlay.log or self.place != Place():
+                raise CannotPriceError("it may undo an earlier definition or setting")
+            case Kind.UNFOLLOWED:
+                raise CannotPriceError(
+                    "it changes what names mean, or how queries are planned; "
+                    "set that on the connection instead"
+                )
             case Kind.BLOCK:
-                raise ValueError("no plan shows the work of a block or procedure")
+                raise CannotPriceError("no plan shows the work of a block or procedure")
             case Kind.OTHER:
                 self._work(sql)
 
@@ -148,125 +190,213 @@ class Script:
         if write := as_write(sql):
             self._write(sql, write)
         elif create := as_create(sql):
-            self._create(create)
-        elif index := work_of_index(sql):
-            self.run(index)
-        elif is_query(sql) or re.match(r"DECLARE .*\bCURSOR\b", outline(sql)):
-            self.run(sql)
+            self.create(create)
+        elif index := as_index(sql):
+            self.charge(sort_of(*index))
+            self._lay_out(self.resolve(index[0]), {layout_of("INDEX", index[1])})
+        elif is_query(sql):
+            self.charge(sql)
+        elif cursor := starting(sql, r"DECLARE .*?\bCURSOR\b.*? FOR"):
+            self.charge(sql[cursor:])
+        elif starting(sql, "ASSERT"):
+            self._evaluate(sql[1 : find(sql, "AS")])
         else:
-            raise ValueError("this kind of statement has no price, and is not known to be free")
-
-    def _bound(self, sql: Sql) -> Sql:
-        """With variables written out, and a value known for every other placeholder."""
-        bound = self._variables.written_out(sql)
-        if bound != sql:
-            self.notes.append("Each use of a variable's name is priced as its expression.")
-        for token in bound:
-            if token.key and token.key not in self.params:
-                which = f"? number {token.key}" if token.text == "?" else token.text
-                raise ValueError(f"the placeholder {which} has no value; give it one in `params`")
-        return bound
+            raise CannotPriceError(
+                "this kind of statement has no price, and is not known to be free"
+            )
 
     def _evaluate(self, expression: Sql) -> None:
-        if any(token.word in ("SELECT", "FROM") for token in expression):
-            self.run(expression if is_query(expression) else compose("SELECT {}", expression))
+        if has_query(expression):
+            self.charge(expression if is_query(expression) else compose("SELECT {}", expression))
+
+    def _client_command(self, line: str) -> None:
+        command, *_ = line.split()
+        if re.match(r"[\\!]set$", command) and "`" not in line:
+            name, *values = _arguments(line) or [""]
+            self._variables.set_text(name, "".join(values))
+        elif re.match(_INCLUDES, command) and self._is_priced(file := " ".join(_arguments(line))):
+            self.notes.append(f"It includes {file}, which is priced once, as an item of its own.")
+        elif not re.match(_ONLY_PRINTS, command) or re.search(r"`|\\\\", line):
+            raise CannotPriceError("no plan shows the work of this command of a client")
 
     def _set_up(self, sql: Sql) -> None:
-        names = (read.name for each in self.definitions.values() for read in reads(each.query))
-        if sql[0].word != "CREATE" and any(len(name) < 3 for name in names):
-            raise ValueError("it changes what the names in an earlier definition mean; move it up")
-        self._setup += (self.query(sql).sql,)
+        if function := as_function(sql, self.traits):
+            written = self.routines.written_out(sql, [])
+            body = as_function(written, self.traits) or function
+            parsed = parse(compose("SELECT {}", body.body), self.traits) if body.body else None
+            if parsed and any(
+                len(table.name) > 1 or self.overlay.now.get(table.name) for table in parsed.tables
+            ):
+                self.routines.define_function(sql)  # so that what it reads is seen
+            else:
+                self._temporary_functions.append(written)
+        elif not self._enters_own_schema(sql):
+            self.place = replace(self.place, setup=(*self.place.setup, self._as_text(sql)))
 
-    def _create(self, create: Create) -> None:
-        name, dialect = name_of(create.name), self.session.dialect
-        # A temporary view may read the stored table that it hides.
-        is_view = create.is_view and all(read.name != name for read in reads(create.query))
-        if is_view:
-            query = self._bound(create.query)
-        else:
-            query = (self.run if create.runs else self.query)(create.query).sql
-        is_apart = create.is_temporary and bool(dialect.temporary_schemas)
-        key = name[-1:] if is_apart else self.full_name(name)
-        if create.if_missing and (
-            key in self.definitions
-            or (not is_apart and self.session.exists(create.name, self._setup))
-        ):
+    def _as_text(self, sql: Sql) -> str:
+        bound = self.query(sql).text.sql
+        return render(
+            (bound[0]._replace(before=""), *bound[1:]),
+            lambda token: literal(self.session.params[token.key], self.traits),
+        )
+
+    def _preamble(self, sql: Sql) -> tuple[str, ...]:
+        needed = [sql]
+        for function in reversed(self._temporary_functions):
+            name = words_of(function[find(function, "(") - 1 :][:1])[0]
+            if any(token.text.strip("`").upper() == name for each in needed for token in each):
+                needed.insert(0, self._variables.written_out(function))
+        return tuple(render(function) for function in needed[:-1])
+
+    def _create_schema(self, sql: Sql) -> None:
+        """Where a database has a default schema, as on Snowflake, creating either one enters it."""
+        if self.traits.default_schema:
+            start = starting(sql, r"CREATE( \w+)*? (SCHEMA|DATABASE)( IF NOT EXISTS)?")
+            entered = self._schema_named(name_at(sql, start), "DATABASE" in outline(sql[:start]))
+            self._own_schemas |= {entered}
+            before = self._path() if "EXISTS" in outline(sql[:start]) else ()
+            self.place = replace(self.place, path=tuple(dict.fromkeys([entered, *before])))
+
+    def _enters_own_schema(self, sql: Sql) -> bool:
+        """No engine can use a schema that does not exist yet, so we keep the path ourselves."""
+        start = starting(sql, "USE( DATABASE| SCHEMA)?(?= )")
+        if not start or not (self._own_schemas and (name := name_at(sql, start))):
+            return False
+        is_database = sql[1].word != "SCHEMA" and len(name) == 1
+        self.place = replace(self.place, path=(self._schema_named(name, is_database),))
+        return True
+
+    def _schema_named(self, name: Sql, is_database: bool) -> tuple[str, str]:
+        if not (parts := name_of(name, self.traits)):
+            raise CannotPriceError("a schema's name is missing")
+        if is_database:
+            return parts[-1], self.traits.default_schema
+        return parts[0] if len(parts) > 1 else self._path()[0][0], parts[-1]
+
+    def _path(self) -> tuple[tuple[str, str], ...]:
+        return self.place.path or self.session.search_path(self.place.setup)
+
+    def create(self, create: Create, must_parse: bool = True) -> None:
+        if not create.name or create.name[0].word == "IDENTIFIER":
+            raise CannotPriceError("the name of what it creates is not known")
+        written = name_of(create.name, self.traits)
+        is_apart = create.is_temporary and bool(self.traits.temporary_schemas)
+        name = written[-1:] if is_apart else self.overlay.now.candidates(written, self.place)[0]
+        name = self.resolve(create.name) if len(written) == 2 and not is_apart else name
+        query = self.query(as_query(create.query, self.traits))
+        parsed = parse(query.text.sql, self.traits)
+        if not parsed and must_parse and not create.declared:
+            raise CannotPriceError("sqlglot cannot parse its query")
+        if create.runs or not (parsed or create.declared):
+            self.work.append(Work(query, create.runs, create.runs, _COMPUTED in query.text.notes))
+        if create.kind == "dynamic table":
+            self.notes.append("A dynamic table is priced as one refresh, however often it has one.")
+        if create.if_missing and self.overlay.now.exists(name):
             return
-        query = query if create.is_empty else with_columns(query, create.columns, dialect)
-        note = f"{'.'.join(name)} is priced through its definition, each time that it is read."
-        self._define(key, Definition(query, note, "", create.columns, create.is_empty, is_view))
+        text = replace(query.text, sql=with_names(query.text.sql, create.names, self.traits))
+        is_temporary = create.is_temporary or len(name) == 1
+        entry: Entry
+        if create.kind == "view":  # a temporary one may read the stored table that it hides
+            hides = parsed and any(table.name == written for table in parsed.tables)
+            entry = View(text, is_temporary, query.moment if hides else None)
+        else:
+            columns = tuple(self._with_known_type(column) for column in create.declared)
+            declared = typed(columns, self.traits) or None
+            contents = Created(Query(text, query.moment), create.is_empty, declared)
+            entry = Table(contents, create.layout, is_temporary, create.kind)
+        self.overlay.put(name, entry)
 
-    def _define(self, key: Name, definition: Definition) -> None:
-        self.definitions[key] = definition
-        if len(key) > 1:  # no stored view reads a temporary table
-            self._changed.add(key)
+    def _with_known_type(self, column: Sql) -> Sql:
+        name = name_at(column, 1)
+        known = self.routines.types.get(words_of(name)[-1])
+        return column[:1] + known + column[1 + len(name) :] if known else column
 
     def _write(self, sql: Sql, write: Write) -> None:
-        name = name_of(write.target)
-        if not (before := self._definition(name)):
-            return self._write_stored(sql, write)
-        before = self._read(name, ()) or before
-        rows = self.run(work_of(write)).sql
-        if write.verb == "INSERT":
-            after = self._with_rows(before, rows, tuple(write.columns))
-        elif write.verb == "DELETE":
-            after = before
-        else:
-            after = replace(before, objection=f"an earlier {write.verb} changes it")
-        self._define(self.full_name(name), replace(after, is_view=False))
+        name = self.resolve(write.target)
+        if name[-1].upper() in self.routines.triggers:
+            raise CannotPriceError(
+                f"no plan shows the work of the candidate's trigger on {name[-1]}"
+            )
+        require_one_statement(write.unplanned)
+        self.charge(sql, stores_rows=write.verb == "INSERT")
+        added = self.query(as_query(work_of(write), self.traits)) if write.adds_rows else None
+        into = tuple(column_name(column[0], self.traits) for column in write.columns)
+        into = into if write.verb == "INSERT" else ()
+        is_exact, listed = write.is_plain_insert, write.listed_rows
+        self._change(
+            name, lambda old: Changed(old, write.verb, added, listed, into, is_exact=is_exact)
+        )
 
-    def _write_stored(self, sql: Sql, write: Write) -> None:
-        name = name_of(write.target)
-        key = self.full_name(name) if name else ()
-        additions = self._added.get(key)
-        if additions and write.verb != "INSERT" and self._after_additions(name):
-            # Made-up rows cannot be a target. The statement is still planned, for its triggers.
-            self.run(work_of(write))
-            del self._added[key]
-            query, self._added[key] = self.run(sql), additions
-        else:
-            query = self.run(sql)
-        if key and (rows := added_by(query.sql)):
-            stored = Query(compose("SELECT * FROM {}", write.target), setup=self._setup)
-            self._added.setdefault(key, Additions(stored)).sources.append(replace(query, sql=rows))
-            self._changed.add(key)
+    def _change(self, name: Name, change: Callable[[Contents], Contents]) -> None:
+        """A write through a view is taken for one to a table that holds the view's rows."""
+        table = self._as_entry(name)
+        if isinstance(table, View):
+            contents = Created(Query(table.text, table.moment or self.overlay.now))
+            table = Table(contents, is_temporary=table.is_temporary, kind="view")
+        self.overlay.put(name, replace(table, contents=change(table.contents)))
 
-    def _with_rows(self, table: Definition, rows: Sql, columns: tuple[Sql, ...]) -> Definition:
-        dialect = self.session.dialect
-        if table.is_empty and (columns or table.columns):
-            query = with_columns(rows, columns or table.columns, dialect)
-        else:
-            query = compose("( {} ) UNION ALL ( {} )", table.query, rows)
-        return replace(table, query=query, is_empty=False)
+    def _lay_out(self, name: Name, layout: set[str]) -> None:
+        if layout and isinstance(table := self.overlay.now.get(name), Table):
+            self.overlay.put(name, replace(table, layout=table.layout | layout))
 
-    def _rename(self, sql: Sql) -> None:
-        [old] = _named(sql, "ALTER (TABLE|VIEW)( IF EXISTS)?")
-        new, key = name_of(sql[find(sql, "RENAME TO") + 2 :]), self.full_name(name_of(old))
-        note = f"{'.'.join(new)} is priced as {shown(old)}, which the script renames."
-        query = self.query(compose("SELECT * FROM {}", old)).sql
-        self.definitions.pop(key, None)
-        self.definitions[key[: -len(new)] + new] = Definition(query, note)
+    def _drop(self, sql: Sql) -> None:
+        for name in self._listed(sql, r"DROP( \w+)? (TABLE|VIEW)( IF EXISTS)?"):
+            entry = self.overlay.now.get(name)
+            is_temporary = isinstance(entry, Table | View) and entry.is_temporary
+            self.overlay.put(name, None if is_temporary else Dropped())
+
+    def _alter(self, sql: Sql) -> None:
+        alter = as_alter(sql, self.traits)
+        name = self.resolve(alter.table)
+        if alter.new_columns or alter.old_columns:
+            added, dropped = alter.new_columns, alter.old_columns
+            self._change(
+                name, lambda old: Changed(old, "ALTER", new_columns=added, old_columns=dropped)
+            )
+        self._lay_out(name, alter.layout)
+        for work in alter.work:
+            self.charge(work)
+        if alter.swaps_with:
+            other = self.resolve(alter.swaps_with)
+            ours, theirs = self._as_entry(name), self._as_entry(other)
+            self.overlay.put(name, theirs)
+            self.overlay.put(other, ours)
+        elif new := name_of(alter.new_name, self.traits):
+            self.rename(name, name[: -len(new)] + new)
+        elif schema := name_of(alter.new_schema, self.traits):
+            self.rename(name, (name[0], schema[-1], name[-1]))
+
+    def rename(self, old: Name, new: Name) -> None:
+        entry = self._as_entry(old)
+        self.overlay.put(old, Dropped())
+        self.overlay.put(new, entry)
+
+    def _as_entry(self, name: Name) -> Table | View:
+        entry = self.overlay.now.get(name)
+        return entry if isinstance(entry, Table | View) else Table(Stored(name))
 
     def _refresh(self, sql: Sql) -> None:
-        [view] = _named(sql, "REFRESH MATERIALIZED VIEW( CONCURRENTLY)?")
-        if self._definition(name_of(view)):
-            self.run(compose("SELECT * FROM {}", view))
-        else:
-            self.follow(self.session.refresh_query(view, self._setup))
+        for name in self._listed(sql, "REFRESH MATERIALIZED VIEW( CONCURRENTLY)?"):
+            entry = self.overlay.now.get(name)
+            contents = entry.contents if isinstance(entry, Table) else None
+            contents = getattr(contents, "contents", contents)
+            if isinstance(contents, Created):
+                query = Query(contents.query.text, self.overlay.now)
+                self.work.append(Work(query, stores_rows=True))
+                self.overlay.put(name, Table(Created(query), kind="materialized view"))
+            elif (stored := self.session.describe(name)) and stored.query:
+                self.charge(next(split(stored.query, self.traits))[1], stores_rows=True)
+            else:
+                raise CannotPriceError(f"{name[-1]} is not a materialized view")
+
+    def _listed(self, sql: Sql, head: str) -> list[Name]:
+        """The full names of the relations that are listed after `head`."""
+        listed = items(sql[start:]) if (start := starting(sql, head)) else []
+        return [self.resolve(name_at(item, 0)) for item in listed]
 
 
-def _named(sql: Sql, head: str) -> list[Sql]:
-    """The names that are listed after `head`."""
-    match = re.match(rf"{head}(?= )", outline(sql))
-    listed = items(sql[len(match[0].split()) :]) if match else []
-    return [item[: max(end_of_name(item, 0), 1)] for item in listed]
-
-
-@contextlib.contextmanager
-def _on_line(line: int, statement: Sql) -> Iterator[None]:
+def _arguments(line: str) -> list[str]:
     try:
-        yield
-    except ValueError as error:
-        raise ValueError(
-            f'at "{statement[0].text}", on line {line}, {error}: {shown(statement)}'
-        ) from None
+        return shlex.split(line.replace("''", "'\"'\"'") if "'''" in line else line)[1:]
+    except ValueError:
+        raise CannotPriceError("a quote is not closed") from None

@@ -1,92 +1,97 @@
-"""What the front end asks of an engine."""
+"""A connection to a warehouse, which remembers its answers and keeps secrets out of its errors."""
 
-import abc
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from kapso_cost.estimators.sql.dialects import Dialect
-from kapso_cost.estimators.sql.names import Name
-from kapso_cost.estimators.sql.tokens import Sql, compose, render
+from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.contract.text import one_line
+from kapso_cost.contract.values import non_negative
+from kapso_cost.estimators.sql.names import fold
+from kapso_cost.estimators.sql.tokens import STRING, Sql, Token, contents, lex, literal, render
+from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement
+
+if TYPE_CHECKING:
+    from kapso_cost.estimators.warehouse import Warehouse
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
-STAND_IN = "stand_in"  # the alias of made-up rows that stand for a table that is yet to be built
+_IN_QUOTES = re.compile(r"""(?<!\w)(['"`])(.+?)\1(?!\w)""")
+_SHORTEST_SECRET = 4
 
 
-class MissingTable(ValueError):
-    pass
+class Session:
+    """It connects when it is first asked something, and again after `close`."""
 
+    def __init__(self, warehouse: "Warehouse") -> None:
+        self.warehouse = warehouse
+        self.traits = warehouse.traits
+        given = warehouse.params or {}
+        pairs = given.items() if isinstance(given, Mapping) else enumerate(given, 1)
+        self.params = {str(key): value for key, value in pairs}
+        self._answers: dict[object, Any] = {}
+        self._opened = contextlib.ExitStack()
+        self._connections: list[Any] = []  # one, or none
+        self._lock = threading.Lock()
 
-@dataclass(frozen=True)
-class Query:
-    """One statement that has a price.
+    def connect(self) -> Any:
+        with self._lock:
+            if not self._connections:
+                self._connections.append(self._opened.enter_context(self.warehouse.open()))
+            return self._connections[0]
 
-    `setup` holds the earlier statements that it depends on, such as a `USE`. `growth` says how
-    many times its stored size a table is expected to have. `fallback` gives what to
-    price if the engine rejects `sql`.
-    """
+    def close(self) -> None:
+        self._connections.clear()
+        self._opened.close()
 
-    sql: Sql
-    params: Mapping[str, object] = field(default_factory=dict)
-    setup: tuple[Sql, ...] = ()
-    growth: Mapping[Name, float] = field(default_factory=dict)
-    fallback: Callable[[], Sql] | None = None
-    is_model: bool = False  # whose rows dbt writes to a table
+    def statement(
+        self, sql: Sql, setup: tuple[str, ...] = (), growth: Mapping[Name, float] | None = None
+    ) -> Statement:
+        """Placeholders become the engine's markers or, where it declares none, literals."""
+        numbers: dict[str, int] = {}
+        params: list[tuple[str, object]] = []
 
-    def numbered(self) -> tuple[str, list[object]]:
-        """Its text with `$1`, `$2` and so on for the placeholders, and their values."""
-        keys = list(dict.fromkeys(token.key for token in self.sql if token.key))
-        text = render(self.sql, lambda token: f"${keys.index(token.key) + 1}")
-        return text, [self.params[key] for key in keys]
+        def bind(token: Token) -> str:
+            if not self.traits.marker:
+                return literal(self.params[token.key], self.traits)
+            is_new = token.key not in numbers
+            number = numbers.setdefault(token.key, len(numbers) + 1)
+            marker = self.traits.marker.format(number=number, text=token.text)
+            if is_new or marker == "?":
+                params.append((marker, self.params[token.key]))
+            return marker
 
+        text = render(sql, bind)
+        return Statement(text, setup, tuple(params), growth or {})
 
-@dataclass(frozen=True)
-class Price:
-    figure: float  # in the engine's own measure
-    notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Shape:
-    """What a query is expected to give."""
-
-    columns: Mapping[str, str]  # their types, by name
-    rows: float
-
-
-class Session(abc.ABC):
-    """A connection that plans, and never runs. ValueError means that the SQL is at fault."""
-
-    dialect: ClassVar[Dialect]
-    workers: ClassVar[int] = 1
-
-    @abc.abstractmethod
-    def price(self, query: Query) -> Price: ...
-
-    @abc.abstractmethod
-    def home(self, setup: tuple[Sql, ...]) -> tuple[str, str]:
-        """The database and the schema that a bare name is in."""
-
-    def refresh_query(self, view: Sql, setup: tuple[Sql, ...]) -> str:
-        raise ValueError("this engine has no REFRESH MATERIALIZED VIEW")
-
-    def view_query(self, name: Name, setup: tuple[Sql, ...]) -> Sql:
-        """That of the stored view with this full name. Empty if there is none, or no telling."""
-        return ()
-
-    def exists(self, table: Sql, setup: tuple[Sql, ...] = ()) -> bool:
+    def plan(self, statement: Statement) -> Plan:
+        plan = self._once(self.warehouse.plan, statement)
         try:
-            self.price(Query(compose("SELECT 1 FROM {} LIMIT 0", table), setup=setup))
-        except ValueError as error:  # any other objection is to a table that is there
-            return not isinstance(error, MissingTable)
-        return True
+            non_negative(plan.figure)
+        except ValueError as error:
+            raise CannotPriceError(f"the plan's figure {error}") from None
+        return plan
+
+    def columns(self, statement: Statement) -> Sequence[tuple[str, str]]:
+        return self._once(self.warehouse.columns, statement)
+
+    def describe(self, name: Name) -> Relation | None:
+        return self._once(self.warehouse.describe, name) if len(name) == 3 and all(name) else None
+
+    def search_path(self, setup: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+        return self._once(self._folded_search_path, setup)
+
+    def run(self, statement: Statement) -> Rows:
+        with self._masking(statement):
+            return self.warehouse.run(self.connect(), statement)
 
     def map(self, function: Callable[[_In], _Out], inputs: Iterable[_In]) -> list[_Out]:
         """Side by side where the engine is remote. A failure cancels what has not started."""
-        if self.workers == 1:
+        if self.traits.workers == 1:
             return [function(each) for each in inputs]
         failures: list[Exception] = []
 
@@ -99,14 +104,47 @@ class Session(abc.ABC):
                 failures.append(error)
                 raise
 
-        with ThreadPoolExecutor(self.workers) as pool:
+        with ThreadPoolExecutor(self.traits.workers) as pool:
             return list(pool.map(unless_failed, inputs))
 
+    def _folded_search_path(
+        self, connection: Any, setup: tuple[str, ...]
+    ) -> tuple[tuple[str, str], ...]:
+        path = self.warehouse.search_path(connection, setup) or [("", "")]
+        return tuple((fold(a, True, self.traits), fold(b, True, self.traits)) for a, b in path)
 
-class SizingSession(Session):
-    """One whose planner says how many rows a query gives, and so can honour `Query.growth`."""
+    def _once(self, ask: Callable[[Any, _In], _Out], subject: _In) -> _Out:
+        key = (ask.__name__, repr(subject))
+        if key not in self._answers:
+            with self._masking(subject):
+                self._answers[key] = ask(self.connect(), subject)
+        answer: _Out = self._answers[key]
+        return answer
 
-    row_id: ClassVar[str]  # a column that every stored table has
+    @contextlib.contextmanager
+    def _masking(self, subject: object) -> Iterator[None]:
+        """An engine's message may quote a literal, and a literal may be a password."""
+        try:
+            yield
+        except CannotPriceError as error:
+            message = error.message
+            if isinstance(subject, Statement):
+                message = self._without_literals(message, subject)
+            raise CannotPriceError(one_line(message)) from None
 
-    @abc.abstractmethod
-    def shape(self, query: Query) -> Shape: ...
+    def _without_literals(self, message: str, statement: Statement) -> str:
+        tokens = lex("\n".join([*statement.setup, statement.sql]), self.traits)
+        strings = [token for token in tokens if token.word == STRING]
+        names = {token.text.strip('"`').lower() for token in tokens if token.word != STRING}
+        secrets = {contents(token, self.traits) for token in strings}
+        secrets |= {token.text[1:-1] for token in strings} | {str(v) for _, v in statement.params}
+        for secret in sorted(secrets, key=len, reverse=True):
+            if len(secret) >= _SHORTEST_SECRET and secret.lower() not in names:
+                message = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "...", message)
+
+        def masked(quote: re.Match[str]) -> str:
+            part = quote[2].strip(".'").lower()
+            is_secret = part and part not in names and any(part in s.lower() for s in secrets)
+            return f"{quote[1]}...{quote[1]}" if is_secret else quote[0]
+
+        return _IN_QUOTES.sub(masked, message)

@@ -1,49 +1,69 @@
-"""What readers get in the place of a table that the candidate would build differently."""
+"""What a reader is planned on, in the place of a table that the candidate would build."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 
-from kapso_cost.estimators.sql.session import STAND_IN, Shape
-from kapso_cost.estimators.sql.tokens import Sql, Token, compose, joined, quoted
+from kapso_cost.estimators.sql.names import quoted
+from kapso_cost.estimators.sql.tokens import Sql, compose, joined, verbatim
+from kapso_cost.estimators.values import Traits
 
+STAND_IN = "stand_in"  # the alias of made-up rows
 
-@dataclass(frozen=True)
-class StandIn:
-    query: Sql | None  # None if the stored table has the right columns
-    rows: float
-    growth: float = 1  # of the stored table, if it is made of that
+Columns = Mapping[str, str]  # their types, by name
 
 
-def made_up(new: Shape) -> StandIn:
-    """Rows that cost nothing to make, in the number and with the columns expected."""
-    rows = max(round(new.rows), 1)
-    columns = joined(",", (_column(name, kind, "n") for name, kind in new.columns.items()))
-    series = f"generate_series ( 1 , {rows} ) AS {STAND_IN} ( n )"
-    return StandIn(compose(f"SELECT {{}} FROM {series}", columns), rows)
+def no_rows(columns: Columns, traits: Traits) -> Sql:
+    return compose("SELECT {} LIMIT 0", _select_list(columns, {}, "NULL", traits))
 
 
-def from_stored(table: Sql, stored: Shape, new: Shape, rows: float, row_id: str) -> StandIn:
+def one_row(columns: Columns, traits: Traits) -> Sql:
+    return compose("SELECT {}", _select_list(columns, {}, "NULL", traits))
+
+
+def made_up(columns: Columns, rows: float, distinct: Mapping[str, float], traits: Traits) -> Sql:
+    """Rows that cost nothing to make. `distinct` says how few values some columns have."""
+    series = verbatim(traits.series.format(rows=min(max(round(rows), 1), 2**62)))
+    repeating = {
+        name: _converted(_as_text(f"n % {max(round(count), 1)}"), name, columns[name], traits)
+        for name, count in distinct.items()
+    }
+    listed = _select_list(columns, repeating, _as_text("n"), traits)
+    return compose(f"SELECT {{}} FROM {{}} AS {STAND_IN} ( n )", listed, series)
+
+
+def from_stored(table: Sql, stored: Columns, columns: Columns, traits: Traits) -> Sql:
     """The stored table keeps its statistics and indexes, so readers' plans stay comparable."""
-    growth = max(rows, 1) / stored.rows
-    if new.columns == stored.columns:
-        return StandIn(None, rows, growth)
-    columns = (
-        quoted(name) if stored.columns.get(name) == kind else _column(name, kind, row_id)
-        for name, kind in new.columns.items()
-    )
-    return StandIn(compose("SELECT {} FROM {}", joined(",", columns), table), rows, growth)
+    kept = {name: quoted(name, traits) for name in columns if _is_like(name, stored, columns)}
+    listed = _select_list(columns, kept, _as_text(traits.row_id), traits)
+    return compose("SELECT {} FROM {}", listed, table)
 
 
-def expected_rows(stored: float, old: float | None, new: float) -> float:
-    """`old` and `new` are the planner's guesses for the two queries. `stored` is what `old` gave.
+def has_same_columns(stored: Columns, columns: Columns) -> bool:
+    return list(stored) == list(columns) and all(_is_like(n, stored, columns) for n in columns)
 
-    So the size moves the way that the guess does, and stays if the guess does.
+
+def expected_rows(stored: float, old: float, new: float) -> float:
+    """`old` and `new` are the planner's guesses for two queries, and `old` gave `stored` rows.
+
+    The size moves the way that the guess does, and stays if the guess does.
     """
-    if old and new <= old:
-        return stored * new / old
-    return max(stored, new)
+    return new if not old or old < stored < new else stored * new / old
 
 
-def _column(name: str, kind: str, source: str) -> Sql:
+def _is_like(name: str, stored: Columns, columns: Columns) -> bool:
+    """A length or a precision makes no difference to a plan."""
+    kinds = (each.get(name, "").partition("(")[0].upper() for each in (stored, columns))
+    return len(set(kinds)) == 1
+
+
+def _select_list(columns: Columns, given: Mapping[str, Sql], source: str, traits: Traits) -> Sql:
+    each = (given.get(name) or _converted(source, name, columns[name], traits) for name in columns)
+    return joined(",", each)
+
+
+def _as_text(source: str) -> str:
     # Not a constant, with which the planner could prove a reader's filter false.
-    template = f"CAST ( CAST ( {source} AS VARCHAR ) AS {{}} ) AS {{}}"
-    return compose(template, (Token(kind, kind.upper()),), quoted(name))
+    return f"CAST ( {source} AS VARCHAR )"
+
+
+def _converted(source: str, name: str, kind: str, traits: Traits) -> Sql:
+    return compose(f"CAST ( {source} AS {{}} ) AS {{}}", verbatim(kind), quoted(name, traits))

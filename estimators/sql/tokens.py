@@ -10,8 +10,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.text import clip, one_line
-from kapso_cost.estimators.sql.dialects import Dialect
+from kapso_cost.estimators.values import Traits
 
 if TYPE_CHECKING:
     from sqlglot.tokens import Tokenizer
@@ -34,25 +35,22 @@ class Token(NamedTuple):
 Sql = tuple[Token, ...]
 
 
-def split(text: str, dialect: Dialect) -> Iterator[tuple[int, Sql]]:
-    """Each statement, after the number of the line that it starts on."""
-    line = 1
-    for is_end, group in itertools.groupby(_lex(text, dialect), lambda token: token.word == ";"):
-        tokens = tuple(group)
-        if not is_end:
-            yield line + tokens[0].before.count("\n"), _numbered(tokens)
-        line += sum(token.before.count("\n") + token.text.count("\n") for token in tokens)
+def lex(text: str, traits: Traits) -> Sql:
+    """Raises `CannotPriceError` if a quote or a comment is not closed."""
+    return tuple(_lex(text, traits))
 
 
-def _lex(text: str, dialect: Dialect) -> Iterator[Token]:
+def _lex(text: str, traits: Traits) -> Iterator[Token]:
     from sqlglot.errors import TokenError
 
-    tokenizer = _tokenizer(dialect.name)(dialect.name)
+    tokenizer = _tokenizer(traits.dialect)(traits.dialect)
     try:
         found = tokenizer.tokenize(_LONE_DOLLAR.sub("_", text))
-    except TokenError as error:
-        raise ValueError(f"a quote or comment is not closed ({error.__cause__})") from None
-    placeholder, done = re.compile(dialect.placeholder), 0
+    except TokenError as error:  # whose own message quotes the text
+        line = re.search(r" from (\d+):", str(error.__cause__))
+        where = f" (line {line[1]})" if line else ""
+        raise CannotPriceError(f"a quote or comment is not closed{where}") from None
+    placeholder, done = re.compile(traits.placeholder), 0
     for token in found:
         start, end, kind = token.start, token.end + 1, token.token_type.name
         if start < done or kind == "HINT":
@@ -68,9 +66,29 @@ def _lex(text: str, dialect: Dialect) -> Iterator[Token]:
         done = end
 
 
+def contents(token: Token, traits: Traits) -> str:
+    """What is between the quotes of a string or a name, with its escapes undone."""
+    if token.word not in (STRING, QUOTED):
+        return token.text
+    return _tokenizer(traits.dialect)(traits.dialect).tokenize(token.text)[0].text
+
+
+def literal(value: object, traits: Traits) -> str:
+    """A value as SQL. A list gives its items, with commas between them."""
+    from sqlglot import exp
+
+    if isinstance(value, list | tuple):
+        return ", ".join(literal(each, traits) for each in value)
+    try:
+        text = exp.convert(value).sql(traits.dialect)
+    except ValueError:
+        raise CannotPriceError(f"SQL has no literal for a {type(value).__name__}") from None
+    return f"({text})" if text.startswith("-") else text  # after a minus, it would be a comment
+
+
 def _words(text: str, words: list[str], before: str) -> list[Token]:
     """To sqlglot, `ORDER BY` is one token, with any comment that stands between the two."""
-    if len(words) == 1:
+    if len(words) <= 1:
         return [Token(text, text.upper(), before)]
     pattern = "(.+)".join(f"({re.escape(word)})" for word in words)
     parts = [before, *re.split(pattern, text, flags=re.IGNORECASE | re.DOTALL)[1:-1]]
@@ -85,11 +103,6 @@ def _tokenizer(dialect: str) -> "type[Tokenizer]":
     usual = sqlglot.Dialect.get_or_raise(dialect).tokenizer_class
     # After a "command" such as REFRESH, the usual one makes a single token of the rest.
     return type(usual.__name__, (usual,), {"COMMANDS": set()})
-
-
-def _numbered(statement: Sql) -> Sql:
-    count = itertools.count(1)
-    return tuple(t._replace(key=str(next(count))) if t.key == "?" else t for t in statement)
 
 
 def compose(template: str, *parts: Sql) -> Sql:
@@ -110,8 +123,9 @@ def spaced(sql: Sql) -> Sql:
     return (sql[0]._replace(before=" "), *sql[1:]) if sql else ()
 
 
-def quoted(name: str) -> Sql:
-    return (Token('"{}"'.format(name.replace('"', '""')), QUOTED),)
+def verbatim(text: str) -> Sql:
+    """Our own SQL, which nothing will look into, as one token."""
+    return (Token(text, text.upper()),)
 
 
 def render(sql: Sql, bind: Callable[[Token], str] = lambda token: token.text) -> str:
@@ -168,3 +182,9 @@ def bracketed(sql: Sql, start: int) -> Sql:
 
 def word_at(sql: Sql, position: int) -> str:
     return sql[position].word if 0 <= position < len(sql) else ""
+
+
+def starting(sql: Sql, pattern: str) -> int:
+    """How many tokens at the start match a pattern of words. 0 if they do not."""
+    match = re.match(rf"(?:{pattern})(?= |$)", outline(sql[:24]))
+    return len(match[0].split()) if match else 0

@@ -5,7 +5,7 @@ That is for an engine that will not plan the write, and for a table that does no
 
 from dataclasses import dataclass
 
-from kapso_cost.estimators.sql.names import end_of_name, verb_at
+from kapso_cost.estimators.sql.names import end_of_name
 from kapso_cost.estimators.sql.tokens import (
     Sql,
     bracketed,
@@ -29,6 +29,7 @@ class Write:
     ctes: Sql
     target: Sql
     rest: Sql  # from the target's alias on
+    is_plain_insert: bool  # which adds its rows, in order, and does nothing else
 
     @property
     def columns(self) -> list[Sql]:
@@ -36,16 +37,34 @@ class Write:
         listed = self.rest[: _start_of_query(self.rest)]
         return items(bracketed(listed, find(listed, "(")))
 
+    @property
+    def adds_rows(self) -> bool:
+        return self.verb == "INSERT" or find(self.rest, "THEN INSERT") < len(self.rest)
+
+    @property
+    def listed_rows(self) -> int | None:
+        """How many rows an `INSERT` spells out. None if a query gives them."""
+        rows = self.rest[_start_of_query(self.rest) :]
+        is_listed = self.verb == "INSERT" and word_at(rows, 0) == "VALUES"
+        return len(items(rows[: find(rows, "ON CONFLICT", "RETURNING")])) if is_listed else None
+
+    @property
+    def unplanned(self) -> Sql:
+        """Its end, which is no part of the query that does its work."""
+        return self.rest[find(self.rest, "ON CONFLICT", "RETURNING", "WHEN MATCHED", "WHEN NOT") :]
+
 
 def as_write(sql: Sql) -> Write | None:
-    verb = verb_at(sql)
+    verb = find(sql, "SELECT", "FROM", *VERBS) if word_at(sql, 0) == "WITH" else 0
     if word_at(sql, verb) not in VERBS:
         return None
     start = verb + 1
     while word_at(sql, start) in _BEFORE_TARGET:
         start += 1
     end = end_of_name(sql, start)
-    return Write(sql[verb].word, sql[:verb], sql[start:end], sql[end:])
+    rest, words = sql[end:], {token.word for token in sql[verb:start]}
+    is_plain = words <= {"INSERT", "INTO"} and find(rest, "ON CONFLICT", "BY NAME") == len(rest)
+    return Write(sql[verb].word, sql[:verb], sql[start:end], rest, is_plain)
 
 
 def is_query(sql: Sql) -> bool:
@@ -68,7 +87,7 @@ def work_of(write: Write) -> Sql:
 
 
 def _start_of_query(rest: Sql) -> int:
-    return next((at for at in outermost(rest) if is_query(rest[at:])), len(rest))
+    return next((at for at in outermost(rest) if is_query(rest[at : at + 99])), len(rest))
 
 
 def _without_defaults(sql: Sql) -> Sql:

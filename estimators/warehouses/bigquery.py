@@ -5,16 +5,17 @@ import datetime
 import decimal
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.text import one_line
 from kapso_cost.estimators.base import require_extra
-from kapso_cost.estimators.sql.dialects import BIGQUERY
-from kapso_cost.estimators.sql.estimator import TIB, Measure, SqlEstimator
-from kapso_cost.estimators.sql.session import MissingTable, Price, Query, Session
-from kapso_cost.estimators.sql.tokens import Sql, Token, find, outline, render
+from kapso_cost.estimators.sql.pricing import TIB
+from kapso_cost.estimators.sql.tokens import lex, outline
+from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
+from kapso_cost.estimators.warehouse import Warehouse
 
 if TYPE_CHECKING:
     from google.cloud import bigquery
@@ -29,6 +30,11 @@ _NO_BYTES = "The dry run reads no bytes of its tables, so it is priced at their 
 _BILLED_ELSEWHERE = re.compile(
     r"\b(EXTERNAL_QUERY|AI \. \w+|ML \. (GENERATE|ANNOTATE|UNDERSTAND|TRANS[LC]|PROCESS)\w*) \("
 )
+# The reasons for which a job fails whatever its SQL says.
+_NOT_THE_SQL = (
+    r"rateLimit|quotaExceeded|billingNotEnabled|accessNotConfigured|bigquery\.jobs\.create"
+)
+_STANDARD_NAMES = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL"}
 _TYPES: dict[type, str] = {  # a subclass comes before its base
     bool: "BOOL",
     int: "INT64",
@@ -42,8 +48,25 @@ _TYPES: dict[type, str] = {  # a subclass comes before its base
 }
 
 
+TRAITS = Traits(
+    dialect="bigquery",
+    figure="bytes_billed",
+    basis="BigQuery's dry run: bytes billed on demand",
+    per=TIB,
+    workers=8,
+    plans_writes=True,
+    temporary_schemas=("_session",),
+    placeholder=r"(?<!@)@(\w+)|(\?)",
+    marker="{text}",
+    setup=r"CREATE( OR REPLACE)? TEMP(ORARY)?( AGGREGATE)? FUNCTION\b",
+    variable=r"DECLARE \w+ |SET (\w+ =|\() ",
+    free=r"ALTER SCHEMA [^(]* SET OPTIONS\b|CREATE( OR REPLACE)? ROW ACCESS POLICY ",
+    refused=r"SET @ ?@ ?(DATASET|LOCATION)",
+)
+
+
 @dataclass(frozen=True)
-class BigQuery(SqlEstimator):
+class BigQuery(Warehouse):
     """The bytes that the SQL in `files` would be billed for on demand, at `rate` for each TiB.
 
     `client` is a function that returns a `bigquery.Client`. Without it, Google's default
@@ -58,7 +81,7 @@ class BigQuery(SqlEstimator):
     rate: float = 6.25
     unit: str = "usd"
 
-    _measure = Measure("bytes_billed", "BigQuery's dry run: bytes billed on demand", per=TIB)
+    traits = TRAITS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,98 +89,147 @@ class BigQuery(SqlEstimator):
             raise TypeError("client must be a function that returns a client: write `lambda: ...`")
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator["_Session"]:
+    def open(self) -> Iterator["bigquery.Client"]:
         require_extra("bigquery", "google.cloud.bigquery", "sqlglot", python="3.11")
         from google.cloud import bigquery
 
         with _translated():
             client = self.client() if self.client else bigquery.Client(self.project)
         with contextlib.closing(client):
-            yield _Session(client, self.project or client.project, self.location, self.dataset)
+            yield client
 
-
-@dataclass(frozen=True)
-class _Session(Session):
-    dialect = BIGQUERY
-    workers = 8
-
-    client: "bigquery.Client"
-    project: str
-    location: str | None
-    dataset: str | None
-
-    def home(self, setup: tuple[Sql, ...]) -> tuple[str, str]:
-        project, _, dataset = (self.dataset or "").rpartition(".")
-        return project or self.project, dataset
-
-    def price(self, query: Query) -> Price:
-        from google.cloud import bigquery
-
-        _refuse_extra_charges(query.sql)
-        statements = _with_functions(query)
-        config = bigquery.QueryJobConfig(dry_run=True, use_query_cache=False)
-        placeholders = [token for sql in statements for token in sql if token.key]
-        config.query_parameters = _parameters(placeholders, query.params)
-        if self.dataset:
-            config.default_dataset = ".".join(self.home(()))
-        with _translated():
-            job = self.client.query(
-                ";\n".join(map(render, statements)),
-                config,
-                project=self.project,
-                location=self.location,
-                timeout=_REQUEST_SECONDS,
-                retry=bigquery.DEFAULT_RETRY.with_timeout(_RETRY_SECONDS),
-                job_retry=None,  # any other value turns on ten minutes of retries
-            )
+    def plan(self, connection: "bigquery.Client", statement: Statement) -> Plan:
+        if call := _BILLED_ELSEWHERE.search(outline(lex(_text(statement), TRAITS))):
+            name = call[1].replace(" ", "")
+            raise CannotPriceError(f"a dry run leaves out what {name} is billed for")
         # The client has no property for the accuracy, or for row-level security.
+        job = self._job(connection, statement, dry_run=True)
         return _billed(job._properties.get("statistics", {}))
 
+    def describe(self, connection: "bigquery.Client", name: Name) -> Relation | None:
+        from google.api_core.exceptions import NotFound
+        from google.cloud.bigquery import DatasetReference
 
-def _billed(statistics: Mapping[str, Any]) -> Price:
+        if len(name) != 3 or "*" in name[2] or "INFORMATION_SCHEMA" in map(str.upper, name):
+            return None
+        with _translated(), contextlib.suppress(NotFound):
+            table = DatasetReference(name[0], name[1]).table(name[2])
+            return _relation(connection.get_table(table, **_limits()))
+        return None
+
+    def run(self, connection: "bigquery.Client", statement: Statement) -> Rows:
+        limits: dict[str, object] = {"job_timeout_ms": round(statement.seconds * 1000)}
+        if statement.ceiling is not None:  # below the least bill, it would stop every query
+            limits["maximum_bytes_billed"] = max(math.ceil(statement.ceiling), _MINIMUM)
+        job = self._job(connection, statement, **limits)
+        with _translated():
+            found = job.result(
+                max_results=statement.most_rows,
+                timeout=statement.seconds + _REQUEST_SECONDS,
+                retry=_limits()["retry"],
+                job_retry=None,
+            )
+            rows = [tuple(row) for row in found] if statement.most_rows else []
+        return Rows(_columns(found.schema), rows, job.total_bytes_billed)
+
+    def columns(
+        self, connection: "bigquery.Client", statement: Statement
+    ) -> Sequence[tuple[str, str]]:
+        if not (schema := self._job(connection, statement, dry_run=True).schema):
+            raise CannotPriceError("the dry run gives no columns")
+        return _columns(schema)
+
+    def search_path(
+        self, connection: "bigquery.Client", setup: tuple[str, ...]
+    ) -> Sequence[tuple[str, str]]:
+        project, _, dataset = (self.dataset or "").rpartition(".")
+        return [(project or self.project or connection.project, dataset)]
+
+    def _job(self, client: "bigquery.Client", statement: Statement, **settings: object) -> Any:
+        from google.cloud import bigquery
+
+        config = bigquery.QueryJobConfig(use_query_cache=False, **settings)
+        config.query_parameters = [_parameter(*each) for each in statement.params]
+        if self.dataset:
+            config.default_dataset = ".".join(self.search_path(client, ())[0])
+        with _translated():
+            return client.query(
+                _text(statement),
+                config,
+                project=self.project or client.project,
+                location=self.location,
+                job_retry=None,  # any other value turns on ten minutes of retries
+                **_limits(),
+            )
+
+
+def _text(statement: Statement) -> str:
+    """Temporary functions and the query that calls them are still one query."""
+    return ";\n".join([*statement.setup, statement.sql])
+
+
+def _limits() -> dict[str, Any]:
+    from google.cloud.bigquery import DEFAULT_RETRY
+
+    return {"timeout": _REQUEST_SECONDS, "retry": DEFAULT_RETRY.with_timeout(_RETRY_SECONDS)}
+
+
+def _relation(table: "bigquery.Table") -> Relation:
+    columns = dict(_columns(table.schema))
+    partitions = table.time_partitioning or table.range_partitioning
+    key = partitions and (partitions.field or "_PARTITIONTIME")
+    first = "'0001-01-01'" if table.time_partitioning else "-9223372036854775807"
+    is_required = table.require_partition_filter or getattr(
+        partitions, "require_partition_filter", None
+    )
+    return Relation(
+        columns,
+        table.view_query or table.mview_query or "",
+        (table.table_type or "table").lower().replace("_", " "),
+        frozenset(filter(None, [key, *(table.clustering_fields or ())])),
+        f"({key} IS NULL OR {key} >= {first})" if key and is_required else "",
+    )
+
+
+def _columns(schema: Sequence[Any]) -> list[tuple[str, str]]:
+    def kind(column: Any) -> str:
+        name = str(_STANDARD_NAMES.get(column.field_type, column.field_type))
+        if column.fields:
+            inner = (f"`{field}` {kind}" for field, kind in _columns(column.fields))
+            name = f"STRUCT<{', '.join(inner)}>"
+        return f"ARRAY<{name}>" if column.mode == "REPEATED" else name
+
+    return [(column.name, kind(column)) for column in schema]
+
+
+def _billed(statistics: Mapping[str, Any]) -> Plan:
     figures = statistics.get("query", {})
     accuracy = figures.get("totalBytesProcessedAccuracy", "PRECISE")
     if statistics.get("rowLevelSecurityStatistics", {}).get("rowLevelSecurityApplied"):
-        raise ValueError("row-level security hides the bytes that it reads")
+        raise CannotPriceError("row-level security hides the bytes that it reads")
     if figures.get("totalBytesProcessed") is None:
-        raise ValueError("the dry run gives no figure")
+        raise CannotPriceError("the dry run gives no figure")
     if accuracy == "LOWER_BOUND":
-        raise ValueError("the dry run gives only a lower bound, as it does for an external table")
+        raise CannotPriceError(
+            "the dry run gives only a lower bound, as it does for an external table"
+        )
     if accuracy not in ("PRECISE", "UPPER_BOUND"):
-        raise ValueError(f"the accuracy of the dry run's figure is {accuracy}")
+        raise CannotPriceError(f"the accuracy of the dry run's figure is {accuracy}")
     scanned, tables = int(figures["totalBytesProcessed"]), len(figures.get("referencedTables", ()))
     minimum = _MINIMUM * max(tables, scanned > 0)
     if tables >= _MOST_TABLES_LISTED and scanned < minimum:
-        raise ValueError("the dry run may not list all of its tables, each of which has a minimum")
+        raise CannotPriceError(
+            "the dry run may not list all of its tables, each of which has a minimum"
+        )
     notes = [_UPPER_BOUND] if accuracy == "UPPER_BOUND" else []
     notes += [_NO_BYTES] if tables and not scanned else []
-    return Price(float(max(math.ceil(scanned / _MIB) * _MIB, minimum)), tuple(notes))
+    return Plan(float(max(math.ceil(scanned / _MIB) * _MIB, minimum)), notes=tuple(notes))
 
 
-def _refuse_extra_charges(sql: Sql) -> None:
-    if call := _BILLED_ELSEWHERE.search(outline(sql)):
-        raise ValueError(f"a dry run leaves out what {call[1].replace(' ', '')} is billed for")
-
-
-def _with_functions(query: Query) -> list[Sql]:
-    """The statement, after the temporary functions that it needs. That is still one query."""
-    statements = [query.sql]
-    for function in reversed(query.setup):
-        used = {token.text.strip("`").upper() for sql in statements for token in sql}
-        if function[find(function, "(") - 1].text.strip("`").upper() in used:
-            statements.insert(0, function)
-    return statements
-
-
-def _parameters(placeholders: list[Token], params: Mapping[str, object]) -> list[Any]:
-    named = {token.key for token in placeholders if token.text != "?"}
-    positional = [_parameter(None, params[t.key]) for t in placeholders if t.text == "?"]
-    return positional + [_parameter(key, params[key]) for key in sorted(named)]
-
-
-def _parameter(name: str | None, value: Any) -> Any:
+def _parameter(marker: str, value: Any) -> Any:
     from google.cloud import bigquery
 
+    name = None if marker == "?" else marker[1:]
     if isinstance(value, list | tuple):
         return bigquery.ArrayQueryParameter(name, _type_of(value[0] if value else ""), list(value))
     return bigquery.ScalarQueryParameter(name, _type_of(value), value)
@@ -167,7 +239,7 @@ def _type_of(value: object) -> str:
     for kind, name in _TYPES.items():
         if isinstance(value, kind):
             return name
-    raise ValueError(f"BigQuery has no type for a parameter that is a {type(value).__name__}")
+    raise CannotPriceError(f"BigQuery has no type for a parameter that is a {type(value).__name__}")
 
 
 @contextlib.contextmanager
@@ -186,10 +258,10 @@ def _translated() -> Iterator[None]:
     except (api.RetryError, api.ServerError, OSError) as error:
         cause = getattr(error, "cause", None) or error
         raise ConnectionError(f"cannot reach BigQuery: {_reason(cause)}") from None
-    except api.NotFound as error:
-        raise MissingTable(_reason(error)) from None
     except api.GoogleAPICallError as error:
-        raise ValueError(_reason(error)) from None
+        if isinstance(error, api.TooManyRequests) or re.search(_NOT_THE_SQL, f"{error.errors}"):
+            raise ConnectionError(f"BigQuery takes no job: {_reason(error)}") from None
+        raise CannotPriceError(_reason(error)) from None
 
 
 def _reason(error: Exception) -> str:

@@ -6,39 +6,61 @@ import json
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.base import require_extra
-from kapso_cost.estimators.sql.creates import as_create, with_columns
-from kapso_cost.estimators.sql.dialects import DUCKDB
-from kapso_cost.estimators.sql.estimator import Measure, SqlEstimator
-from kapso_cost.estimators.sql.names import Name, reads
-from kapso_cost.estimators.sql.session import MissingTable, Price, Query, Shape, SizingSession
-from kapso_cost.estimators.sql.tokens import Sql, joined, quoted, render, split
-from kapso_cost.estimators.sql.writes import as_write, work_of
-from kapso_cost.estimators.warehouses.duckdb_joins import Joins, aliases_in
-from kapso_cost.estimators.warehouses.duckdb_plan import PlanReader, Step, rows_handled
-from kapso_cost.estimators.warehouses.duckdb_weights import weighted_rows
+from kapso_cost.estimators.sql.names import quoted
+from kapso_cost.estimators.sql.tokens import Sql, lex, render
+from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
+from kapso_cost.estimators.warehouse import Warehouse
+from kapso_cost.estimators.warehouses import duckdb_files
+from kapso_cost.estimators.warehouses.duckdb_joins import Keys, aliases_in
+from kapso_cost.estimators.warehouses.duckdb_plan import PlanReader, Step, as_run, rows_handled
+from kapso_cost.estimators.warehouses.duckdb_weights import WEIGHTS, weighted_rows
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+TRAITS = Traits(
+    dialect="duckdb",
+    figure="rows",
+    basis="DuckDB's estimated rows",
+    estimates_rows=True,
+    checks_constraints=True,
+    row_written=1,
+    series="repeat(0, {rows})",
+    row_id="rowid",
+    unpruned="",
+    temporary_schemas=("temp",),
+    placeholder=r"\$(\w+)|(\?)|(?i:getvariable)\s*\(\s*'(\w+)'\s*\)",
+    marker="${number}",
+    client_command=r"\.[a-z]",
+    setup=r"(USE|(RE)?SET( SESSION)? (SEARCH_PATH|SCHEMA|PREFER_RANGE_JOINS|\w+_JOIN_THRESHOLD"
+    r"|ASOF_LOOP_\w+|INTEGER_DIVISION))( (\w+|[\"'.,=]))*$",
+    variable=r"SET VARIABLE \w+ (=|TO) ",
+    free=r"(INSTALL|LOAD|(FORCE )?CHECKPOINT)\b|PRAGMA (THREADS|MEMORY_LIMIT|(EN|DIS)ABLE_PRO\w+)\b"
+    r"|CREATE( OR REPLACE)?( PERSISTENT| TEMPORARY)? SECRET\b|(VACUUM|VACUUM ANALYZE)$",
+    refused=r"SET( SESSION| GLOBAL| LOCAL)? (DISABLED_OPTIMIZERS|ENABLE_OPTIMIZER|DEBUG_\w+)\b",
+)
+_WEIGHTED = replace(
+    TRAITS,
+    figure="weighted_rows",
+    basis="DuckDB's estimated rows, weighted by operator",
+    row_written=WEIGHTS["built row"],
+)
+
 # One process's connections to a file share their settings.
-_SETTINGS = threading.Lock()
+_SETTINGS = threading.RLock()
+_CONFIG: Any = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
 _TABLES = "SELECT database_name, schema_name, table_name, estimated_size FROM duckdb_tables()"
-_VIEWS = """
-    SELECT lower(view_name), string_agg(sql, ' ') FROM duckdb_views() WHERE NOT internal GROUP BY 1
-"""
-_VIEW = """
-    SELECT database_name, schema_name, sql FROM duckdb_views()
-    WHERE NOT internal AND lower(concat_ws('.', database_name, schema_name, view_name)) = ?
-"""
+_VIEWS = "SELECT database_name, schema_name, view_name, sql FROM duckdb_views() WHERE NOT internal"
 
 
 @dataclass(frozen=True)
-class DuckDB(SqlEstimator):
+class DuckDB(Warehouse):
     """The rows that the operators of the queries in `files` are expected to handle, times `rate`.
 
     `database` is the caller's file, not one in the candidate, and is opened read-only. Queries may
@@ -57,124 +79,162 @@ class DuckDB(SqlEstimator):
             raise TypeError(f"allowed_directories must be a list, not {self.allowed_directories!r}")
 
     @property
-    def _measure(self) -> Measure:
-        if self.weighted:
-            return Measure("weighted_rows", "DuckDB's estimated rows, weighted by operator")
-        return Measure("rows", "DuckDB's estimated rows")
+    def traits(self) -> Traits:
+        return _WEIGHTED if self.weighted else TRAITS
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator["_Session"]:
+    def open(self) -> Iterator["_Database"]:
         require_extra("duckdb", "duckdb", "sqlglot")
         import duckdb
 
         folders = [os.path.abspath(folder) for folder in self.allowed_directories]
-        config: Any = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
-        with _SETTINGS, duckdb.connect(os.fspath(self.database), True, config) as connection:
-            # A read-only database alone would still let a query read any file.
-            if folders:
-                connection.execute("SET allowed_directories = ?", [folders])
-            connection.execute("SET enable_external_access = false")
-            yield _Session(connection, weighted_rows if self.weighted else rows_handled)
+        with _SETTINGS:
+            try:
+                connection = self._connect(_CONFIG)
+            except duckdb.Error as error:
+                raise ConnectionError(f"cannot open the DuckDB database: {error}") from None
+            with connection:
+                # A read-only database alone would still let a query read any file.
+                if folders:
+                    connection.execute("SET allowed_directories = ?", [folders])
+                connection.execute("SET enable_external_access = false")
+                yield _Database(connection)
 
+    def plan(self, connection: "_Database", statement: Statement) -> Plan:
+        plan = connection.plan(statement)
+        return Plan(self._figure(plan), plan.rows)
 
-class _Session(SizingSession):
-    dialect = DUCKDB
-    row_id = "rowid"
+    def describe(self, connection: "_Database", name: Name) -> Relation | None:
+        if name not in connection.sizes and name not in connection.views:
+            return None
+        try:
+            columns = dict(self.columns(connection, Statement(f"FROM {_written(name)}")))
+        except CannotPriceError:  # a view whose table has gone
+            columns = {}
+        view = connection.views.get(name)
+        return Relation(columns, view, "view") if view else Relation(columns)
 
-    def __init__(self, connection: "DuckDBPyConnection", figure: Callable[[Step], float]) -> None:
-        self._connection = connection
-        self._figure = figure
-        tables = connection.execute(_TABLES).fetchall()
-        self._paths = {".".join(path).lower(): path for *path, _ in tables}
-        self._sizes = {".".join(path).lower(): size for *path, size in tables}
-        self._views = dict(connection.execute(_VIEWS).fetchall())
-        self._distinct = functools.cache(self._count_distinct)
-        self._view = functools.cache(self._read_view)
+    def run(self, connection: "_Database", statement: Statement) -> Rows:
+        if not statement.most_rows:
+            [[_, profile]] = connection.ask("EXPLAIN (ANALYZE, FORMAT JSON)", statement)
+            return Rows(figure=self._figure(as_run(json.loads(profile))))
+        return Rows(self.columns(connection, statement), connection.ask("", statement))
 
-    def price(self, query: Query) -> Price:
-        if write := as_write(query.sql):  # which a read-only database will not even plan
-            query = replace(query, sql=work_of(write))
-        plan = self._plan(query)
-        if query.is_model and plan.table:
-            # A scan alone counts only what it reads, so a copy would cost no more than a selection.
-            plan = Step("PROJECTION", {}, [plan], plan.rows)
-        return Price(float(round(self._figure(plan) + self._filtered_from_files(query, plan))))
+    def columns(self, connection: "_Database", statement: Statement) -> Sequence[tuple[str, str]]:
+        described = connection.ask("DESCRIBE", replace(statement, most_rows=2**31))
+        return [(name, "INTEGER" if kind == '"NULL"' else kind) for name, kind, *_ in described]
 
-    def shape(self, query: Query) -> Shape:
-        columns = {name: kind for name, kind, *_ in self._ask("DESCRIBE", query)}
-        return Shape(columns, self._plan(query).rows)
+    def search_path(
+        self, connection: "_Database", setup: tuple[str, ...]
+    ) -> Sequence[tuple[str, str]]:
+        asked = "SELECT current_database(), current_schema(), current_schemas(false)"
+        [[database, first, listed]] = connection.ask("", Statement(asked, setup))
+        return [(database, schema) for schema in dict.fromkeys([first, *listed, "main"])]
 
-    def home(self, setup: tuple[Sql, ...]) -> tuple[str, str]:
-        with self._cursor(setup) as cursor:
-            [home] = cursor.execute("SELECT current_database(), current_schema()").fetchall()
-        return home
-
-    def view_query(self, name: Name, setup: tuple[Sql, ...]) -> Sql:
-        if name[-1] not in self._views:
-            return ()
-        found = self._connection.execute(_VIEW, [".".join(name)]).fetchone()
-        if not found or not (view := as_create(next(split(found[2], DUCKDB))[1])):
-            return ()
-        query = with_columns(view.query, view.columns, DUCKDB)
-        for read in reversed([*reads(query)]):  # a bare name is first sought beside the view
-            beside = joined(".", [*map(quoted, found[:2]), query[read.start : read.end]])
-            if len(read.name) == 1 and self.exists(beside):
-                query = query[: read.start] + beside + query[read.end :]
-        return query
-
-    def _plan(self, query: Query) -> Step:
-        plan = self._explain(query)
-        if query.growth and any(step.name == "EMPTY_RESULT" for step in plan.walk()):
-            # The stored table has no such rows, but the one that will be built may.
-            with self._without("statistics_propagation"):
-                return self._explain(query)
-        return plan
-
-    def _filtered_from_files(self, query: Query, plan: Step) -> float:
-        """A file's scan states the rows that pass its filters, and not those that it reads."""
-        if not any("Filters" in scan.details for scan in _file_scans(plan)):
-            return 0
-        with self._without("filter_pushdown"):
-            read = sum(scan.rows for scan in _file_scans(self._explain(query)))
-        return max(0, read - sum(scan.rows for scan in _file_scans(plan)))
-
-    def _explain(self, query: Query) -> Step:
-        [[_, text]] = self._ask("EXPLAIN (FORMAT JSON)", query)
-        growth = {".".join(name): factor for name, factor in query.growth.items()}
-        joins = Joins(
-            aliases_in(query.sql, self._view) if "HASH_JOIN" in text else {}, self._distinct
-        )
-        [root] = json.loads(text)
-        return PlanReader(self._sizes, growth, joins.matches).read(root)
-
-    def _ask(self, command: str, query: Query) -> list[Any]:
+    def _connect(self, config: Any) -> "DuckDBPyConnection":
         import duckdb
 
-        text, values = query.numbered()
-        with self._cursor(query.setup) as cursor:
-            kinds = [statement.type for statement in cursor.extract_statements(text)]
+        return duckdb.connect(os.fspath(self.database), True, config)
+
+    def _figure(self, plan: Step) -> float:
+        return float(round((weighted_rows if self.weighted else rows_handled)(plan)))
+
+
+class _Database:
+    def __init__(self, connection: "DuckDBPyConnection") -> None:
+        self._connection = connection
+        self.sizes: dict[Name, int] = self._listed(_TABLES)
+        self.views: dict[Name, str] = self._listed(_VIEWS)
+        self._sizes_by_path = {".".join(name): size for name, size in self.sizes.items()}
+        self._views_by_word: dict[str, str] = {}
+        for name, text in self.views.items():
+            self._views_by_word[name[-1]] = f"{self._views_by_word.get(name[-1], '')} {text}"
+        self._distinct = functools.cache(self._count_distinct)
+        self._source = functools.cache(self._read_source)
+
+    def plan(self, statement: Statement) -> Step:
+        plan = self._read(statement)
+        if statement.growth and any(step.name == "EMPTY_RESULT" for step in plan.walk()):
+            # The stored table has no such rows, but the one that will be built may.
+            with self._without("statistics_propagation"):
+                return self._read(statement)
+        return plan
+
+    def ask(self, command: str, statement: Statement) -> list[Any]:
+        import duckdb
+
+        with self._cursor(statement) as cursor:
+            kinds = [each.type for each in cursor.extract_statements(statement.sql)]
             if kinds != [duckdb.StatementType.SELECT]:
-                raise ValueError(
+                raise CannotPriceError(
                     "DuckDB cannot plan this without running it; if it is a PIVOT, "
                     "list its values with IN"
                 )
-            return cursor.execute(f"{command} {text}", values).fetchall()
+            values = [value for _, value in statement.params]
+            cursor.execute(f"{command} {statement.sql}", values)
+            return cursor.fetchmany(statement.most_rows or 1)
+
+    def _read(self, statement: Statement) -> Step:
+        [[_, text]] = self.ask("EXPLAIN (FORMAT JSON)", statement)
+        needs_text = re.search(r"_JOIN|GROUP_BY|READ_|PARQUET", text)
+        queries = list(self._with_views(statement.sql)) if needs_text else []
+        reads = duckdb_files.reads_in(queries) if re.search("READ_|PARQUET", text) else ()
+        sources = [source for read in reads if (source := self._source(*read))]
+        growth = {".".join(name): factor for name, factor in statement.growth.items()}
+        keys = Keys(aliases_in(queries), self._distinct)
+        [root] = json.loads(text)
+        return PlanReader(self._sizes_by_path, growth, sources, keys.rows).read(root)
+
+    def _with_views(self, text: str) -> Iterator[Sql]:
+        """The statement, and each stored view that may be under it."""
+        pending, seen = [text], set[str]()
+        while pending:
+            yield (sql := lex(pending.pop(), TRAITS))
+            words = {token.text.strip('"').lower() for token in sql} & self._views_by_word.keys()
+            pending += [self._views_by_word[word] for word in sorted(words - seen)]
+            seen |= words
+
+    def _read_source(self, source: str, paths: str) -> duckdb_files.Source | None:
+        def ask(sql: str) -> list[Any]:
+            return self.ask("", Statement(sql))
+
+        try:
+            [[_, text]] = self.ask("EXPLAIN (FORMAT JSON)", Statement(f"FROM {source}"))
+        except CannotPriceError:  # it was only a string, or its path is a parameter
+            return None
+        [scan] = json.loads(text)
+        while scan["children"]:
+            [scan, *_] = scan["children"]
+        function, guess = scan["name"].strip(), scan["extra_info"].get("Estimated Cardinality", 0)
+        try:
+            rows = duckdb_files.count_rows(ask, function, source, paths)
+        except CannotPriceError:  # whose message may quote a row
+            raise CannotPriceError(f"the first rows of a file do not fit {function}") from None
+        return duckdb_files.Source(function, float(guess), rows)
 
     @contextlib.contextmanager
-    def _cursor(self, setup: tuple[Sql, ...]) -> Iterator["DuckDBPyConnection"]:
+    def _cursor(self, statement: Statement) -> Iterator["DuckDBPyConnection"]:
         import duckdb
 
         try:
             with self._connection.cursor() as cursor:
-                for setting in setup:
-                    cursor.execute(render(setting))
-                yield cursor
+                deadline = threading.Timer(statement.seconds, cursor.interrupt)
+                deadline.start()
+                try:
+                    for setting in statement.setup:
+                        cursor.execute(setting)
+                    yield cursor
+                finally:
+                    deadline.cancel()
+        except duckdb.InterruptException:
+            raise TimeoutError(f"DuckDB did not answer in {statement.seconds:g} s") from None
+        except (duckdb.OutOfMemoryException, duckdb.FatalException) as error:
+            raise ConnectionError(f"DuckDB did not answer: {error}") from None
         except duckdb.Error as error:
             problem = " ".join(str(error).partition("\n\nLINE ")[0].split())
             if isinstance(error, duckdb.PermissionException):
                 problem += "; name its folder in allowed_directories"
-            is_missing = re.search(r"(Table|Schema) with name .* does not exist", problem)
-            raise (MissingTable if is_missing else ValueError)(problem) from None
+            raise CannotPriceError(problem) from None
 
     @contextlib.contextmanager
     def _without(self, optimizer: str) -> Iterator[None]:
@@ -184,20 +244,21 @@ class _Session(SizingSession):
         finally:
             self._connection.execute("RESET disabled_optimizers")
 
+    def _listed(self, query: str) -> dict[Name, Any]:
+        rows = self._connection.execute(query).fetchall()
+        return {tuple(part.lower() for part in name): value for *name, value in rows}
+
     def _count_distinct(self, table: str, column: str) -> float | None:
         """From the statistics that the table keeps."""
-        if table not in self._paths:
+        name = next((name for name in self.sizes if ".".join(name) == table), None)
+        if name is None:
             return None
-        path = ".".join(render(quoted(part)) for part in self._paths[table])
-        with contextlib.suppress(ValueError), self._cursor(()) as cursor:
-            found = cursor.execute(f"SELECT stats({render(quoted(column))}) FROM {path} LIMIT 1")
-            count = re.search(r"(?i)approx.unique'?: (\d+)", str(found.fetchall()))
+        with contextlib.suppress(CannotPriceError):
+            asked = f"SELECT stats({_written(column)}) FROM {_written(name)} LIMIT 1"
+            count = re.search(r"(?i)approx.unique'?: (\d+)", str(self.ask("", Statement(asked))))
             return float(count[1]) if count else None
         return None
 
-    def _read_view(self, name: str) -> Sql:
-        return tuple(token for _, sql in split(self._views.get(name, ""), DUCKDB) for token in sql)
 
-
-def _file_scans(plan: Step) -> list[Step]:
-    return [step for step in plan.walk() if "Function" in step.details and not step.inputs]
+def _written(name: Name | str) -> str:
+    return render(quoted(name, TRAITS))

@@ -1,21 +1,23 @@
-"""The rows of a join whose keys repeat on both sides.
+"""The rows of a join or a grouping, by how often its keys repeat.
 
-DuckDB takes a computed key to be as distinct as the column that it comes from, and an outer join
-to match one to one. So `a.id % 10 = b.id % 10` is planned as small, and is huge.
+DuckDB takes a computed key to be as distinct as the column that it comes from, an outer join to
+match one to one, and a grouping to halve its input. So `a.id % 10 = b.id % 10` is planned as
+small, and is huge, while ten groups are planned as a million.
 """
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from kapso_cost.estimators.sql.names import name_of, reads
+from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.sql.tokens import Sql, bare, find, items, word_at
-from kapso_cost.estimators.warehouses.duckdb_plan import Step
+from kapso_cost.estimators.warehouses.duckdb_plan import MULTIPLYING, Step
 
-_MULTIPLYING = {"INNER", "LEFT", "RIGHT", "FULL", "OUTER"}
 _EQUALS = re.compile(r" = | IS NOT DISTINCT FROM ")
-_REMAINDER = re.compile(r"(?:%|\bmod\(.*,)\s*(\d+)(?:\W*|\)* AS \w+\)*)$", re.IGNORECASE)
+_REMAINDER = re.compile(
+    r"(?:%|\bmod\(.*,)\s*(\d+)(?:\W*|(?:\W* AS [\w ]+(?:\([\d, ]+\))?)+\W*)$", re.IGNORECASE
+)
 # What maps many values to one, by an amount that only the data knows.
 _COARSE = re.compile(
     r"[/%&<>]| AS (DATE|BOOLEAN)\)|\bCASE\b|\b(date_?trunc|date_?part|time_bucket|extract|year"
@@ -23,29 +25,50 @@ _COARSE = re.compile(
     r'|split_part|length)"?\s*\(',
     re.IGNORECASE,
 )
+_POSITION = re.compile(r"(?:__internal_\w+\()?#(\d+)(?:\)|, [^#]*\))?")
 _NOISE = 2  # distinct counts are approximate
 
 
 @dataclass(frozen=True)
-class Joins:
+class Keys:
     aliases: Mapping[str, str]  # a plan shows an expression's alias, and not the expression
     distinct: Callable[[str, str], float | None]  # the values of a table's column
 
-    def matches(self, join: Step) -> float:
-        """The rows that the join gives, or 0 to leave that to the planner."""
+    def rows(self, step: Step) -> float | None:
+        """None leaves it to the planner."""
+        if step.name == "HASH_JOIN":
+            return self._matches(step)
+        return self._groups(step) if step.name.endswith("HASH_GROUP_BY") else None
+
+    def _groups(self, grouping: Step) -> float | None:
+        [below] = grouping.inputs
+        counts = [
+            self._known_values(_named(key, below), below) for key in grouping.listed("Groups")
+        ]
+        if not counts or not all(counts):
+            return None
+        rows = min(math.prod(filter(None, counts)) * max(below.scale, 1) ** 0.5, below.rows)
+        return float(rows) if rows * _NOISE < grouping.rows else None
+
+    def _matches(self, join: Step) -> float | None:
         sizes = [side.rows for side in join.inputs]
-        if join.details.get("Join Type") not in _MULTIPLYING or min(sizes) <= _NOISE:
-            return 0
+        if join.details.get("Join Type") not in MULTIPLYING or min(sizes) <= _NOISE:
+            return None
+        conditions = join.listed("Conditions")
+        if all(" IS NOT DISTINCT " in each for each in conditions) and any(
+            map(_is_grouped, join.inputs)
+        ):
+            return min(join.rows, _ungrouped(join).rows)  # a subquery's one answer for each row
         rows, unknown = math.prod(sizes), ""
-        for condition in join.listed("Conditions"):
+        for condition in conditions:
             if len(keys := _EQUALS.split(condition)) == 2:
                 counts = [n for n in map(self._values, keys, join.inputs) if n]
                 rows /= max(counts, default=1)
                 unknown = unknown if counts else condition
         if rows <= _NOISE * max(*sizes, join.rows):
-            return 0
+            return None
         if unknown:
-            raise ValueError(
+            raise CannotPriceError(
                 f"the plan does not say how many rows match on {unknown}; "
                 "group one side by that key, or join on stored columns"
             )
@@ -60,9 +83,42 @@ class Joins:
             return min(int(remainder[1]), side.rows)
         if _COARSE.search(re.sub("->>?", "", expression)):  # an arrow into JSON compares nothing
             return None
-        tables = {step.table for step in side.walk() if step.table}
-        counts = [n for table in tables if (n := self.distinct(table, _column(expression)))]
-        return min(max(counts, default=side.rows), side.rows)
+        return min(self._known_values(key, side) or side.rows, side.rows)
+
+    def _known_values(self, key: str, side: Step) -> float | None:
+        """How many different ones the key has, where a remainder or the statistics tell."""
+        expression = self.aliases.get(_column(key), key)
+        if remainder := _REMAINDER.search(expression):
+            return int(remainder[1]) * 2 - 1 if "-" in expression else int(remainder[1])
+        counts = (self.distinct(table, _column(expression)) for table in _tables_under(side))
+        return max(filter(None, counts), default=None)
+
+
+def _named(key: str, below: Step) -> str:
+    """The column or expression that a position, such as `#0`, stands for in the step below."""
+    while position := _POSITION.fullmatch(key):
+        below = below.origin or below
+        listed = below.listed("Projections") or below.listed("Groups")
+        if int(position[1]) >= len(listed):
+            return ""
+        key = listed[int(position[1])]
+        below = below.inputs[0] if len(below.inputs) == 1 else Step("", {}, (), 0)
+    return key
+
+
+def _tables_under(side: Step) -> set[str]:
+    tables, pending, seen = set(), [side], set()
+    while pending:
+        for step in pending.pop().walk():
+            tables.add(step.table)
+            if step.origin and id(step.origin) not in seen:
+                seen.add(id(step.origin))
+                pending.append(step.origin)
+    return tables - {""}
+
+
+def _ungrouped(join: Step) -> Step:
+    return next((side for side in join.inputs if not _is_grouped(side)), join)
 
 
 def _column(key: str) -> str:
@@ -76,18 +132,13 @@ def _is_grouped(side: Step) -> bool:
     return "GROUP_BY" in side.name or side.name == "DELIM_SCAN"
 
 
-def aliases_in(sql: Sql, view: Callable[[str], Sql]) -> dict[str, str]:
-    """The expression behind each column alias, in `sql` and in the stored views under it."""
+def aliases_in(queries: Iterable[Sql]) -> dict[str, str]:
+    """The expression behind each column alias."""
     found: dict[str, str] = {}
-    seen: set[str] = set()
-    pending = [sql]
-    while pending:
-        for alias, expression in _aliases(current := pending.pop()):
+    for sql in queries:
+        for alias, expression in _aliases(sql):
             if alias != _column(expression):
                 found.setdefault(alias, expression)
-        names = {read.name[-1] for read in reads(current)} - seen
-        seen |= names
-        pending += map(view, sorted(names))
     return found
 
 
@@ -97,4 +148,4 @@ def _aliases(sql: Sql) -> Iterator[tuple[str, str]]:
         for item in items(rest[: find(rest, "FROM", "SELECT")]):
             if len(item) > 2 and word_at(item, len(item) - 2) != ".":
                 end = -2 if item[-2].word == "AS" else -1
-                yield "".join(name_of(item[-1:])), bare(item[:end])
+                yield _column(item[-1].text), bare(item[:end])

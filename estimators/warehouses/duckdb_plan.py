@@ -1,14 +1,18 @@
 """How many rows each operator of a DuckDB plan handles. The plan's own figures have gaps.
 
 CROSS_PRODUCT and UNION have no estimated cardinality, and whatever is near a sample or a limit has
-"0". Neither means that there are no rows.
+"0". Neither means that there are no rows. Under a sample, or in a deeply nested query, no join is
+estimated at all: each is said to give as many rows as its larger input.
 """
 
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.warehouses.duckdb_files import Source, closest
 
 Operator = Mapping[str, Any]
 
@@ -17,6 +21,9 @@ _RANGE_JOINS = {"PIECEWISE_MERGE_JOIN", "IE_JOIN"}
 _RESCANS = {"CTE_SCAN", "REC_CTE_SCAN", "DELIM_SCAN", "COLUMN_DATA_SCAN"}
 _CONSTANTS = {"DUMMY_SCAN": 1, "EMPTY_RESULT": 0}
 _FIXED_SIZE = {"UNGROUPED_AGGREGATE", "TOP_N", "LIMIT", "STREAMING_LIMIT"}
+MULTIPLYING = {"INNER", "LEFT", "RIGHT", "FULL", "OUTER"}
+_MADE_UP = "REPEAT"
+_FILTERED = 0.2  # the share of rows that the planner takes to pass a filter on a file
 _FEW_GROUPS = 0.01  # of the input: more rows would fall into the same groups
 
 
@@ -28,6 +35,8 @@ class Step:
     rows: float  # put out
     work: float = 0  # the rows that a scan reads, or the pairs that a loop compares
     scale: float = 1  # our figure over the planner's, which holds for the steps above too
+    origin: "Step | None" = None  # what a scan of a WITH query reads
+    made_of: int = 0  # the projections that a scan of made-up rows includes
 
     @property
     def table(self) -> str:
@@ -53,26 +62,51 @@ def rows_handled(plan: Step) -> float:
     return math.fsum(max(step.rows, step.work) for step in plan.walk())
 
 
+def as_run(profile: Operator) -> Step:
+    """The steps of a query that has run, with the rows that each really handled."""
+    children = profile.get("children") or profile.get("operator") or []
+    name = str(profile.get("operator_name") or profile.get("type") or "").strip()
+    inputs = [as_run(child) for child in children]
+    if name in ("", "EXPLAIN_ANALYZE", "RESULT_COLLECTOR"):
+        return inputs[0] if inputs else Step("EMPTY_RESULT", {}, (), 0)
+    rows = profile.get("operator_cardinality", profile.get("intermediate_rows", 0))
+    read = profile.get("operator_rows_scanned", profile.get("rows_scanned", 0))
+    work = math.prod(each.rows for each in inputs) if name in EVERY_PAIR else read
+    return Step(name, profile.get("extra_info", {}), inputs, rows, work)
+
+
 @dataclass
 class PlanReader:
-    """`matches` says how many rows a hash join gives, where it knows better than the planner."""
+    """`by_keys` gives the rows of a join or a grouping, where it knows better than the planner."""
 
     sizes: Mapping[str, int]
     growth: Mapping[str, float]
-    matches: Callable[[Step], float]
+    files: Sequence[Source]
+    by_keys: Callable[[Step], float | None]
     _most: float = 0
-    _cte_scales: dict[str, float] = field(default_factory=dict)
+    _ctes: dict[str, Step] = field(default_factory=dict)
 
     def read(self, operator: Operator) -> Step:
         name, details = operator["name"].strip(), operator.get("extra_info", {})
         inputs = []
         for child in operator["children"]:
             inputs.append(self.read(child))
-            if name == "CTE":
-                self._cte_scales[details.get("Table Index")] = inputs[0].scale
+            if name == "CTE" or name.endswith("DELIM_JOIN"):
+                self._ctes[details.get("Table Index") or details.get("Delim Index")] = inputs[0]
         step = self._over(name, details, inputs) if inputs else self._leaf(name, details)
-        if name == "HASH_JOIN" and (rows := self.matches(step)) > step.rows:
-            step = Step(name, details, inputs, rows, 0, step.scale * rows / max(step.rows, 1))
+        rows = _pairs_in_range(step) if name in _RANGE_JOINS else self.by_keys(step)
+        if rows is not None:
+            step = replace(step, rows=rows, scale=step.scale * rows / max(step.rows, 1))
+        if (
+            name in ("PROJECTION", "FILTER")
+            and inputs[0].name == _MADE_UP
+            and inputs[0].made_of < 2
+        ):
+            # Making up a table's columns is no more work than a scan of it.
+            scan = inputs[0]
+            made_of = scan.made_of + (name == "PROJECTION")
+            listed = {"Projections": step.listed("Projections") or scan.listed("Projections")}
+            step = Step(_MADE_UP, listed, (), step.rows, max(scan.rows, scan.work), made_of=made_of)
         self._most = max(self._most, step.rows, step.work)
         return step
 
@@ -82,13 +116,23 @@ class PlanReader:
             scale = self.growth.get(table, 1)
             size, part = self.sizes[table], _share(details) * scale
             return Step(name, details, (), (stated or size) * part, size * part, scale)
+        passing = _FILTERED if "Filters" in details else 1
+        if source := closest(self.files, name, stated / passing):
+            read, of = map(int, details.get("Scanning Files", "1/1").split("/"))
+            rows = source.rows * read / max(of, 1) * _share(details)
+            return Step(name, details, (), rows * passing, rows, rows * passing / max(stated, 1))
+        if re.match("READ_(CSV|N?D?JSON|PARQUET)|PARQUET_SCAN", name):
+            raise CannotPriceError(
+                f"the size of the files of {name} is not known; write their path out"
+            )
         if stated:
-            scale = self._cte_scales.get(details.get("CTE Index", ""), 1)
-            return Step(name, details, (), stated * scale, 0, scale)
+            origin = self._ctes.get(details.get("CTE Index") or details.get("Delim Index", ""))
+            scale = origin.scale if origin else 1
+            return Step(name, details, (), stated * scale, 0, scale, origin)
         if name in _RESCANS:  # of something that was counted before it
             return Step(name, details, (), self._most or 1)
         if name not in _CONSTANTS:
-            raise ValueError(f"the plan does not say how many rows {name} gives")
+            raise CannotPriceError(f"the plan does not say how many rows {name} gives")
         return Step(name, details, (), _CONSTANTS[name])
 
     def _over(self, name: str, details: Mapping[str, Any], inputs: list[Step]) -> Step:
@@ -104,6 +148,14 @@ class PlanReader:
             if (limit := details.get("Limit", "")).isdecimal():
                 rows = min(rows, int(limit))
         return Step(name, details, inputs, rows, work, scale)
+
+
+def _pairs_in_range(join: Step) -> float | None:
+    """Each condition keeps half of the pairs, as the planner has it where it does estimate."""
+    if join.details.get("Join Type") not in MULTIPLYING:
+        return None
+    pairs = math.prod(each.rows for each in join.inputs) / 2 ** len(join.listed("Conditions"))
+    return float(pairs) if pairs > 2 * join.rows else None
 
 
 def _scale(name: str, stated: float, inputs: list[Step]) -> float:

@@ -6,39 +6,97 @@ in a read-only transaction that is rolled back.
 """
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, field
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.base import require_extra
-from kapso_cost.estimators.sql.dialects import POSTGRESQL
-from kapso_cost.estimators.sql.estimator import Measure, SqlEstimator, total
-from kapso_cost.estimators.sql.names import Name
-from kapso_cost.estimators.sql.session import MissingTable, Price, Query, Shape, SizingSession
-from kapso_cost.estimators.sql.tokens import Sql, render, split
+from kapso_cost.estimators.sql.pricing import total
+from kapso_cost.estimators.sql.tokens import bare, find, lex, render
+from kapso_cost.estimators.sql.writes import as_write, work_of
+from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
+from kapso_cost.estimators.warehouse import Warehouse
 from kapso_cost.estimators.warehouses import postgresql_opaque as opaque
-from kapso_cost.estimators.warehouses.postgresql_plan import Scaled, scaled
+from kapso_cost.estimators.warehouses.postgresql_login import connect
+from kapso_cost.estimators.warehouses.postgresql_plan import Node, measured, nodes, scaled
 
 if TYPE_CHECKING:
     from psycopg import Connection, Cursor
 
+_COLON = r"""(?<![\w:"'\[\])]):"""  # and not a cast, a slice or a path into JSON
+_PRICES = r"\w+_COST|EFFECTIVE_CACHE_SIZE"  # which change the planner's yardstick, and not the work
+_CHOICES = (
+    r"SEARCH_PATH|SCHEMA|ENABLE_\w+|WORK_MEM|HASH_MEM_MULTIPLIER|\w+_COLLAPSE_LIMIT|GEQO\w*"
+    r"|MAX_PARALLEL_WORKERS_PER_GATHER|MIN_PARALLEL_\w+|PARALLEL_LEADER_\w+|CONSTRAINT_EXCLUSION"
+    r"|RECURSIVE_WORKTABLE_FACTOR|TIME ?ZONE"
+)
+_DISABLED = 1e10  # what the planner adds for a step that it was told to avoid, before version 18
+
+TRAITS = Traits(
+    dialect="postgres",
+    figure="planner_cost",
+    basis="PostgreSQL's planner cost",
+    plans_writes=True,
+    estimates_rows=True,
+    checks_constraints=True,
+    row_written=0.02,
+    row_id="ctid",
+    unpruned="OFFSET 0",
+    temporary_schemas=("pg_temp",),
+    placeholder=rf"""\$(\d+)|%\((\w+)\)s|{_COLON}([^\W\d]\w*)|{_COLON}'(\w+)'|{_COLON}"(\w+)\"""",
+    marker="${number}",
+    client_command=r"\\",
+    setup=rf"(RE)?SET( SESSION| LOCAL)? ({_CHOICES}|{_PRICES})( (\w+|[\d.]+|[-\"'.,=]))*$",
+    free=r"(LOCK|NOTIFY|SET CONSTRAINTS)\b",
+)
+
 # Planning can run a function. It must end before the estimate's default timeout does.
-_LIMIT_PLANNING = """
-    SELECT set_config('statement_timeout', '30s', true)
-    WHERE current_setting('statement_timeout') = '0'
+_LIMIT_TIME = """
+    SELECT set_config('statement_timeout', $1::bigint::text, true) FROM pg_settings
+    WHERE name = 'statement_timeout' AND setting = '0'
 """
-_VIEW_QUERY = """
-    SELECT pg_get_viewdef(pg_class.oid)
+_RELATION = """
+    SELECT relkind, CASE WHEN relkind IN ('v', 'm') THEN pg_get_viewdef(pg_class.oid) END,
+        (SELECT json_object_agg(attname, format_type(atttypid, atttypmod) ORDER BY attnum)
+         FROM pg_attribute WHERE attrelid = pg_class.oid AND attnum > 0 AND NOT attisdropped),
+        ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = pg_class.oid AND attnum IN (
+            SELECT indkey[0] FROM pg_index WHERE indrelid = pg_class.oid UNION ALL
+            SELECT partattrs[0] FROM pg_partitioned_table WHERE partrelid = pg_class.oid))
     FROM pg_class JOIN pg_namespace space ON space.oid = relnamespace
-    WHERE relkind = 'v' AND lower(relname) = $2 AND (lower(nspname) = $1
-        OR lower(current_schema()) = $1 AND pg_table_is_visible(pg_class.oid))
-    ORDER BY lower(nspname) <> $1
+    WHERE current_database() = $1 AND nspname = $2 AND relname = $3
+        AND relkind IN ('r', 'p', 'f', 'v', 'm')
 """
-_TYPE_NAMES = "SELECT format_type(kind::oid, NULL) FROM unnest($1::bigint[]) AS kind"
+_KINDS = {"v": "view", "m": "materialized view"}
+# Planning has locked each table that it went through. file_fdw goes by the size of its file.
+_UNKNOWN_SIZE = """
+    SELECT relname FROM pg_locks JOIN pg_class ON pg_class.oid = relation
+    JOIN pg_foreign_table ON ftrelid = relation
+    JOIN pg_foreign_server server ON server.oid = ftserver
+    WHERE pid = pg_backend_pid() AND reltuples <= 0 AND relpages = 0
+        AND array_to_string(ftoptions || srvoptions, ' ')
+            !~* 'use_remote_estimate=(t|on|1)|filename='
+"""
+_TYPE_NAMES = """
+    SELECT format_type(kind::oid, nullif(size, -1)::int)
+    FROM unnest($1::bigint[], $2::bigint[]) AS described (kind, size)
+"""
+_TABLE_NAMED = """
+    SELECT nspname, relname FROM pg_class JOIN pg_namespace space ON space.oid = relnamespace
+    WHERE pg_class.oid = $1::text::regclass
+"""
+# Lost connections, logins, deadlocks, resources, locks, and timeouts or an operator's act.
+_NOT_THE_SQL = ("08", "28", "40", "53", "55P03", "57", "58", "HV")
+
+
+class _Denied(CannotPriceError):
+    pass
 
 
 @dataclass(frozen=True)
-class PostgreSQL(SqlEstimator):
+class PostgreSQL(Warehouse):
     """The planner's total cost of the SQL in `files`, times `rate`.
 
     It connects as libpq does: by `conninfo`, the PG* variables and ~/.pgpass. A plan that hides
@@ -49,114 +107,181 @@ class PostgreSQL(SqlEstimator):
     _: KW_ONLY
     allow_opaque: bool = False
 
-    _measure = Measure("planner_cost", "PostgreSQL's planner cost")
+    traits = TRAITS
 
-    @contextlib.contextmanager
-    def _open(self) -> Iterator["_Session"]:
+    def open(self) -> contextlib.AbstractContextManager["Connection[Any]"]:
         require_extra("postgresql", "psycopg", "sqlglot")
-        with contextlib.closing(_connect(self.conninfo)) as connection:  # never commits
-            connection.read_only = True
-            yield _Session(connection, self.allow_opaque)
+        return contextlib.closing(connect(self.conninfo))
 
+    def plan(self, connection: "Connection[Any]", statement: Statement) -> Plan:
+        plan = self._plan_as_allowed(connection, statement)
+        usual = tuple(s for s in statement.setup if not re.search(rf"(?i)\b({_PRICES})\b", s))
+        if usual != statement.setup:
+            other = self._plan_as_allowed(connection, replace(statement, setup=usual))
+            note = "It sets the planner's own prices, so the dearer of the two figures is taken."
+            plan = replace(plan, figure=max(plan.figure, other.figure), notes=(*plan.notes, note))
+        return plan
 
-class _Session(SizingSession):
-    dialect = POSTGRESQL
-    row_id = "ctid"
+    def describe(self, connection: "Connection[Any]", name: Name) -> Relation | None:
+        # With no search path, a view's query has full names.
+        with _cursor(connection, Statement("", ("SET search_path = ''",))) as cursor:
+            found = cursor.execute(_RELATION, name).fetchone()
+        if not found:
+            return None
+        kind, query, columns, layout = found
+        return Relation(columns or {}, query or "", _KINDS.get(kind, "table"), frozenset(layout))
 
-    def __init__(self, connection: "Connection[Any]", allow_opaque: bool) -> None:
-        self._connection = connection
-        self._allow_opaque = allow_opaque
+    def run(self, connection: "Connection[Any]", statement: Statement) -> Rows:
+        with _cursor(connection, statement) as cursor:
+            values = [value for _, value in statement.params]
+            if not statement.most_rows:
+                [plan] = _explain(cursor, statement, "ANALYZE, TIMING OFF")
+                return Rows(figure=round(measured(plan), 2))
+            columns = _columns(cursor, statement)
+            # A cursor takes only one query, and keeps the rest of its rows on the server.
+            cursor.execute(f"DECLARE answer CURSOR FOR {statement.sql}", values, binary=True)
+            return Rows(columns, cursor.execute(f"FETCH {statement.most_rows} answer").fetchall())
 
-    def price(self, query: Query) -> Price:
-        with self._cursor(query.setup) as cursor:
-            plans, hidden = self._explain(cursor, query)
-        notes = tuple(f"The price leaves out the work of {name}." for name in hidden)
-        return Price(total(round(plan.cost, 2) for plan in plans), notes)
+    def columns(
+        self, connection: "Connection[Any]", statement: Statement
+    ) -> Sequence[tuple[str, str]]:
+        with _cursor(connection, statement) as cursor:
+            return _columns(cursor, statement)
 
-    def shape(self, query: Query) -> Shape:
-        with self._cursor(query.setup) as cursor:
-            [plan], _ = self._explain(cursor, query)
-            server = self._connection.pgconn
-            server.prepare(b"", query.numbered()[0].encode())
-            result = server.describe_prepared(b"")
-            names = [(result.fname(n) or b"").decode() for n in range(result.nfields)]
-            types = cursor.execute(_TYPE_NAMES, [[result.ftype(n) for n in range(len(names))]])
-            return Shape({name: kind for name, [kind] in zip(names, types, strict=True)}, plan.rows)
+    def search_path(
+        self, connection: "Connection[Any]", setup: tuple[str, ...]
+    ) -> Sequence[tuple[str, str]]:
+        """With the schemas that do not exist yet, which a script may be about to create."""
+        asked = "SELECT current_database(), current_setting('search_path'), current_schemas(false)"
+        with _cursor(connection, Statement("", setup)) as cursor:
+            [[database, path, existing]] = cursor.execute(asked)
+        listed = [
+            quoted.replace('""', '"') or plain.lower() for quoted, plain in _SCHEMA.findall(path)
+        ]
+        schemas = existing if "$user" in listed else listed
+        return [(database, schema) for schema in schemas or [""]]
 
-    def home(self, setup: tuple[Sql, ...]) -> tuple[str, str]:
-        with self._cursor(setup) as cursor:
-            [[database, schema]] = cursor.execute("SELECT current_database(), current_schema()")
-        return database, schema or ""
+    def _plan_as_allowed(self, connection: "Connection[Any]", statement: Statement) -> Plan:
+        """With `row_security` off, the server refuses whatever a policy would change."""
+        try:
+            return self._plan_any(connection, statement, "SET LOCAL row_security = off")
+        except _Denied as denied:
+            plan = self._plan_any(connection, statement)
+            table = re.findall(r'"(.*)"', denied.message) or ["a table"]
+        if not plan.figure or not plan.rows:
+            raise CannotPriceError(f"row-level security hides {table[0]} from our login")
+        note = f"Row-level security applies to {table[0]}, so another login may cost more."
+        return replace(plan, notes=(*plan.notes, note))
 
-    def refresh_query(self, view: Sql, setup: tuple[Sql, ...]) -> str:
-        with self._cursor(setup) as cursor:
-            name = "".join(token.text for token in view)
-            [[text]] = cursor.execute("SELECT pg_get_viewdef($1::text::regclass)", [name])
-        if not text:
-            raise ValueError(f"{name} is not a materialized view")
-        return str(text)
+    def _plan_any(self, connection: "Connection[Any]", statement: Statement, *setup: str) -> Plan:
+        """A login that may not write may not plan a write either, but can plan its query."""
+        statement = replace(statement, setup=(*statement.setup, *setup))
+        try:
+            return self._plan(connection, statement)
+        except _Denied:
+            if not (write := as_write(lex(statement.sql, TRAITS))):
+                raise
+        with _cursor(connection, statement) as cursor:
+            [table] = cursor.execute(_TABLE_NAMED, [bare(write.target)]).fetchall()
+            upserts = find(write.rest, "DO UPDATE") < len(write.rest)
+            notes = self._allowed(opaque.in_write(cursor, table, write.verb, upserts))
+        plan = self._plan(connection, _with_sql(statement, render(work_of(write))))
+        return replace(plan, notes=(*plan.notes, *notes))
 
-    def view_query(self, name: Name, setup: tuple[Sql, ...]) -> Sql:
-        with self._cursor(setup) as cursor:
-            found = cursor.execute(_VIEW_QUERY, name[-2:]).fetchone()
-        return next(split(found[0], POSTGRESQL))[1] if found else ()
-
-    def _explain(self, cursor: "Cursor[Any]", query: Query) -> tuple[list[Scaled], list[str]]:
-        hidden = self._allowed(opaque.in_text(cursor, query.sql))
-        text, values = query.numbered()
-        # Binary results are what makes psycopg use the extended protocol.
-        [[plans]] = cursor.execute(f"EXPLAIN (FORMAT JSON, VERBOSE) {text}", values, binary=True)
-        if not plans or not all(isinstance(plan, dict) for plan in plans):
-            raise ValueError("PostgreSQL has no plan for this")
-        for plan in plans:
-            hidden += self._allowed(opaque.in_plan(cursor, plan["Plan"]))
-        growth = {name[-2:]: factor for name, factor in query.growth.items()}
-        return [scaled(plan["Plan"], growth) for plan in plans], hidden
+    def _plan(self, connection: "Connection[Any]", statement: Statement) -> Plan:
+        with _cursor(connection, statement) as cursor:
+            notes = self._allowed(opaque.in_text(cursor, bare(lex(statement.sql, TRAITS))))
+            plans = _explain(cursor, statement, "VERBOSE")
+            for plan in plans:
+                notes += self._allowed(opaque.in_plan(cursor, plan))
+            if any(node["Node Type"] == "Foreign Scan" for plan in plans for node in nodes(plan)):
+                for [table] in cursor.execute(_UNKNOWN_SIZE).fetchall():
+                    raise CannotPriceError(
+                        f"the foreign table {table} has no statistics; ANALYZE it"
+                    )
+        growth = {name[-2:]: factor for name, factor in statement.growth.items()}
+        costs = [scaled(plan, growth) for plan in plans]
+        notes += [note for plan in plans for note in _doubts(plan, statement)]
+        first = plans[0]
+        is_write = first["Node Type"] == "ModifyTable"
+        rows = scaled(first["Plans"][-1], growth).rows if is_write else costs[0].rows
+        return Plan(total(round(each.cost, 2) for each in costs), rows, tuple(notes))
 
     def _allowed(self, hidden: list[str]) -> list[str]:
-        if hidden and not self._allow_opaque:
-            raise ValueError(
+        if hidden and not self.allow_opaque:
+            raise CannotPriceError(
                 f"the plan hides the work of {' and '.join(sorted(set(hidden)))} "
                 "(allow_opaque=True accepts that)"
             )
-        return hidden
-
-    @contextlib.contextmanager
-    def _cursor(self, setup: tuple[Sql, ...]) -> Iterator["Cursor[Any]"]:
-        import psycopg
-
-        try:
-            with psycopg.RawCursor(self._connection) as cursor:
-                cursor.execute(_LIMIT_PLANNING)
-                for setting in setup:
-                    cursor.execute(render(setting), binary=True)
-                yield cursor
-        except psycopg.Error as error:
-            if self._connection.closed:
-                raise ConnectionError(f"lost the connection to PostgreSQL: {error}") from None
-            is_missing = isinstance(error, psycopg.errors.UndefinedTable)
-            problem = error.diag.message_primary or str(error)
-            raise (MissingTable if is_missing else ValueError)(problem) from None
-        finally:
-            if not self._connection.closed:
-                self._connection.rollback()
+        return [f"The price leaves out the work of {name}." for name in hidden]
 
 
-def _connect(conninfo: str) -> "Connection[Any]":
+_SCHEMA = re.compile(r'"((?:[^"]|"")+)"|([^\s,"]+)')
+
+
+def _doubts(plan: Node, statement: Statement) -> Iterator[str]:
+    if plan["Total Cost"] >= _DISABLED and "enable_" in " ".join(statement.setup).lower():
+        yield "It turns off a step that it may need, for which the planner adds a huge penalty."
+    for node in nodes(plan):
+        if "Subplans Removed" in node and re.search(
+            r"[<>=] (ANY )?\(?(\$\d|InitPlan)", json.dumps(node)
+        ):
+            yield "Which partitions it reads is known only as it runs, so all are priced."
+            return
+
+
+def _with_sql(statement: Statement, sql: str) -> Statement:
+    """The server cannot tell the type of a parameter that is no longer used."""
+    tokens = lex(sql, TRAITS)
+    used = list(dict.fromkeys(token.text for token in tokens if token.key))
+    values = dict(statement.params)
+    params = tuple((f"${n}", values[marker]) for n, marker in enumerate(used, 1))
+    return replace(
+        statement, sql=render(tokens, lambda t: f"${used.index(t.text) + 1}"), params=params
+    )
+
+
+def _explain(cursor: "Cursor[Any]", statement: Statement, options: str) -> list[Node]:
+    values = [value for _, value in statement.params]
+    # Binary results are what makes psycopg use the extended protocol.
+    cursor.execute(f"EXPLAIN (FORMAT JSON, {options}) {statement.sql}", values, binary=True)
+    [[plans]] = cursor.fetchall()
+    if not plans or not all(isinstance(plan, dict) for plan in plans):
+        raise CannotPriceError("PostgreSQL has no plan for this")
+    return [plan["Plan"] for plan in plans]
+
+
+def _columns(cursor: "Cursor[Any]", statement: Statement) -> list[tuple[str, str]]:
+    """The server parses the query, and neither plans nor runs it."""
+    from psycopg import errors, pq
+
+    server = cursor.connection.pgconn
+    if (parsed := server.prepare(b"", statement.sql.encode())).status != pq.ExecStatus.COMMAND_OK:
+        raise errors.error_from_result(parsed)
+    result = server.describe_prepared(b"")
+    fields = range(result.nfields)
+    names = [(result.fname(n) or b"").decode() for n in fields]
+    types = cursor.execute(_TYPE_NAMES, [[*map(result.ftype, fields)], [*map(result.fmod, fields)]])
+    return [(name, kind) for name, [kind] in zip(names, types, strict=True)]
+
+
+@contextlib.contextmanager
+def _cursor(connection: "Connection[Any]", statement: Statement) -> Iterator["Cursor[Any]"]:
     import psycopg
 
-    # libpq quotes what it cannot parse, and takes the rest of a password for a host.
     try:
-        parts = psycopg.conninfo.conninfo_to_dict(conninfo)
-    except psycopg.Error:
-        parts = None
-    places = ("host", "port", "dbname") if conninfo.startswith("postgres") else ()
-    if parts is None or any("@" in str(parts.get(place)) for place in places):
-        raise ValueError(
-            "conninfo is malformed, and is not shown as it may hold a password; "
-            "quote special characters, or percent-encode them in a URI"
-        )
-    try:
-        return psycopg.connect(conninfo, client_encoding="UTF8", prepare_threshold=None)
+        with psycopg.RawCursor(connection) as cursor:
+            cursor.execute(_LIMIT_TIME, [round(statement.seconds * 1000)])
+            for setting in statement.setup:
+                cursor.execute(setting, binary=True)
+            yield cursor
     except psycopg.Error as error:
-        raise ConnectionError(f"cannot reach PostgreSQL: {error}") from None
+        problem = error.diag.message_primary or str(error)
+        if connection.closed:
+            raise ConnectionError(f"lost the connection to PostgreSQL: {error}") from None
+        if (error.sqlstate or "").startswith(_NOT_THE_SQL):
+            raise ConnectionError(f"PostgreSQL did not answer: {problem}") from None
+        raise (_Denied if error.sqlstate == "42501" else CannotPriceError)(problem) from None
+    finally:
+        if not connection.closed:
+            connection.rollback()

@@ -4,7 +4,6 @@ import json
 import re
 from typing import TYPE_CHECKING, Any
 
-from kapso_cost.estimators.sql.tokens import Sql, bare
 from kapso_cost.estimators.warehouses.postgresql_plan import Node, nodes
 
 if TYPE_CHECKING:
@@ -62,14 +61,14 @@ _TRIGGERS = f"""
     AND tgenabled IN ('O', 'A') AND tgtype & $3::int <> 0
     AND (tgrelid = {_TARGET} OR tgrelid IN (SELECT relid FROM pg_partition_tree({_TARGET})))
 """
-_EVENTS = {"Insert": 4, "Delete": 8, "Update": 16, "Merge": 4 | 8 | 16}  # bits of tgtype
+_EVENTS = {"INSERT": 4, "DELETE": 8, "UPDATE": 16, "MERGE": 4 | 8 | 16}  # bits of tgtype
 _OPERATOR = re.compile(r"[-+*/<>=~!@#%^&|`?]+")
 _CALL = re.compile(r'((?:(?:"[^"]+"|[\w$]+)\s*\.\s*)?(?:"[^"]+"|[\w$]+))\s*\(')
 
 
-def in_text(cursor: "Cursor[Any]", sql: Sql) -> list[str]:
+def in_text(cursor: "Cursor[Any]", code: str) -> list[str]:
     """Asked before planning, which may run a function and leave no trace of it."""
-    return _ask(cursor, _FUNCTIONS + _IS_CALLED + _IS_NEVER_INLINED, _calls(bare(sql)))
+    return _ask(cursor, _FUNCTIONS + _IS_CALLED + _IS_NEVER_INLINED, _calls(code))
 
 
 def in_plan(cursor: "Cursor[Any]", plan: Node) -> list[str]:
@@ -80,12 +79,14 @@ def in_plan(cursor: "Cursor[Any]", plan: Node) -> list[str]:
     for node in nodes(plan):
         if node["Node Type"] == "ModifyTable":
             upserts = node.get("Conflict Resolution") == "UPDATE"
-            events = _EVENTS[node["Operation"]] | upserts * _EVENTS["Update"]
             table = node["Schema"], node["Relation Name"]
-            found += _ask(cursor, _TRIGGERS, *table, events)
-            if node["Operation"] != "Delete":
-                found += _ask(cursor, _FUNCTIONS + _IS_IN_A_CHECK, *table)
+            found += in_write(cursor, table, node["Operation"].upper(), upserts)
     return found
+
+
+def in_write(cursor: "Cursor[Any]", table: tuple[str, str], verb: str, upserts: bool) -> list[str]:
+    found = _ask(cursor, _TRIGGERS, *table, _EVENTS[verb] | upserts * _EVENTS["UPDATE"])
+    return found + (_ask(cursor, _FUNCTIONS + _IS_IN_A_CHECK, *table) if verb != "DELETE" else [])
 
 
 def _calls(code: str) -> list[str]:

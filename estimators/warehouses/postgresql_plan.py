@@ -1,17 +1,18 @@
-"""Reading a PostgreSQL plan, and correcting it for tables that are yet to be built."""
+"""Reading a PostgreSQL plan, and correcting it for what the planner did not know."""
 
 import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from kapso_cost.estimators.sql.names import Name
-from kapso_cost.estimators.sql.session import STAND_IN
+from kapso_cost.estimators.sql.stand_ins import STAND_IN
+from kapso_cost.estimators.values import Name
 
 Node = Mapping[str, Any]
 
 _JOINS = {"Hash Join", "Merge Join"}
 _FEW_GROUPS = 0.01  # of the input: more rows would fall into the same groups
+_REMAINDER = re.compile(r"\w % '?(\d+)")
 
 
 class Scaled(NamedTuple):
@@ -30,13 +31,23 @@ def scaled(node: Node, growth: Mapping[Name, float]) -> Scaled:
     """A node's own cost grows as its inputs do. `growth` is by schema and table."""
     children = node.get("Plans", ())
     inputs = [scaled(child, growth) for child in children]
-    table = (node.get("Schema", "").lower(), node.get("Relation Name", "").lower())
+    table = (node.get("Schema", ""), node.get("Relation Name", ""))
     scale = growth.get(table) or _scale_of(inputs)
     if _compares_every_pair(node):
         scale = math.prod(each.scale for each in inputs)
-    if node["Node Type"] in _JOINS and _joins_stand_ins(node):
-        # With no statistics, the planner would take each key to have only 200 values.
-        scale = min(scale, max(each.rows for each in inputs) / max(node["Plan Rows"], 1))
+    if node.get("Alias", "").startswith(STAND_IN) and "Function Call" in node:
+        # Made-up rows cost what a scan of the table would.
+        rows = float(re.findall(r"\d+", node["Function Call"])[-1])
+        per_row = 0.01 + (28 + node["Plan Width"]) / 8192 + 0.0025 * ("Filter" in node)
+        return Scaled(rows * per_row, node["Plan Rows"], 1)
+    if node.get("Subplans Removed"):  # by a value such as current_date, but still in the total
+        rows = sum(each.rows for each in inputs)
+        return Scaled(sum(each.cost for each in inputs), rows, rows / max(node["Plan Rows"], 1))
+    if node["Node Type"] in _JOINS and (matches := _matches(node, inputs)):
+        scale = matches / max(node["Plan Rows"], 1)
+    if groups := _groups(node, inputs):
+        own = node["Total Cost"] - children[-1]["Total Cost"]
+        return Scaled(inputs[-1].cost + own * scale, groups, groups / max(node["Plan Rows"], 1))
     if scale == 1 and all(
         each.cost == c["Total Cost"] for each, c in zip(inputs, children, strict=True)
     ):
@@ -44,7 +55,8 @@ def scaled(node: Node, growth: Mapping[Name, float]) -> Scaled:
     below, stated = sum(each.cost for each in inputs), sum(c["Total Cost"] for c in children)
     own = node["Total Cost"] - stated
     # A limit costs less than its input, and stops after as many rows whatever the size.
-    cost = below + own * scale if own >= 0 else node["Total Cost"] * max(1, below / stated)
+    limited = min(below, node["Total Cost"] * max(1, below / (stated or 1)))
+    cost = below + own * scale if own >= 0 else limited
     scale = 1 if _has_fixed_size(node) else scale
     return Scaled(cost, node["Plan Rows"] * scale, scale)
 
@@ -61,9 +73,52 @@ def _compares_every_pair(node: Node) -> bool:
     return not any("Index Cond" in each for each in nodes(node["Plans"][-1]))
 
 
-def _joins_stand_ins(join: Node) -> bool:
+def _matches(join: Node, inputs: list[Scaled]) -> float:
+    """The rows of a join on keys with no statistics, each of which the planner gives 200 values.
+
+    0 leaves it to the planner.
+    """
     condition = join.get("Hash Cond") or join.get("Merge Cond", "")
-    return len(set(re.findall(rf"\b{STAND_IN}\w*\.", condition))) > 1
+    keys = [each.split(" = ") for each in condition.split(" AND ")]
+    sizes = [max(each.rows, 1) for each in inputs[-2:]]
+    is_unknown = all(len(key) == 2 and all(map(_has_no_statistics, key)) for key in keys)
+    if not is_unknown or join.get("Join Type") in ("Semi", "Anti"):
+        return 0
+    values = math.prod(max(map(_values, key, sizes)) for key in keys)
+    return max(math.prod(sizes) / values, *sizes) if values < min(sizes) else max(sizes)
+
+
+def _groups(node: Node, inputs: list[Scaled]) -> float:
+    """Those of made-up rows. 0 leaves it to the planner."""
+    keys = node.get("Group Key", ())
+    if not keys or not inputs or not all(STAND_IN in key for key in keys):
+        return 0
+    rows = max(inputs[-1].rows, 1)
+    return min(math.prod(_values(key, rows) for key in keys), rows)
+
+
+def _has_no_statistics(key: str) -> bool:
+    return STAND_IN in key or bool(_REMAINDER.search(key))
+
+
+def _values(key: str, rows: float) -> float:
+    remainder = _REMAINDER.search(key)
+    return max(min(int(remainder[1]), rows), 1) if remainder else rows
+
+
+def measured(node: Node) -> float:
+    """The cost of a plan that has run: each node's own, by the rows that it really handled."""
+    children = node.get("Plans", ())
+    loops = node["Actual Loops"]
+    own = max(node["Total Cost"] - sum(each["Total Cost"] for each in children), 0)
+    if node["Node Type"] == "Seq Scan":  # which reads the whole table, however many rows pass
+        return float(own * loops) + sum(map(measured, children))
+    expected = sum(each["Plan Rows"] for each in (node, *children))
+    handled = sum(each["Actual Rows"] * each["Actual Loops"] for each in (node, *children))
+    if node["Node Type"] == "Nested Loop":  # whose own cost stands for its inner side's reruns
+        own, expected = 0.01, 1
+        handled = (node["Actual Rows"] + node.get("Rows Removed by Join Filter", 0)) * loops
+    return float(own * handled / max(expected, 1)) + sum(map(measured, children))
 
 
 def _has_fixed_size(node: Node) -> bool:

@@ -2,17 +2,21 @@
 
 import contextlib
 import json
+import math
+import re
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.text import one_line
 from kapso_cost.estimators.base import require_extra
-from kapso_cost.estimators.sql.dialects import SNOWFLAKE
-from kapso_cost.estimators.sql.estimator import TIB, Measure, SqlEstimator
-from kapso_cost.estimators.sql.session import MissingTable, Price, Query, Session
-from kapso_cost.estimators.sql.tokens import Sql, render
+from kapso_cost.estimators.sql.names import quoted
+from kapso_cost.estimators.sql.pricing import TIB
+from kapso_cost.estimators.sql.tokens import bare, lex, literal, render
+from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
+from kapso_cost.estimators.warehouse import Warehouse
 
 if TYPE_CHECKING:
     from snowflake.connector import SnowflakeConnection
@@ -20,10 +24,43 @@ if TYPE_CHECKING:
 _SECONDS = 15
 _NO_SUCH_OBJECT = {2003, 2043}
 _STORED_DATA = ("TableScan", "ExternalScan", "SecureView")
+_NOT_THE_SQL = {604, 606, 625, 630}  # cancelled, no warehouse, a lock, a timeout
+_BILLED_ELSEWHERE = re.compile(
+    r"(?i)(?<![\w.$])"
+    r"(AI_\w+(?=\s*\()|(SNOWFLAKE\.)?CORTEX\.\w+"
+    r"|SNOWFLAKE\.(CORTEX|ML)\b|\w+!\w+(?=\s*\())"
+)
+_BYTES_SCANNED = """
+    SELECT SUM(operator_statistics:io:bytes_scanned::NUMBER) FROM TABLE(GET_QUERY_OPERATOR_STATS({}))
+"""
+_TYPES = {"FIXED": "NUMBER({0.precision},{0.scale})", "REAL": "FLOAT", "TEXT": "VARCHAR"}
+_STORED_OBJECTS = (
+    r"WAREHOUSE|STAGE|(DATABASE |APPLICATION )?ROLE|USER|TAG|STREAM|STREAMLIT|NOTEBOOK|FILE FORMAT"
+    r"|(IMAGE|GIT) REPOSITORY|(\w+ ){1,2}(POLICY|INTEGRATION)|NETWORK RULE|SECRET|SHARE"
+    r"|APPLICATION PACKAGE|RESOURCE MONITOR|EXTERNAL VOLUME"
+)
+
+TRAITS = Traits(
+    dialect="snowflake",
+    figure="bytes_assigned",
+    basis="Snowflake's plan: bytes assigned after pruning",
+    per=TIB,
+    workers=8,
+    plans_writes=True,
+    default_schema="PUBLIC",
+    placeholder=r"""%\((\w+)\)s|(?<![\w:"'\[\])]):(\w+)|\$([^\W\d]\w*)|(\?)""",
+    client_command=r"!\w",
+    setup=r"USE( (\w+|[\"'.]))+$",
+    variable=r"SET (\w+ =|\() ",
+    free=r"USE (WAREHOUSE|ROLE|SECONDARY) |(UNSET|LIST|LS|UNDROP)\b"
+    rf"|(CREATE( OR (REPLACE|ALTER))?( TEMP\w*)?|ALTER) ({_STORED_OBJECTS}) "
+    r"|ALTER (SESSION|ACCOUNT|(DATABASE|SCHEMA) .*?) (UN)?SET |ALTER TASK .* SUSPEND$",
+    refused=r"ALTER SESSION .*\b(SEARCH_PATH|QUOTED_IDENTIFIERS_IGNORE_CASE)\b",
+)
 
 
 @dataclass(frozen=True)
-class Snowflake(SqlEstimator):
+class Snowflake(Warehouse):
     """The bytes left to scan after pruning, for the SQL in `files`, at `rate` for each TiB.
 
     Snowflake bills a warehouse's time and not bytes, so only you can say what `rate` is.
@@ -36,7 +73,7 @@ class Snowflake(SqlEstimator):
     connect: "Callable[[], SnowflakeConnection] | None" = field(default=None, repr=False)
     rate: float = field()
 
-    _measure = Measure("bytes_assigned", "Snowflake's plan: bytes assigned after pruning", per=TIB)
+    traits = TRAITS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -48,7 +85,7 @@ class Snowflake(SqlEstimator):
             raise ValueError("give either connection_name or connect, and not both")
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator["_Session"]:
+    def open(self) -> Iterator["_Sessions"]:
         require_extra("snowflake", "snowflake.connector", "sqlglot", python="3.11")
         with contextlib.ExitStack() as stack:
 
@@ -57,7 +94,56 @@ class Snowflake(SqlEstimator):
                 stack.callback(connection.close, retry=False)
                 return connection
 
-            yield _Session(connect)
+            yield _Sessions(connect)
+
+    def plan(self, connection: "_Sessions", statement: Statement) -> Plan:
+        text = bare(lex(";".join([*statement.setup, statement.sql]), TRAITS))
+        _refuse_other_charges(text)
+        [[plan]] = connection.ask(f"EXPLAIN USING JSON {statement.sql}", statement.setup).rows
+        return Plan(_assigned(json.loads(plan)))
+
+    def describe(self, connection: "_Sessions", name: Name) -> Relation | None:
+        if len(name) != 3 or name[1] == "INFORMATION_SCHEMA" or name[0] == "SNOWFLAKE":
+            return None
+        where = f"LIKE {literal(name[2], TRAITS)} IN SCHEMA {render(quoted(name[:2], TRAITS))}"
+        if not (found := connection.shown(f"SHOW OBJECTS {where}", name[2])):
+            return None
+        columns = dict(
+            self.columns(connection, Statement(f"SELECT * FROM {render(quoted(name, TRAITS))}"))
+        )
+        if found["kind"] == "VIEW":
+            view = connection.shown(f"SHOW VIEWS {where}", name[2])
+            kind = "materialized view" if view.get("is_materialized") == "true" else "view"
+            return Relation(columns, view.get("text") or "", kind)
+        keys = {word.upper() for word in re.findall(r"\w+", found.get("cluster_by") or "")}
+        layout = frozenset(column for column in columns if column.upper() in keys)
+        kind = "dynamic table" if found.get("is_dynamic") == "Y" else "table"
+        return Relation(columns, kind=kind, layout=layout)
+
+    def run(self, connection: "_Sessions", statement: Statement) -> Rows:
+        with _cursor(connection.after(statement.setup)) as cursor:
+            cursor.execute(
+                statement.sql,
+                timeout=math.ceil(statement.seconds),
+                num_statements=1,
+                _statement_params={"USE_CACHED_RESULT": "false"},
+            )
+            columns = _columns(cursor.description)
+            if statement.most_rows:
+                return Rows(columns, cursor.fetchmany(statement.most_rows))
+            asked = _BYTES_SCANNED.format(literal(cursor.sfqid, TRAITS))
+        [[scanned]] = connection.ask(asked, statement.setup).rows
+        return Rows(columns, figure=float(scanned or 0))
+
+    def columns(self, connection: "_Sessions", statement: Statement) -> Sequence[tuple[str, str]]:
+        with _cursor(connection.after(statement.setup)) as cursor:  # which only compiles it
+            return _columns(cursor.describe(statement.sql, timeout=_SECONDS, num_statements=1))
+
+    def search_path(
+        self, connection: "_Sessions", setup: tuple[str, ...]
+    ) -> Sequence[tuple[str, str]]:
+        session = connection.after(setup)
+        return [(session.database or "", session.schema or "")]
 
     def _named_connection(self) -> "SnowflakeConnection":
         from snowflake import connector
@@ -68,27 +154,15 @@ class Snowflake(SqlEstimator):
         return connector.connect(connection_name=name, **limits)
 
 
-class _Session(Session):
-    dialect = SNOWFLAKE
-    workers = 8
+class _Sessions:
+    """A `USE` lasts for a session, so a file that has one cannot share the others'."""
 
     def __init__(self, connect: "Callable[[], SnowflakeConnection]") -> None:
         self._connect = connect
         self._connections: dict[tuple[str, ...], SnowflakeConnection] = {(): connect()}
         self._lock = threading.Lock()
 
-    def home(self, setup: tuple[Sql, ...]) -> tuple[str, str]:
-        connection = self._connection(setup)
-        return connection.database or "", connection.schema or ""
-
-    def price(self, query: Query) -> Price:
-        text = render(query.sql, lambda token: _literal(query.params[token.key]))
-        [[plan]] = _execute(self._connection(query.setup), f"EXPLAIN USING JSON {text}")
-        return Price(_assigned(json.loads(plan)))
-
-    def _connection(self, setup: tuple[Sql, ...]) -> "SnowflakeConnection":
-        """A `USE` lasts for a session, so a file that has one cannot share the others'."""
-        uses = tuple(map(render, setup))
+    def after(self, uses: tuple[str, ...]) -> "SnowflakeConnection":
         with self._lock:
             if uses not in self._connections:
                 connection = self._connect()
@@ -99,26 +173,45 @@ class _Session(Session):
                 self._connections[uses] = connection
             return self._connections[uses]
 
+    def ask(self, text: str, uses: tuple[str, ...] = ()) -> Rows:
+        return _execute(self.after(uses), text)
 
-def _literal(value: object) -> str:
-    """The connector would write the values in too, but how depends on the connection."""
-    from sqlglot import exp
+    def shown(self, command: str, name: str) -> dict[str, Any]:
+        """The row of a `SHOW` for exactly this name, since `LIKE` ignores case. Empty if none."""
+        with contextlib.suppress(_NoSuchObject):
+            found = self.ask(command)
+            keys = [key.lower() for key, _ in found.columns]
+            rows = (dict(zip(keys, row, strict=True)) for row in found.rows)
+            return next((row for row in rows if row.get("name") == name), {})
+        return {}
 
-    if isinstance(value, list | tuple):
-        return ", ".join(map(_literal, value))
-    text = exp.convert(value).sql("snowflake")
-    return f"({text})" if text.startswith("-") else text  # after a minus, it would be a comment
+
+class _NoSuchObject(CannotPriceError):
+    pass
+
+
+def _columns(description: Sequence[Any] | None) -> list[tuple[str, str]]:
+    from snowflake.connector.constants import FIELD_ID_TO_NAME
+
+    kinds = ((column, FIELD_ID_TO_NAME[column.type_code]) for column in description or ())
+    return [(column.name, _TYPES.get(kind, kind).format(column)) for column, kind in kinds]
+
+
+def _refuse_other_charges(code: str) -> None:
+    if call := _BILLED_ELSEWHERE.search(re.sub(r"""'[^']*'|"|\s*(?=\.)|(?<=\.)\s*""", "", code)):
+        raise CannotPriceError(f"the plan leaves out what {call[1]} is billed for")
 
 
 def _assigned(plan: Mapping[str, Any]) -> float:
     for operator in (operator for step in plan.get("Operations", ()) for operator in step):
+        _refuse_other_charges(" ".join(operator.get("expressions", ())))  # as a view may hold
         kind = operator.get("operation", "")
         has_figure = "bytesAssigned" in operator
         if kind.startswith("External") or (kind in _STORED_DATA and not has_figure):
             source = ", ".join(operator.get("objects", ())) or "its source"
-            raise ValueError(f"the plan gives no reliable size for {source} ({kind})")
+            raise CannotPriceError(f"the plan gives no reliable size for {source} ({kind})")
     if (assigned := plan.get("GlobalStats", {}).get("bytesAssigned")) is None:
-        raise ValueError("the plan gives no figure")
+        raise CannotPriceError("the plan gives no figure")
     return float(assigned)
 
 
@@ -135,18 +228,29 @@ def _log_in(connect: "Callable[[], SnowflakeConnection]") -> "SnowflakeConnectio
         raise ConnectionError(f"cannot log in to Snowflake: {_reason(error)}") from None
 
 
-def _execute(connection: "SnowflakeConnection", text: str) -> list[Any]:
+def _execute(connection: "SnowflakeConnection", text: str) -> Rows:
+    with _cursor(connection) as cursor:
+        cursor.execute(text, timeout=_SECONDS, num_statements=1)  # so a second is refused
+        return Rows(_columns(cursor.description), cursor.fetchall())
+
+
+@contextlib.contextmanager
+def _cursor(connection: "SnowflakeConnection") -> Iterator[Any]:
     from snowflake.connector import errors
 
     try:
         with connection.cursor() as cursor:
-            cursor.execute(text, timeout=_SECONDS, num_statements=1)  # so a second is refused
-            return list(cursor.fetchall())
-    except errors.ProgrammingError as error:
-        kind = MissingTable if error.errno in _NO_SUCH_OBJECT else ValueError
-        raise kind(_reason(error)) from None
+            yield cursor
     except errors.Error as error:
-        raise ConnectionError(f"cannot reach Snowflake: {_reason(error)}") from None
+        is_login = str(error.errno).startswith("390")
+        if (
+            not isinstance(error, errors.ProgrammingError)
+            or error.errno in _NOT_THE_SQL
+            or is_login
+        ):
+            raise ConnectionError(f"cannot reach Snowflake: {_reason(error)}") from None
+        kind = _NoSuchObject if error.errno in _NO_SUCH_OBJECT else CannotPriceError
+        raise kind(_reason(error)) from None
 
 
 def _reason(error: Exception) -> str:

@@ -84,6 +84,8 @@ class BigQueryServer(Warehouse):
         return [job for job in self.jobs if job.get("configuration", {}).get("dryRun") is not True]
 
     def answer(self, path, job, headers):
+        if "/tables/" in path:
+            return self._table(*path.split("/")[-5::2])
         self.jobs.append(job)
         self.statements.append(job.get("configuration", {}).get("query", {}).get("query", path))
         if self.failures:
@@ -103,6 +105,13 @@ class BigQueryServer(Warehouse):
         }
         statistics = {"query": figures} if self.statistics is None else self.statistics
         return 200, job | {"status": {"state": "DONE"}, "statistics": statistics}
+
+    def _table(self, project, dataset, name):
+        if name not in self.tables:
+            return self._error(404, "notFound", f"Not found: Table {project}:{dataset}.{name}")
+        reference = {"projectId": project, "datasetId": dataset, "tableId": name}
+        fields = [{"name": column, "type": "INTEGER"} for column in self.tables[name][1]]
+        return 200, {"tableReference": reference, "type": "TABLE", "schema": {"fields": fields}}
 
     def _error(self, status, reason, message):
         errors = [{"domain": "global", "reason": reason, "message": message}]
@@ -141,7 +150,8 @@ class SnowflakeServer(Warehouse):
         return functools.partial(connect, **self.settings)
 
     def ran(self):
-        return [sql for sql in self.statements if not sql.startswith(("EXPLAIN USING ", "USE "))]
+        free = ("EXPLAIN USING ", "USE ", "SHOW ")
+        return [sql for sql in self.statements if not sql.startswith(free)]
 
     def answer(self, path, request, headers):
         if path == "/session/v1/login-request":

@@ -2,7 +2,7 @@ import pytest
 
 from kapso_cost import EstimatorRaisedError
 from kapso_cost.estimators import PostgreSQL
-from kapso_cost.estimators.sql import script, tokens
+from kapso_cost.estimators.sql import folder, tokens
 
 psycopg = pytest.importorskip("psycopg")
 
@@ -30,7 +30,7 @@ def test_writes_are_priced_and_not_run(postgresql, price):
 
 
 def test_the_server_refuses_what_a_wrong_split_would_let_through(postgresql, price, monkeypatch):
-    monkeypatch.setattr(script, "split", lambda text, dialect: [(1, tokens.compose(text))])
+    monkeypatch.setattr(folder, "split", lambda text, dialect: [(1, tokens.compose(text))])
     with pytest.raises(ValueError, match="multiple commands"):
         price(PostgreSQL(postgresql), "SELECT 1 ; COMMIT ; SELECT nextval('calls')")
     assert_untouched(postgresql)
@@ -66,7 +66,7 @@ def test_no_password_reaches_an_error(postgresql, cost_candidate, conninfo):
 @pytest.mark.parametrize(
     ("sql", "message"),
     [
-        ("TABLE t; VACUUM t", "is not known to be free: VACUUM t"),
+        ("TABLE t; LISTEN t", "is not known to be free: LISTEN t"),
         ("-- é\nTABLE t;\nSELEC 1", '"SELEC", on line 3'),
     ],
 )

@@ -41,8 +41,7 @@ def test_housekeeping_costs_nothing_and_is_not_run(cost, free):
         "BEGIN\n  DELETE FROM t;\nEND",
         "DO $$ BEGIN PERFORM 1; END $$",
         "CALL rebuild()",
-        "VACUUM t",
-        "ALTER TABLE t ALTER n TYPE text",
+        "CLUSTER",
         "SET ROLE analyst",
         "SELECT set_config('search_path', 'small', false)",
         "CREATE VIEW v AS TABLE t; ROLLBACK",
@@ -95,6 +94,8 @@ def test_storing_a_query_costs_that_query(cost, sql):
         "WHEN NOT MATCHED THEN INSERT VALUES (b.n, b.kind)",
         "CREATE UNIQUE INDEX by_n ON t (n DESC)",
         'ANALYZE "t"',
+        "VACUUM t",
+        "ALTER TABLE t ALTER n TYPE text",
     ],
 )
 def test_a_change_costs_at_least_what_it_reads(cost, sql):
@@ -114,12 +115,12 @@ def test_a_change_costs_at_least_what_it_reads(cost, sql):
 def test_a_later_statement_reads_a_view_through_its_definition(estimator, price, cost, reader):
     estimate = price(estimator, f"CREATE VIEW v AS SELECT a.n + b.n AS n FROM t a, t b; {reader}")
     assert estimate.amount >= cost("SELECT a.n + b.n FROM t a, t b") / 2
-    [note] = estimate.metadata["notes"]
-    assert note.startswith("query.sql: v is priced through its definition")
+    assert estimate.metadata["notes"] == []
 
 
-def test_a_temporary_table_is_charged_as_it_is_made_and_as_it_is_read(cost):
-    assert cost(f"CREATE TEMP TABLE x AS {QUERY}; TABLE x") == pytest.approx(2 * cost(QUERY))
+def test_a_temporary_tables_work_is_charged_once(cost):
+    read = cost(f"CREATE TEMP TABLE x AS {QUERY}; TABLE x") - cost(QUERY)
+    assert read == pytest.approx(cost("TABLE t"), rel=0.01)
 
 
 def test_a_table_holds_what_the_script_has_put_into_it(cost):
@@ -185,7 +186,7 @@ def test_a_stored_table_is_read_with_the_rows_that_were_added(
     fill, reader = f"INSERT INTO {table} SELECT n, kind FROM t", reader.format(table)
     estimate = price(estimator, f"{fill}; {reader}")
     assert estimate.amount - cost(fill) > cost("TABLE t") / 2 > 100 * cost(reader)
-    assert "is read at its estimated size, 100," in estimate.metadata["notes"][0]
+    assert " at its estimated size, 100," in estimate.metadata["notes"][0]
 
 
 def test_a_recursive_query_is_noted(estimator, price):
@@ -219,12 +220,11 @@ def test_a_with_query_hides_a_definition(cost):
 
 def test_a_table_that_is_swapped_in_is_read_as_the_new_one(cost):
     swap = "CREATE TABLE fresh AS TABLE t; DROP TABLE sink; ALTER TABLE fresh RENAME TO sink"
-    assert cost(f"{swap}; TABLE sink") == 2 * cost("TABLE t")
+    assert cost(f"{swap}; TABLE sink") == pytest.approx(2 * cost("TABLE t"), rel=0.01)
 
 
-def test_a_definition_does_not_reach_another_file(cost):
-    with pytest.raises(ValueError, match="b.sql cannot be priced: .*does not exist"):
-        cost({"a.sql": "CREATE VIEW v AS TABLE t", "b.sql": "TABLE v"})
+def test_a_definition_reaches_another_file(cost):
+    assert cost("TABLE t") == cost({"b.sql": "CREATE VIEW v AS TABLE t", "query.sql": "TABLE v"})
 
 
 @pytest.mark.parametrize(

@@ -92,7 +92,6 @@ def test_a_plan_that_leaves_work_out_is_an_error(snowflake, estimate, plan, caus
         "BEGIN DELETE FROM events; END",
         "EXECUTE IMMEDIATE $$ DELETE FROM events $$",
         "COPY INTO events FROM @stage",
-        "USE ROLE admin",
     ],
 )
 def test_what_has_no_plan_is_refused_and_not_sent(snowflake, estimate, sql):

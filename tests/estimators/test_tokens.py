@@ -2,8 +2,9 @@ import random
 
 import pytest
 
-from kapso_cost.estimators.sql.dialects import DUCKDB
-from kapso_cost.estimators.sql.tokens import render, split
+from kapso_cost.estimators.sql.splitting import split
+from kapso_cost.estimators.sql.tokens import render
+from kapso_cost.estimators.warehouses.duckdb import TRAITS
 
 VALUES = ["1.5e3", "'a;''b'", r"E'c\';'", "$$;'$$", "$x$ $$; $x$", "$1", "'é;'::text", '"d;""e"']
 GAPS = [" ", "\n\t", " -- f; 'g\n", " /* h; /* i' */ ; */ ", " /*+ j; */ "]
@@ -21,4 +22,4 @@ def test_scripts_are_cut_where_duckdb_cuts_them_and_keep_their_text():
         statements = [statement() for _ in range(rng.randint(1, 4))]
         script = ";\n".join(statements)
         assert len(duckdb.extract_statements(script)) == len(statements)
-        assert [render(sql) for _, sql in split(script, DUCKDB)] == statements
+        assert [render(sql) for _, sql in split(script, TRAITS)] == statements

@@ -1,0 +1,237 @@
+"""A folder of SQL files, in which one may read what another creates.
+
+Each file is followed twice: alone, to learn what it leaves behind, and then with what the others
+leave. Following asks for no plan, so the order of the files does not matter.
+"""
+
+import contextlib
+import graphlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kapso_cost.contract.errors import CannotPriceError, NothingToPriceError
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.text import clip
+from kapso_cost.estimators.sql.files import find_files, patterns, read_sql
+from kapso_cost.estimators.sql.overlay import (
+    Borrowed,
+    Changed,
+    Created,
+    Entry,
+    Overlay,
+    Query,
+    Table,
+    Unsettled,
+    View,
+    history,
+)
+from kapso_cost.estimators.sql.parsing import parse
+from kapso_cost.estimators.sql.pricing import Item, estimate_of, price_items, require_prices
+from kapso_cost.estimators.sql.rewriting import Rewriter
+from kapso_cost.estimators.sql.routines import Routines
+from kapso_cost.estimators.sql.script import Script
+from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators.sql.splitting import split
+from kapso_cost.estimators.sql.tokens import Sql
+from kapso_cost.estimators.values import Name
+
+if TYPE_CHECKING:
+    from kapso_cost.estimators.warehouse import Warehouse
+
+_REMEDY = (
+    "To price the rest, leave files out with exclude=[...], which takes files, folders and globs."
+)
+
+
+@dataclass
+class File:
+    statements: list[tuple[int, Sql]]
+    script: Script
+    problem: str = ""
+
+    def follow(self) -> None:
+        try:
+            self.script.follow_all(self.statements)
+        except CannotPriceError as error:
+            self.problem = error.message
+
+    def leaves(self) -> dict[Name, Table | View]:
+        """What it creates and leaves for other files to read."""
+        overlay = self.script.overlay
+        entries = ((name, overlay.now.get(name)) for name in dict.fromkeys(overlay.log))
+        return {
+            name: entry
+            for name, entry in entries
+            if isinstance(entry, Table | View) and not entry.is_temporary and _is_created(entry)
+        }
+
+
+def price_folder(warehouse: "Warehouse", root: Path) -> CostEstimate:
+    names, left_out = find_files(root, warehouse.files, patterns(warehouse.exclude))
+    with contextlib.closing(Session(warehouse)) as session:
+        session.connect()
+        files = follow_folder(session, root, names)
+        if not any(file.statements or file.problem for file in files.values()):
+            what = clip(", ".join(names), 500) or "the files that `exclude` leaves"
+            raise NothingToPriceError(f"there is no statement in {what}")
+        rewriter = Rewriter(session)
+        items = price_items(rewriter, {name: _as_item(file) for name, file in files.items()})
+    require_prices(items, "files", _REMEDY)
+    notes = [f"Excluded, and not priced: {', '.join(left_out)}."] if left_out else []
+    return estimate_of(rewriter, items, notes)
+
+
+def _as_item(file: File) -> Item:
+    return Item([] if file.problem else file.script.work, file.script.notes, problem=file.problem)
+
+
+def follow_folder(session: Session, root: Path, names: list[str]) -> dict[str, File]:
+    known = set(names)
+
+    def script(name: str, outside: Mapping[Name, Entry], routines: Routines) -> Script:
+        def is_priced(path: str) -> bool:
+            beside = os.path.join(os.path.dirname(name), path)
+            return not known.isdisjoint(map(os.path.normpath, [path, beside]))
+
+        return Script(Overlay(session, outside), routines, is_priced)
+
+    alone = {}
+    for name in names:
+        alone[name] = file = File([], script(name, {}, Routines(session.traits)))
+        try:
+            file.statements = list(split(read_sql(root, name), session.traits))
+        except CannotPriceError as error:
+            file.problem = error.message
+        file.follow()
+    if len(names) == 1:
+        return alone
+    shared = Routines(session.traits)
+    for file in alone.values():
+        shared.include(file.script.routines)
+    if shared != Routines(session.traits):  # which change what a definition reads
+        alone = {n: _again(f, script(n, {}, shared.copy())) for n, f in alone.items()}
+    makers = _makers(alone)
+    if not makers:
+        return alone
+    outside = _settled(makers, alone)
+    files = {}
+    for name, file in alone.items():
+        own = {key for key in file.leaves() if len(makers[key]) == 1}
+        others = (
+            {key: entry for key, entry in outside.items() if key not in own} if own else outside
+        )
+        files[name] = _again(file, script(name, others, shared.copy()))
+    left = {name: file.leaves() for name, file in files.items()}
+    for key, entry in outside.items():
+        final = left[next(iter(makers[key]))].get(key)
+        if (
+            isinstance(entry, Table)
+            and isinstance(entry.contents, Borrowed)
+            and isinstance(final, Table)
+        ):
+            entry.contents.contents = final.contents
+    return files
+
+
+def _again(file: File, script: Script) -> File:
+    if not file.statements:
+        return file
+    again = File(file.statements, script)
+    again.follow()
+    return again
+
+
+def _is_created(entry: Table | View) -> bool:
+    if isinstance(entry, View):
+        return True
+    contents = entry.contents
+    while isinstance(contents, Changed):
+        contents = contents.before
+    return isinstance(contents, Created)
+
+
+def _makers(files: Mapping[str, File]) -> dict[Name, dict[str, Table | View]]:
+    makers: dict[Name, dict[str, Table | View]] = {}
+    for name, file in files.items():
+        for key, entry in file.leaves().items():
+            makers.setdefault(key, {})[name] = entry
+    return makers
+
+
+def _settled(
+    makers: Mapping[Name, Mapping[str, Table | View]], files: Mapping[str, File]
+) -> dict[Name, Entry]:
+    """What each name means to the files that do not create it."""
+    outside: dict[Name, Entry] = {}
+    reads: dict[Name, set[Name]] = {}
+    for key, made in makers.items():
+        file, entry = next(iter(made.items()))
+        if len({_wording(each) for each in made.values()}) > 1:
+            outside[key] = Unsettled(f"{key[-1]} is defined differently by {_and(made)}")
+            continue
+        reads[key] = set(_reads(entry, file, files[file], makers))
+        if isinstance(entry, Table):
+            entry = replace(entry, contents=Borrowed(entry.contents))
+        outside[key] = entry
+    while cycle := _cycle(reads):
+        named = _and(file for key in cycle for file in makers[key])
+        for key in cycle:
+            outside[key] = Unsettled(f"{key[-1]} is defined in a cycle, by {named}")
+            del reads[key]
+    return outside
+
+
+def _queries(entry: Table | View, file: File) -> Iterator[Query]:
+    if isinstance(entry, View):
+        yield Query(entry.text, entry.moment or file.script.overlay.now)
+        return
+    for state in history(entry.contents):
+        if isinstance(state, Created):
+            yield state.query
+        elif isinstance(state, Changed) and state.added:
+            yield state.added
+
+
+def _wording(entry: Table | View) -> object:
+    if isinstance(entry, View):
+        texts = [entry.text]
+    else:
+        states = history(entry.contents)
+        queries = (s.query if isinstance(s, Created) else getattr(s, "added", None) for s in states)
+        texts = [query.text for query in queries if query]
+    return type(entry), *((text.place, *(token.text for token in text.sql)) for text in texts)
+
+
+def _reads(
+    entry: Table | View, name: str, file: File, makers: Mapping[Name, Mapping[str, Table | View]]
+) -> Iterator[Name]:
+    """What it rests on of all that the files leave, through whatever its own file drops again."""
+    pending, seen = [entry], {entry}
+    while pending:
+        for query in _queries(pending.pop(), file):
+            parsed = parse(query.text.sql, file.script.traits)
+            for table in parsed.tables if parsed else ():
+                for key in [table.name, *query.moment.candidates(table.name, query.text.place)]:
+                    own, made = query.moment.get(key), makers.get(key, {})
+                    if not isinstance(own, Table | View):
+                        yield from [key] * bool(made.keys() - {name})
+                    elif own is made.get(name):
+                        yield key
+                    elif own not in seen:
+                        seen.add(own)
+                        pending.append(own)
+
+
+def _cycle(reads: Mapping[Name, set[Name]]) -> set[Name]:
+    try:
+        graphlib.TopologicalSorter(reads).prepare()
+    except graphlib.CycleError as error:
+        return set(error.args[1])
+    return set()
+
+
+def _and(files: Iterable[str]) -> str:
+    return " and ".join(sorted(set(files)))

@@ -1,0 +1,187 @@
+"""What earlier statements would have created, changed or dropped.
+
+A script's temporary table, another file's view and a dbt model are all the same here. Nothing in
+this module asks the warehouse for a plan: an entry is only a record, for `rewriting` to use.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators.sql.tokens import Sql
+from kapso_cost.estimators.values import Name
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a statement stands, which decides what its names mean."""
+
+    setup: tuple[str, ...] = ()
+    path: tuple[tuple[str, str], ...] = ()  # if it is not the one that the engine would report
+
+
+@dataclass(frozen=True, eq=False)
+class Text:
+    sql: Sql
+    place: Place = Place()
+    preamble: tuple[str, ...] = ()  # the temporary functions that must be sent with it
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """A text at one point of a script."""
+
+    text: Text
+    moment: "Moment"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The rows that the warehouse holds."""
+
+    name: Name
+
+
+@dataclass(frozen=True, eq=False)
+class Created:
+    query: Query  # which gives no rows if `is_empty`
+    is_empty: bool = False
+    declared: Mapping[str, str] | None = None  # its columns, where the statement lists them
+
+
+@dataclass(frozen=True, eq=False)
+class Changed:
+    """A table after one write or `ALTER`."""
+
+    before: "Contents"
+    verb: str
+    added: Query | None = None  # gives as many rows as it may add
+    listed_rows: int | None = None  # their number, if the statement spells them out
+    into: tuple[str, ...] = ()  # the columns that they fill
+    new_columns: Mapping[str, str] = field(default_factory=dict)
+    old_columns: Mapping[str, str] = field(default_factory=dict)  # the new name, or none
+    is_exact: bool = False  # whether these fields tell all of its rows
+
+
+@dataclass(eq=False)
+class Borrowed:
+    """What another file creates, which is known only once that file has been followed."""
+
+    contents: "Contents"
+
+
+Contents = Stored | Created | Changed | Borrowed
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    contents: Contents
+    layout: frozenset[str] = frozenset()  # its indexes, partitions and clusters, in words
+    is_temporary: bool = False
+    kind: str = "table"
+    was: "Table | None" = None  # as the stored table of its name was built, if that is known
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    text: Text
+    is_temporary: bool = False
+    moment: "Moment | None" = None  # if its names do not follow later changes
+
+
+@dataclass(frozen=True, eq=False)
+class Unsettled:
+    """A name with no single definition, so that the stored relation must do."""
+
+    why: str
+
+
+@dataclass(frozen=True)
+class Dropped:
+    pass
+
+
+Entry = Table | View | Unsettled | Dropped
+
+
+class Overlay:
+    """It keeps every state that it has had, so a statement can be priced after the last one."""
+
+    def __init__(self, session: Session, outside: Mapping[Name, Entry] | None = None) -> None:
+        self.session = session
+        self.outside = outside or {}
+        self.log: list[Name] = []
+        self._history: dict[Name, list[tuple[int, Entry | None]]] = {}
+
+    @property
+    def now(self) -> "Moment":
+        return Moment(self, len(self.log))
+
+    def put(self, name: Name, entry: Entry | None) -> None:
+        """With None, the name means the stored relation again."""
+        self._history.setdefault(name, []).append((len(self.log), entry))
+        self.log.append(name)
+
+    def return_to(self, moment: "Moment") -> None:
+        for name in set(self.log[moment.version :]):
+            self.put(name, moment.get(name))
+
+    def entry(self, name: Name, version: int) -> Entry | None:
+        for since, entry in reversed(self._history.get(name, ())):
+            if since < version:
+                return entry
+        return self.outside.get(name)
+
+
+@dataclass(frozen=True)
+class Moment:
+    overlay: Overlay
+    version: int
+
+    def get(self, name: Name) -> Entry | None:
+        return self.overlay.entry(name, self.version)
+
+    def entries(self) -> Iterator[tuple[Name, Entry]]:
+        for name in dict.fromkeys([*self.overlay.outside, *self.overlay.log[: self.version]]):
+            if entry := self.get(name):
+                yield name, entry
+
+    def is_blank(self) -> bool:
+        return not self.version and not self.overlay.outside
+
+    def exists(self, name: Name) -> bool:
+        if isinstance(entry := self.get(name), Table | View | Dropped):
+            return not isinstance(entry, Dropped)
+        return self.overlay.session.describe(name) is not None
+
+    def resolve(self, name: Name, place: Place) -> Name:
+        """The full name of what a statement reads. That of a temporary table is its last part."""
+        if len(name) == 1 and isinstance(self.get(name), Table | View):
+            return name
+        first, *others = self.candidates(name, place)
+        return next(filter(self.exists, [first, *others]), first) if others else first
+
+    def candidates(self, name: Name, place: Place) -> list[Name]:
+        session = self.overlay.session
+        if len(name) > 1 and name[0].lower() in session.traits.temporary_schemas:
+            return [name[-1:]]
+        if len(name) > 2:
+            return [name]
+        path = place.path or session.search_path(place.setup)
+        if len(name) == 1:
+            return [(*each, *name) for each in path]
+        database, schema = path[0]
+        return [(database, *name), *[(database, schema, name[1])] * (name[0] == database)]
+
+
+def history(contents: Contents) -> Iterator[Stored | Created | Changed]:
+    """A table's states, from the last back to the one that it began with."""
+    while True:
+        if isinstance(contents, Borrowed):
+            contents = contents.contents
+            continue
+        yield contents
+        if not isinstance(contents, Changed):
+            return
+        contents = contents.before

@@ -1,0 +1,136 @@
+"""Which names in a query or a write are tables, by sqlglot's parse tree and scopes.
+
+The tree only points into the tokens. No SQL is generated from it.
+"""
+
+import bisect
+import functools
+import itertools
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kapso_cost.estimators.sql.names import dialect_of, end_of_name, is_part, name_of
+from kapso_cost.estimators.sql.tokens import PLACEHOLDER, Sql, word_at
+from kapso_cost.estimators.values import Name, Traits
+
+if TYPE_CHECKING:
+    from sqlglot import exp
+
+logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # or it prints what it cannot parse
+
+
+@dataclass(frozen=True)
+class Mention:
+    """A table's name, at `sql[start:end]`."""
+
+    start: int
+    end: int
+    name: Name
+    has_alias: bool
+    is_target: bool  # of a write
+
+
+@dataclass(frozen=True)
+class Parsed:
+    tables: tuple[Mention, ...]
+    keys: frozenset[str]  # the columns that it joins or groups by, in lower case
+
+
+@functools.lru_cache(maxsize=4096)
+def parse(sql: Sql, traits: Traits) -> Parsed | None:
+    """None if sqlglot cannot make one query or write of it."""
+    from sqlglot import exp
+    from sqlglot.errors import SqlglotError
+
+    texts = [_for_parser(sql, at) for at in range(len(sql))]
+    try:
+        [tree] = dialect_of(traits).parse("".join(texts))
+        if tree is None or isinstance(tree, exp.Command | exp.Alias | exp.Column):
+            return None
+        tables, keys = list(_stored_tables(tree, traits)), frozenset(_keys(tree))
+    except (SqlglotError, RecursionError, ValueError, LookupError, AttributeError, TypeError):
+        return None  # on syntax that it does not expect, it can fail in any way
+    ends, spans = list(itertools.accumulate(map(len, texts))), _names_by_position(sql)
+    found = {}
+    for table in tables:
+        if "start" not in table.this.meta:
+            return None
+        if span := spans.get(bisect.bisect_right(ends, table.this.meta["start"])):
+            start, end = span  # else it is a file's name, in a string
+            alias = table.args.get("alias")
+            has_alias = bool(alias and alias.this and alias.this.meta) and is_part(
+                word_at(sql, end)
+            )
+            name = name_of(sql[start:end], traits)
+            found[start] = Mention(start, end, name, has_alias, _is_target(table))
+    return Parsed(tuple(found[start] for start in sorted(found)), keys)
+
+
+def is_whole_table(sql: Sql, at: int) -> bool:
+    """Whether this is the word in `TABLE name`, which stands for a query."""
+    return (
+        word_at(sql, at) == "TABLE"
+        and word_at(sql, at - 1) not in (".", "AS", "INTO", "TEMP", "TEMPORARY", "UNLOGGED")
+        and is_part(word_at(sql, at + 1))
+    )
+
+
+def _for_parser(sql: Sql, at: int) -> str:
+    token = sql[at]
+    if token.word == PLACEHOLDER:
+        return " 0 "
+    text = "SELECT * FROM" if is_whole_table(sql, at) else token.text  # as sqlglot 30.8 needs
+    return f" {text}" if token.before else text
+
+
+def _stored_tables(tree: Any, traits: Traits) -> Iterator["exp.Table"]:
+    from sqlglot import exp
+    from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
+    from sqlglot.optimizer.scope import traverse_scope
+
+    everywhere: set[str] = set()
+    in_scope: dict[int, Mapping[str, object]] = {}
+    if tree.find(exp.CTE):
+        tree = normalize_identifiers(tree, traits.dialect)
+        everywhere = {cte.alias for cte in tree.find_all(exp.CTE)}
+        scopes = traverse_scope(tree)
+        in_scope = {id(table): scope.cte_sources for scope in scopes for table in scope.tables}
+    for table in tree.find_all(exp.Table):
+        ctes = () if _is_target(table) else in_scope.get(id(table), everywhere)
+        if isinstance(table.this, exp.Identifier) and (table.db or table.name not in ctes):
+            yield table
+
+
+def _is_target(table: Any) -> bool:
+    from sqlglot import exp
+
+    node = table.parent if isinstance(table.parent, exp.Schema) else table
+    return isinstance(node.parent, exp.DML | exp.Into) and node.arg_key in ("this", "tables")
+
+
+def _keys(tree: Any) -> Iterator[str]:
+    from sqlglot import exp
+
+    for node in tree.find_all(exp.EQ, exp.Join, exp.Group):
+        if isinstance(node, exp.Join):
+            sides = node.args.get("using") or []
+        elif isinstance(node, exp.Group):
+            listed = node.parent.expressions if node.parent else []
+            by_number = {str(n): each.unalias() for n, each in enumerate(listed, 1)}
+            sides = [by_number.get(key.name, key) for key in node.expressions]
+        else:
+            sides = [node.left, node.right]
+            sides = sides if all(isinstance(side, exp.Column) for side in sides) else []
+        yield from (side.name.lower() for side in sides)
+
+
+def _names_by_position(sql: Sql) -> dict[int, tuple[int, int]]:
+    spans: dict[int, tuple[int, int]] = {}
+    start = 0
+    while start < len(sql):
+        end = end_of_name(sql, start)
+        spans |= dict.fromkeys(range(start, end), (start, end))
+        start = max(end, start + 1)
+    return spans

@@ -1,0 +1,161 @@
+"""From the work of each file or model to an estimate."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.text import clip
+from kapso_cost.contract.values import exact
+from kapso_cost.estimators.sql.creates import as_query
+from kapso_cost.estimators.sql.names import name_of
+from kapso_cost.estimators.sql.overlay import Changed, Query, Stored, Table, View, history
+from kapso_cost.estimators.sql.rewriting import Rewriter
+from kapso_cost.estimators.sql.script import Work
+from kapso_cost.estimators.sql.tables import Mode
+from kapso_cost.estimators.sql.tokens import outline, shown
+from kapso_cost.estimators.sql.writes import Write, as_write, work_of
+from kapso_cost.estimators.values import Plan
+
+TIB = 2**40
+
+# A planner does count a series between whole numbers that are written out.
+_MAKES_ROWS = re.compile(r"\b(UNNEST \(|(GENERATE_SERIES|(FROM|JOIN|,) RANGE) \((?![\d ,-]+\)))")
+_FALLBACKS = {
+    Mode.THROUGH: "A stored table lacks what it reads, so it is priced through queries.",
+    Mode.UNFILTERED: "A table that demands a filter on its partitions is priced with all of them.",
+}
+_LONGEST_CAUSES = 100_000  # characters, for all the items of one error
+
+
+@dataclass
+class Item:
+    """A file or a dbt node: one row of the breakdown."""
+
+    work: list[Work] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    figure: float = 0  # that is known without a plan
+    problem: str = ""  # why it cannot be priced
+
+
+def price_items(
+    rewriter: Rewriter, items: Mapping[str, Item], counts_writing: bool = False
+) -> dict[str, Item]:
+    """Each item with its whole figure and notes, or else its problem."""
+
+    def price(item: Item) -> Item:
+        try:
+            plans = [price_work(rewriter, work, counts_writing) for work in item.work]
+        except CannotPriceError as error:
+            return replace(item, problem=item.problem or error.message)
+        notes = [*item.notes, *(note for plan in plans for note in plan.notes)]
+        figure = total([item.figure, *(plan.figure for plan in plans)])
+        return replace(item, figure=figure, notes=list(dict.fromkeys(notes)))
+
+    return dict(zip(items, rewriter.session.map(price, items.values()), strict=True))
+
+
+def price_work(rewriter: Rewriter, work: Work, counts_writing: bool = False) -> Plan:
+    traits = rewriter.traits
+    try:
+        plan = _first_plan(rewriter, work)
+    except CannotPriceError as error:
+        raise CannotPriceError(f"{error.message}, in: {shown(work.query.text.sql)}") from None
+    except RecursionError:
+        raise CannotPriceError(
+            f"its plan is nested too deeply: {shown(work.query.text.sql)}"
+        ) from None
+    writing = plan.rows * traits.row_written if counts_writing and work.stores_rows else 0
+    return (
+        replace(plan, figure=total([plan.figure, round(writing, 2)]))
+        if work.is_charged
+        else Plan(0)
+    )
+
+
+def _first_plan(rewriter: Rewriter, work: Work) -> Plan:
+    try:
+        return plan_of(rewriter, work.query, Mode.PLAN if work.is_charged else Mode.EMPTY)
+    except CannotPriceError as error:
+        problem = error
+    if (
+        not rewriter.traits.estimates_rows and not work.query.moment.is_blank()
+    ) or work.has_variables:
+        for mode in [Mode.THROUGH, *[Mode.UNFILTERED] * work.has_variables]:
+            try:
+                plan = plan_of(rewriter, work.query, mode)
+                return replace(plan, notes=(*plan.notes, _FALLBACKS[mode]))
+            except CannotPriceError:
+                pass
+    raise problem
+
+
+def plan_of(rewriter: Rewriter, query: Query, mode: Mode) -> Plan:
+    traits, write = rewriter.traits, as_write(query.text.sql)
+    if write and not _is_planned_whole(rewriter, query, write, mode):
+        work = replace(query.text, sql=as_query(work_of(write), traits))
+        query = Query(work, query.moment)
+    statement, piece = rewriter.rewrite(query, mode)
+    plan = rewriter.session.plan(statement)
+    words, notes = outline(piece.sql), [*piece.notes, *plan.notes]
+    if "WITH RECURSIVE" in words:
+        notes.append("No plan knows how deep a recursive query goes, so it may cost far more.")
+    if traits.estimates_rows and _MAKES_ROWS.search(words):
+        notes.append("No plan knows how long a list or a series is, so it may cost far more.")
+    return Plan(total([plan.figure, piece.extra]), plan.rows, tuple(notes))
+
+
+def _is_planned_whole(rewriter: Rewriter, query: Query, write: Write, mode: Mode) -> bool:
+    """An engine can plan a write only to a table that it holds, with the columns that it holds."""
+    if not rewriter.traits.plans_writes or mode is Mode.UNFILTERED:
+        return False
+    if query.moment.is_blank():
+        return True
+    name = query.moment.resolve(name_of(write.target, rewriter.traits), query.text.place)
+    if not isinstance(entry := query.moment.get(name), Table):
+        return not isinstance(entry, View)
+    *changes, first = history(entry.contents)
+    if first != Stored(name) or any(isinstance(c, Changed) and c.verb == "ALTER" for c in changes):
+        return False
+    if write.verb == "INSERT" or not rewriter.read(name, query.moment, mode).sql:
+        return True
+    # Made-up rows cannot be a target. The write is still planned, so that a trigger is refused.
+    rewriter.session.plan(rewriter.rewrite(query, Mode.EMPTY)[0])
+    return False
+
+
+def require_prices(items: Mapping[str, Item], kind: str, remedy: str) -> None:
+    """Raise one error that names every item with a problem."""
+    failed = {name: item.problem for name, item in items.items() if item.problem}
+    if failed:
+        room = max(_LONGEST_CAUSES // len(failed), 40)
+        lines = [
+            f"{name} cannot be priced: {clip(why, min(room, 1500))}" for name, why in failed.items()
+        ]
+        count = [f"{len(failed)} of {len(items)} {kind} have no price."] * (len(failed) > 1)
+        raise CannotPriceError("\n".join([*count, *lines, remedy]))
+
+
+def estimate_of(
+    rewriter: Rewriter, items: Mapping[str, Item], notes: Sequence[str] = ()
+) -> CostEstimate:
+    warehouse, traits = rewriter.session.warehouse, rewriter.traits
+    figures, rate = {name: item.figure for name, item in items.items()}, float(warehouse.rate)
+    metadata = {
+        traits.figure: figures,
+        "rate": rate,
+        "breakdown": {name: total([figure], rate, traits.per) for name, figure in figures.items()},
+        "notes": [
+            *notes,
+            *(f"{name}: {note}" for name, item in items.items() for note in item.notes),
+        ],
+    }
+    return CostEstimate(
+        total(figures.values(), rate, traits.per), warehouse.unit, traits.basis, metadata
+    )
+
+
+def total(figures: Iterable[float], rate: float = 1, per: int = 1) -> float:
+    """In decimal, so that 3 rows at 0.1 do not pass a cap of 0.3."""
+    return float(sum(map(exact, figures)) * exact(rate) / per)

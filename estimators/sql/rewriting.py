@@ -1,0 +1,197 @@
+"""Rewriting a statement so that the real warehouse can answer it as the overlay would.
+
+    what it reads     to plan it                             to run it
+    a view            its query                              its query
+    a table           where plans count rows, a stand-in     its definition
+                      of its size; elsewhere the stored
+                      table, or else its definition
+
+A stored view is opened if the overlay has changed something under it. Every method that returns
+`Steps` is recursive: see `trampoline`.
+"""
+
+import re
+import threading
+from dataclasses import dataclass, field, replace
+
+from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.sql import stand_ins
+from kapso_cost.estimators.sql.creates import as_create, with_names
+from kapso_cost.estimators.sql.names import quoted
+from kapso_cost.estimators.sql.overlay import (
+    Moment,
+    Overlay,
+    Place,
+    Query,
+    Table,
+    Text,
+    Unsettled,
+    View,
+)
+from kapso_cost.estimators.sql.parsing import Mention, parse
+from kapso_cost.estimators.sql.pieces import Piece, spliced
+from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators.sql.splitting import split
+from kapso_cost.estimators.sql.tables import Mode, Tables
+from kapso_cost.estimators.sql.tokens import STRING, Sql, compose, outline, verbatim, word_at
+from kapso_cost.estimators.sql.trampoline import Steps, deeper, finish
+from kapso_cost.estimators.values import Name, Statement
+
+_TAKES_A_NAME = {"QUERY_TABLE", "QUERY", "IDENTIFIER", "TABLE"}
+
+
+@dataclass
+class _Views:
+    """One overlay's views as they were last written out, and the names that they rest on."""
+
+    version: int = 0
+    pieces: dict[tuple[Name, Mode], Piece] = field(default_factory=dict)
+    rest_on: set[Name] = field(default_factory=set)
+
+
+class Rewriter:
+    """Thread-safe. It asks the warehouse only for descriptions and plans."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.traits = session.traits
+        self._tables = Tables(session, self._expand)
+        self._views: dict[Overlay, _Views] = {}
+        self._opening: set[tuple[Name, Moment, Mode]] = set()
+        self._lock = threading.RLock()
+
+    def rewrite(self, query: Query, mode: Mode) -> tuple[Statement, Piece]:
+        with self._lock:
+            piece = finish(self._expand(query, mode, is_inner=False))
+            return finish(self._tables.statement(piece, query.text.place.setup)), piece
+
+    def read(self, name: Name, moment: Moment, mode: Mode) -> Piece:
+        """What takes the place of a full name."""
+        with self._lock:
+            return finish(self._read(name, moment, mode))
+
+    def columns(self, name: Name, moment: Moment) -> stand_ins.Columns | None:
+        """Those of a relation as the overlay would leave it. None if there is none."""
+        entry = moment.get(name)
+        if isinstance(entry, Table):
+            with self._lock:
+                return finish(self._tables.columns(entry.contents))
+        if isinstance(entry, View):
+            statement, _ = self.rewrite(Query(entry.text, entry.moment or moment), Mode.EMPTY)
+            return dict(self.session.columns(statement))
+        stored = self.session.describe(name) if moment.exists(name) else None
+        return stored.columns if stored else None
+
+    def _expand(self, query: Query, mode: Mode, is_inner: bool = True) -> Steps[Piece]:
+        """Stored tables get their full names if it `is_inner`, so they mean the same anywhere."""
+        text, moment = query.text, query.moment
+        whole = Piece(text.sql, text.notes, preamble=text.preamble)
+        if moment.is_blank() and not (is_inner or text.place.path or mode is Mode.UNFILTERED):
+            return whole
+        if not (parsed := parse(text.sql, self.traits)):
+            self._require_no_mention(
+                text.sql, moment, "sqlglot cannot parse it, and {} has changed"
+            )
+            return whole
+        self._require_no_mention(
+            _names_in_strings(text.sql), moment, "{} has changed, so name it outside a string"
+        )
+        inner: list[Piece] = []
+        subqueries: list[tuple[Mention, Sql]] = []
+        names: list[tuple[Mention, Name]] = []
+        for table in parsed.tables:
+            name = moment.resolve(table.name, text.place)
+            if is_inner:
+                self._views_at(moment).rest_on.update(
+                    [name[-1:], *moment.candidates(table.name, text.place)]
+                )
+            is_filled = table.is_target and "INSERT" in outline(text.sql[: table.start][-3:])
+            is_unread = is_filled or (table.is_target and mode is Mode.EMPTY)
+            piece = Piece() if is_unread else (yield from self._read(name, moment, mode))
+            inner.append(piece)
+            if piece.sql and table.is_target:
+                raise CannotPriceError(
+                    f"{name[-1]} has changed, so write to it in a statement of its own"
+                )
+            if piece.sql:
+                subqueries.append((table, piece.sql))
+            elif self._needs_full_name(table.name, name, text.place, is_inner):
+                names.append((table, name))
+        sql = spliced(text.sql, subqueries, names, self.traits)
+        return replace(whole, sql=sql, keys=parsed.keys).beside(inner)
+
+    def _needs_full_name(self, written: Name, name: Name, place: Place, is_inner: bool) -> bool:
+        if len(written) >= len(name):
+            return False
+        return self.session.describe(name) is not None if is_inner else bool(place.path)
+
+    def _read(self, name: Name, moment: Moment, mode: Mode) -> Steps[Piece]:
+        entry = moment.get(name)
+        if isinstance(entry, Table):
+            piece: Piece = yield from self._tables.read(name, entry, mode)
+            return replace(piece, is_changed=True)
+        if isinstance(entry, Unsettled):
+            if not self.session.describe(name):
+                raise CannotPriceError(f"{entry.why}, and none is stored")
+            return Piece(notes=(f"{entry.why}, so the stored one is read.",), doubts=(entry.why,))
+        if isinstance(entry, View):
+            piece = yield from self._view(name, entry, moment, mode)
+            return replace(piece, is_changed=True)
+        if (stored := self.session.describe(name)) is None:
+            return Piece()
+        if stored.kind == "view" and stored.query:
+            piece = yield from self._view(name, self._stored_view(name, stored.query), moment, mode)
+            return piece if piece.is_changed or piece.doubts else Piece()
+        if mode is Mode.UNFILTERED and stored.required_filter:
+            rows = quoted(name, self.traits), verbatim(stored.required_filter)
+            return Piece(compose("SELECT * FROM {} WHERE {}", *rows), is_changed=True)
+        return Piece()
+
+    def _view(self, name: Name, view: View, moment: Moment, mode: Mode) -> Steps[Piece]:
+        if known := self._views_at(moment).pieces.get((name, mode)):
+            return known
+        if (name, moment, mode) in self._opening:
+            raise CannotPriceError(f"the view {name[-1]} reads itself")
+        self._opening.add((name, moment, mode))
+        try:
+            piece = yield from deeper(self._expand(Query(view.text, view.moment or moment), mode))
+        finally:
+            self._opening.remove((name, moment, mode))
+        if piece.is_changed or moment.get(name):
+            piece = yield from self._tables.nested(name, piece, mode, view.text.place.setup)
+        views = self._views_at(moment)
+        views.rest_on.add(name)
+        views.pieces[name, mode] = piece
+        return piece
+
+    def _views_at(self, moment: Moment) -> _Views:
+        views = self._views.setdefault(moment.overlay, _Views())
+        first, last = sorted([views.version, moment.version])
+        if not views.rest_on.isdisjoint(moment.overlay.log[first:last]):
+            views.pieces.clear()
+        views.version = moment.version
+        return views
+
+    def _stored_view(self, name: Name, text: str) -> View:
+        sql = next((sql for _, sql in split(text, self.traits)), ())
+        if create := as_create(sql):
+            sql = with_names(create.query, create.names, self.traits)
+        path = dict.fromkeys([(name[0], name[1]), *self.session.search_path(())])
+        return View(Text(sql, Place(path=tuple(path))))
+
+    def _require_no_mention(self, sql: Sql, moment: Moment, problem: str) -> None:
+        words = {word.lower() for token in sql for word in re.findall(r"[^\s.'\"`]+", token.text)}
+        for name, entry in moment.entries() if words else ():
+            if name[-1].lower() in words and isinstance(entry, Table | View):
+                raise CannotPriceError(problem.format(name[-1]))
+
+
+def _names_in_strings(sql: Sql) -> Sql:
+    """The arguments of `query_table('t')` and its like, where no subquery can stand."""
+    return tuple(
+        token
+        for at, token in enumerate(sql)
+        if token.word == STRING
+        and word_at(sql, at - 1) in ("(", "[")
+        and {word_at(sql, at - 2), word_at(sql, at - 3)} & _TAKES_A_NAME
+    )

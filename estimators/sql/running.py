@@ -1,0 +1,55 @@
+"""The one way by which a query is ever run: checked, priced, and held to a limit."""
+
+import re
+from dataclasses import dataclass, replace
+
+from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.sql.parsing import parse
+from kapso_cost.estimators.sql.pricing import total
+from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators.sql.tokens import Sql, lex, outline
+from kapso_cost.estimators.sql.writes import is_query
+from kapso_cost.estimators.values import Rows, Statement
+
+_WRITES = re.compile(
+    r";|\bSYSTEM\$|\b(NEXTVAL|SETVAL)\b"
+    r"|(?<!\. )(?<!AS )\b(INTO|FOR (NO KEY |KEY )?(UPDATE|SHARE))\b"
+)
+_VERBS = re.compile(r"\b(INSERT|UPDATE|DELETE|MERGE)\b")
+
+
+class OverLimit(Exception):
+    """Its argument is the figure of the query that was not run."""
+
+
+@dataclass
+class Allowance:
+    """`limit` and `spent` are in the warehouse's own figure."""
+
+    session: Session
+    limit: float
+    spent: float = 0
+
+    def price(self, statement: Statement) -> float:
+        """Raises `CannotPriceError` unless it is one query that only reads."""
+        require_read_only(lex(statement.sql, self.session.traits), self.session)
+        return self.session.plan(replace(statement, most_rows=Statement.most_rows)).figure
+
+    def run(self, statement: Statement, is_free: bool = False) -> Rows:
+        """A query that `is_free` reads no stored rows, so only its time is limited."""
+        figure = self.price(statement)
+        if is_free:
+            return self.session.run(statement)
+        if total([self.spent, figure]) > self.limit:
+            raise OverLimit(figure)
+        left, self.spent = self.limit - self.spent, total([self.spent, figure])
+        return self.session.run(replace(statement, ceiling=left))
+
+
+def require_read_only(sql: Sql, session: Session) -> None:
+    """Each engine's `run` also refuses the functions that it does not know to be harmless."""
+    parsed = parse(sql, session.traits)
+    words = outline(sql)
+    writes = any(table.is_target for table in parsed.tables) if parsed else _VERBS.search(words)
+    if not is_query(sql) or writes or _WRITES.search(words):
+        raise CannotPriceError("only one query that has no side effect is ever run")

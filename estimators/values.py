@@ -1,0 +1,89 @@
+"""What a `Warehouse` declares, is asked, and answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+Name = tuple[str, ...]
+"""A relation's database, schema and name, without quotes, in the case that the engine stores."""
+
+_NOTHING = "(?!)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """How one warehouse differs from the next. The page "Add a warehouse" explains each field."""
+
+    dialect: str  # sqlglot's name for it
+    figure: str  # the key of its own figures in an estimate's metadata
+    basis: str
+    per: int = 1  # how much of the figure `rate` is for
+
+    # What it can do.
+    workers: int = 1
+    plans_writes: bool = False
+    estimates_rows: bool = False
+    checks_constraints: bool = False
+    row_written: float = 0
+
+    # SQL for it to plan in the place of a table.
+    series: str = "generate_series(1, {rows})"
+    row_id: str = ""
+    unpruned: str = "LIMIT 9223372036854775807"
+
+    # Where its names lead.
+    temporary_schemas: tuple[str, ...] = ()
+    default_schema: str = ""
+
+    # How its scripts are written. The last four match a statement's words, in upper case.
+    placeholder: str = r"(\?)"
+    marker: str = ""
+    client_command: str = _NOTHING
+    setup: str = _NOTHING
+    variable: str = _NOTHING
+    free: str = _NOTHING
+    refused: str = _NOTHING
+
+
+@dataclass(frozen=True)
+class Statement:
+    """One statement, to be planned or run after those in `setup`, such as a `USE`."""
+
+    sql: str
+    setup: tuple[str, ...] = ()
+    params: tuple[tuple[str, object], ...] = ()  # each marker in `sql`, with its value
+    growth: Mapping[Name, float] = field(default_factory=dict)  # of stored tables, as a factor
+
+    # The limits of a run.
+    seconds: float = 30
+    ceiling: float | None = None  # of its figure
+    most_rows: int = 100_000  # to fetch. With 0, run it to its end and measure it.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a statement is expected to cost, in the warehouse's own figure, and to give."""
+
+    figure: float
+    rows: float = 0
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A stored table or view."""
+
+    columns: Mapping[str, str]  # their types, by name
+    query: str = ""  # a view's, or the statement that created it
+    kind: str = "table"  # or "view", or another of the engine's words, in lower case
+    layout: frozenset[str] = frozenset()  # the columns by which a reader can skip rows
+    required_filter: str = ""  # one that keeps every row, where a reader must have one
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What a query gave, and what it cost if it was measured."""
+
+    columns: Sequence[tuple[str, str]] = ()  # a name and a type each
+    rows: Sequence[Sequence[Any]] = ()
+    figure: float | None = None

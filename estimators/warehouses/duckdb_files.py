@@ -1,0 +1,64 @@
+"""How many rows the files under a DuckDB query have.
+
+The planner goes by the first file of a glob, and where `columns=` saves it a look, it says 42.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from kapso_cost.estimators.sql.tokens import QUOTED, STRING, Sql, bracketed, items, render, word_at
+
+_READER = re.compile(r"READ_(PARQUET|CSV\w*|(ND)?JSON\w*)|PARQUET_SCAN")
+_FILE = re.compile(r"""(?i)\.(parquet|[ct]sv|(nd)?jsonl?)(\.gz|\.zst)?['"]$""")
+_SAMPLE = 1000  # rows
+_COMPRESSION = 5
+_ROW_AS_TEXT = {
+    True: "to_json(sampled)::VARCHAR",
+    False: "concat_ws(',', *COLUMNS(*))",
+}
+
+
+class Source(NamedTuple):
+    function: str  # as the plan names it
+    guess: float  # the planner's
+    rows: float
+
+
+def reads_in(queries: Iterable[Sql]) -> Iterator[tuple[str, str]]:
+    """What each read of files says after FROM, and the expression for its paths."""
+    for sql in queries:
+        for at, token in enumerate(sql):
+            if word_at(sql, at - 1) not in ("FROM", "JOIN", ","):
+                continue
+            if _READER.fullmatch(token.word) and word_at(sql, at + 1) == "(":
+                arguments = bracketed(sql, at + 1)
+                yield render(sql[at : at + len(arguments) + 3]), render(items(arguments)[0])
+            elif token.word in (STRING, QUOTED) and _FILE.search(token.text):
+                yield token.text, f"'{token.text[1:-1]}'"
+
+
+def count_rows(ask: Callable[[str], list[Any]], function: str, source: str, paths: str) -> float:
+    """From Parquet's footers, or else from the files' sizes and their first rows."""
+    if "PARQUET" in function:
+        return float(ask(f"SELECT sum(num_rows) FROM parquet_file_metadata({paths})")[0][0] or 0)
+    text = _ROW_AS_TEXT["JSON" in function]
+    sample = f"(FROM {source} LIMIT {_SAMPLE}) AS sampled"
+    [[rows, width]] = ask(
+        f"SELECT count(*), avg(size) FROM (SELECT strlen({text}) + 1 AS size FROM {sample})"
+    )
+    if rows < _SAMPLE:
+        return float(rows)
+    packed = f"if(regexp_matches(filename, '[.](gz|zst)$'), {_COMPRESSION}, 1)"
+    [[size]] = ask(f"SELECT sum(size * {packed}) FROM read_blob({paths})")
+    return max(float(size / width), rows)
+
+
+def closest(sources: Iterable[Source], function: str, guess: float) -> Source | None:
+    """A plan does not name its files, so a scan is known by its function and the guess for it."""
+
+    def distance(source: Source) -> tuple[float, float]:
+        return abs(math.log((source.guess or 1) / (guess or 1))), -source.rows
+
+    return min((each for each in sources if each.function == function), key=distance, default=None)
