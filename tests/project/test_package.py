@@ -12,7 +12,7 @@ import kapso_cost
 from kapso_cost.cli.main import cli
 from support import FOLDERS, ROOT, commit
 
-PUBLIC = ["", ".admission", ".campaign", ".estimators", ".testing"]
+PUBLIC = ["", ".admission", ".campaign", ".compare", ".estimators", ".testing"]
 
 
 def test_the_wheel_holds_every_source_file():

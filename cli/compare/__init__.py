@@ -1,1 +1,0 @@
-"""What `try` makes of its estimates: their items, the gates, and the ways to show both."""
