@@ -28,7 +28,7 @@ class Pricer:
     stop: Stop
 
     def estimate(self, node: Node, pinned: Pinned) -> CostEstimate | None:
-        """None with cost disabled. Raises `EstimatorError` or `WorktreeError`."""
+        """Price a node. None with cost disabled. Raises `EstimatorError` or `WorktreeError`."""
         policy = self.request.policy
         if not (policy.enabled and policy.estimator):
             return None

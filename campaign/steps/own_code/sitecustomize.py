@@ -42,7 +42,7 @@ class Redirect:
         return spec
 
     def _add_twins_to_path(self) -> None:
-        """For modules that only the candidate has. A script may add to the path at any time."""
+        """Add the worktree's twin of each new `sys.path` entry, for the candidate's new modules."""
         for entry in [entry for entry in sys.path if entry not in self._seen]:
             self._seen.add(entry)
             twin = self._twin(entry)
