@@ -31,8 +31,8 @@ from kapso_cost.worktree import uncommitted
 from kapso_cost.worktree.batch import Batches
 from kapso_cost.worktree.command import clean_environment
 from kapso_cost.worktree.latest import LatestRefs
-from kapso_cost.worktree.refs import Pinned, Refs
-from kapso_cost.worktree.repository import Repository
+from kapso_cost.worktree.refs import Pinned, Queries, Refs
+from kapso_cost.worktree.repository import Repository, git_in
 from kapso_cost.worktree.trees import Trees, Worktree
 
 _MOST_PATHS = 200  # to report, of those that a call wrote to
@@ -41,7 +41,8 @@ _MOST_PATHS = 200  # to report, of those that a call wrote to
 class Engine:
     """A repository, its worktrees and a fork server. Thread-safe. Use it in a `with` block.
 
-    With `reuse`, checked-out files are kept between calls. `echo` makes a sink
+    With `reuse`, checked-out files are kept between calls. Without it, the first
+    call sees the refs as they were when the engine was made. `echo` makes a sink
     for each child's output, and `debug` hands the children our terminal.
     """
 
@@ -60,7 +61,10 @@ class Engine:
                 resources.callback(self.server.close)
             self.server.start()  # it boots while git answers
             batches = resources.enter_context(contextlib.closing(Batches())) if reuse else None
+            # These run while another git finds the repository.
+            early = [] if reuse else [resources.enter_context(Queries(git_in(repo), look_up=True))]
             self.repository = dataclasses.replace(Repository.open(repo), batches=batches)
+            self._early_queries = [] if self.repository.needs_own_git else early
             self._latest_refs = LatestRefs(self.repository) if reuse else None
             self.trees = Trees(self.repository, reuse=reuse)
             resources.callback(self.trees.close)
@@ -110,7 +114,9 @@ class Engine:
             return uncommitted.pin(self.repository, parent_ref)
         if self._latest_refs:
             return contextlib.nullcontext(self._latest_refs().pin(ref, parent_ref))
-        return contextlib.nullcontext(Refs.pin_once(self.repository, ref, parent_ref))
+        with self._lock:
+            started = self._early_queries.pop() if self._early_queries else None
+        return contextlib.nullcontext(Refs.pin_once(self.repository, ref, parent_ref, started))
 
     def call(
         self,

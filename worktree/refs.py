@@ -1,5 +1,6 @@
 """From the names that people type to commits that cannot move."""
 
+import contextlib
 import copy
 import difflib
 import fnmatch
@@ -9,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kapso_cost.contract.errors import UnknownRefError
-from kapso_cost.worktree.command import GitFailure, Process
+from kapso_cost.worktree.command import Git, GitFailure
 from kapso_cost.worktree.config import LIST, Config
 from kapso_cost.worktree.repository import Repository
 
@@ -42,15 +43,30 @@ class Pinned:
     state: State = field(repr=False)
 
 
+class Queries(contextlib.ExitStack):
+    """The git commands behind one `Refs`, started side by side. Closing it ends them.
+
+    With `look_up`, one more waits to resolve the first names that it is given.
+    """
+
+    def __init__(self, git: Git, *, look_up: bool) -> None:
+        super().__init__()
+        with contextlib.ExitStack() as started:
+            self.refs = started.enter_context(git.start("for-each-ref", f"--format={_LISTING}"))
+            self.config = started.enter_context(git.start(*LIST))
+            self.look_ups = [started.enter_context(git.start(*_LOOK_UP))] if look_up else []
+            self.push(started.pop_all())
+
+
 class Refs:
     """The repository's refs and settings at one moment."""
 
-    def __init__(self, repository: Repository) -> None:
+    def __init__(self, repository: Repository, started: Queries | None = None) -> None:
         self._repository = repository
-        self._waiting: list[Process] = []  # gits that can each take one look-up
-        git = repository.git
-        with git.start("for-each-ref", f"--format={_LISTING}") as refs, git.start(*LIST) as config:
-            listing, self.config = refs.finish(), Config.parse(config.finish())
+        with contextlib.ExitStack() as stack:
+            queries = started or stack.enter_context(Queries(repository.git, look_up=False))
+            listing, self.config = queries.refs.finish(), Config.parse(queries.config.finish())
+        self._waiting = queries.look_ups
         self._packed = re.sub(rb"\0.*", b"", listing)
         files = {"packed-refs": self._packed}
         for name, target in re.findall(rb"\0(\S+) (\S+)", listing):
@@ -60,12 +76,16 @@ class Refs:
         self._state = State(self.config, replacements, files)
 
     @classmethod
-    def pin_once(cls, repository: Repository, ref: str, parent_ref: str | None = None) -> Pinned:
-        """As `pin`, for a single use. The git that resolves starts beside those that list."""
-        with repository.git.start(*_LOOK_UP) as look_up:
-            refs = cls(repository)
-            refs._waiting.append(look_up)
-            return refs.pin(ref, parent_ref)
+    def pin_once(
+        cls,
+        repository: Repository,
+        ref: str,
+        parent_ref: str | None = None,
+        started: Queries | None = None,
+    ) -> Pinned:
+        """List the refs and `pin` one, as quickly as a single use allows. Closes `started`."""
+        with started or Queries(repository.git, look_up=True) as queries:
+            return cls(repository, queries).pin(ref, parent_ref)
 
     def pin(self, ref: str, parent_ref: str | None = None) -> Pinned:
         """Resolve both refs. The parent defaults to the first parent, or the commit itself."""

@@ -18,6 +18,15 @@ LOAN_FILE = "kapso-cost-loan"
 
 # A partial clone fetches any object that it is asked about and lacks, which is a write.
 _NO_FETCH = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+_LOCATE = (
+    "rev-parse",
+    "--path-format=absolute",
+    "--git-dir",
+    "--git-common-dir",
+    "--show-object-format",
+    "--is-inside-work-tree",
+    "--show-cdup",
+)
 
 
 @dataclass(frozen=True)
@@ -31,27 +40,15 @@ class Repository:
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "Repository":
         """Find the repository that holds `folder`. Raises `WorktreeError`."""
-        start = Path(os.path.realpath(folder))
+        git = git_in(folder)
         try:
-            git_dir, common_dir, object_format, inside, *up = (
-                Git(start, env=_config_variables())
-                .text(
-                    "rev-parse",
-                    "--path-format=absolute",
-                    "--git-dir",
-                    "--git-common-dir",
-                    "--show-object-format",
-                    "--is-inside-work-tree",
-                    "--show-cdup",
-                )
-                .split("\n")
-            )
+            git_dir, common_dir, object_format, inside, *up = git.text(*_LOCATE).split("\n")
         except GitFailure as failure:
             raise WorktreeError(
-                f"cannot open {start} as a git repository; name a folder inside one, or run "
+                f"cannot open {git.cwd} as a git repository; name a folder inside one, or run "
                 f"`git init` there and commit. git said: {failure}"
             ) from None
-        working_copy = start.joinpath(*up).resolve() if inside == "true" else None
+        working_copy = git.cwd.joinpath(*up).resolve() if inside == "true" else None
         return cls(_as_typed(Path(git_dir), folder), Path(common_dir), working_copy, object_format)
 
     @property
@@ -77,6 +74,11 @@ class Repository:
         off = [f"{key}={value}" for key, value in self.config().hooks_off()]
         options = (*self.git.options, *(word for setting in off for word in ("-c", setting)))
         return dataclasses.replace(self.git, options=options)
+
+    @property
+    def needs_own_git(self) -> bool:
+        """Whether `git` may see settings or objects that `git_in` one of its folders does not."""
+        return self.git_dir != self.git_dir.resolve() or len(self.object_folders()) > 1
 
     @property
     def is_partial(self) -> bool:
@@ -165,6 +167,11 @@ class Loan:
         lender = self.lender
         fields = [lender.git_dir, lender.common_dir, lender.working_copy, lender.object_format]
         return json.dumps([*fields, self.paths], default=str).encode()
+
+
+def git_in(folder: str | os.PathLike[str]) -> Git:
+    """git for reading whichever repository it finds from `folder`."""
+    return Git(Path(os.path.realpath(folder)), env={**_config_variables(), **_NO_FETCH})
 
 
 def _config_variables() -> dict[str, str]:

@@ -13,6 +13,7 @@ import stat
 import subprocess
 import tempfile
 import weakref
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -53,11 +54,11 @@ def remove(path: str | Path) -> None:
             raise
 
 
-def remove_large(folder: Path) -> None:
-    """Remove most of a folder of many files, on every core. `remove` does the rest."""
+def remove_side_by_side(paths: Iterable[Path]) -> None:
+    """Remove what can be removed of these, on every core. Errors are left for `remove` to meet."""
     # RuntimeError: no thread can start while the interpreter shuts down.
     with contextlib.suppress(OSError, RuntimeError), ThreadPoolExecutor(os.cpu_count()) as threads:
-        threads.map(remove, list(folder.iterdir()))
+        threads.map(remove, paths)
 
 
 def _claim(folder: Path) -> int | None:

@@ -23,7 +23,7 @@ from kapso_cost.worktree.pathspecs import Paths, is_setting, normalize
 from kapso_cost.worktree.private import create_git_dir
 from kapso_cost.worktree.refs import Pinned, State
 from kapso_cost.worktree.repository import Repository
-from kapso_cost.worktree.scratch import Scratch, remove, remove_large
+from kapso_cost.worktree.scratch import Scratch, remove, remove_side_by_side
 from kapso_cost.worktree.watch import EVERYTHING, Watch
 
 _MANY_FILES = 500
@@ -157,8 +157,9 @@ class _Tree:
             if not intact:
                 return False
             if EVERYTHING in self.watch.changed():
-                if len(self._checkout.index.paths) > _MANY_FILES:
-                    remove_large(worktree.path)
+                is_large = len(self._checkout.index.paths) > _MANY_FILES
+                parts = list(worktree.path.iterdir()) if is_large else [worktree.path]
+                remove_side_by_side([*parts, worktree.git_dir])
                 return False
             worktree.path.rename(self._files)
             remove(self._spent)
