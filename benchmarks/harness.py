@@ -29,6 +29,12 @@ def medians(ways, rounds):
     return {name: statistics.median(samples[1:]) for name, samples in times.items()}
 
 
+def span(values, spec):
+    """The lowest and the highest of several runs' figures, or one where they read alike."""
+    low, high = (format(value, spec) for value in (min(values), max(values)))
+    return low if low == high else f"{low} to {high}"
+
+
 def table(header, rows):
     for row in (header, ["---"] * len(header), *rows):
         print("|", " | ".join(map(str, row)), "|")

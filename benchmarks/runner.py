@@ -2,15 +2,18 @@
 
 import multiprocessing
 import os
+import tempfile
 from pathlib import Path
 
 import pebble
 
-from harness import medians, table
+from harness import git, medians, table
 from kapso_cost import CostEstimate, IterationEvaluationContext
 from kapso_cost.contract.context import PlainNode
+from kapso_cost.engine.confinement import confined
 from kapso_cost.runner.call import Conditions, call
 from kapso_cost.runner.client import ForkServer, absolute_sys_path
+from kapso_cost.worktree.repository import Repository
 from workloads import empty, empty_to_pipe
 
 # All that a child of multiprocessing would otherwise import for itself.
@@ -28,9 +31,11 @@ PRELOAD = [
 ]
 
 
-def main():
+def main(folder):
+    git(folder, "init", "--quiet")
+    repository = Repository.open(folder)
     context = IterationEvaluationContext(1, "", Path(), "a", "b", PlainNode(0, "a", "b"))
-    os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # or forkserver cannot preload from here
+    os.environ["PYTHONPATH"] = os.pathsep.join(absolute_sys_path())  # for forkserver's preloads
     forkserver = multiprocessing.get_context("forkserver")
     forkserver.set_forkserver_preload(PRELOAD)
     server = ForkServer()
@@ -53,17 +58,26 @@ def main():
     def ours(_):
         CostEstimate.model_validate(call(server, empty, context, conditions).value)
 
-    times = medians(
-        {"bare fork": bare_fork, "kapso-cost": ours, "multiprocessing forkserver": with_forkserver},
-        300,
-    )
+    def ours_confined(_):
+        with confined(conditions, [folder, repository.git_dir], repository) as limited:
+            CostEstimate.model_validate(call(server, empty, context, limited).value)
+
+    ways = {
+        "bare fork": bare_fork,
+        "kapso-cost": ours,
+        "kapso-cost, confined": ours_confined,
+        "multiprocessing forkserver": with_forkserver,
+    }
+    times = medians(ways, 300)
     # Apart, because it forks its next worker in the background, which a turn for others would hide.
     with pebble.ProcessPool(1, max_tasks=1, context=forkserver) as pool:
         name = "Pebble, one task per worker"
         times |= medians({name: lambda _: pool.schedule(empty, [context]).result()}, 30)
     rows = [[name, f"{ms:.1f}", f"{ms / times['bare fork']:.1f}"] for name, ms in times.items()]
     table(["Runner alone", "ms", "Times a bare fork"], rows)
+    print(f"Confinement adds {times['kapso-cost, confined'] - times['kapso-cost']:.2f} ms.\n")
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as name:
+        main(name)

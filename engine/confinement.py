@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from kapso_cost.runner import landlock
 from kapso_cost.runner.call import Conditions
@@ -38,6 +37,6 @@ def _shared(repository: Repository) -> list[str]:
     A rule covers all that lies below a folder, and there is no way to except a part.
     """
     *_, users = repository.with_lenders()
-    work = (users.folder, users.common_dir, Path.cwd())
+    work = (users.folder, users.common_dir, os.getcwd())
     holds_work = any(f"{folder}/".startswith(f"{_SHARED_MEMORY}/") for folder in work)
     return [] if holds_work or not os.path.isdir(_SHARED_MEMORY) else [_SHARED_MEMORY]
