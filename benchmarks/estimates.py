@@ -26,7 +26,7 @@ PARTS = ("ways", "shortcuts", "runner", "cold-start", "memory")
 # What to make answer None, so that a pool takes the way that it falls back on.
 SHORTCUTS = {
     "`batch.py`, and so `rewrite.py` too": ["repository.Repository.ask", "checkout.rewrite"],
-    "`batch.py`, but for `rewrite.py`": ["repository.Repository.ask"],
+    "`batch.py`, for look-ups and diffs only": ["repository.Repository.ask"],
     "`rewrite.py`": ["checkout.rewrite"],
     "`latest.py`": ["latest._fingerprint"],
 }

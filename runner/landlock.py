@@ -32,7 +32,8 @@ def is_supported() -> bool:
 
 def require_support() -> None:
     """Raise `ConfigError` unless this kernel can confine a process."""
-    if (version := _version()) < _OLDEST_VERSION:
+    if not is_supported():
+        version = _version()
         found = f"only version {version}" if version else "none, or it is switched off or blocked"
         raise ConfigError(
             f"confinement needs Landlock {_OLDEST_VERSION} or later, as in Linux 6.2, and this "

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from kapso_cost import estimate_in_worktree
+from kapso_cost.runner import landlock
 from support import branch, output, plan, python, snapshot, wait_until, write
 
 pytestmark = pytest.mark.heavy
@@ -78,12 +79,16 @@ def test_estimates_and_errors_cross_a_dask_cluster(repo):
         from kapso_cost import estimate_in_worktree
         options = dict(n_workers=1, threads_per_worker=2, dashboard_address=None, host="127.0.0.1")
         with Client(**options) as client:
-            def submit(estimator, ref):
-                where = dict(repo=sys.argv[1], ref=ref)
+            def submit(estimator, ref, **more):
+                where = dict(repo=sys.argv[1], ref=ref, **more)
                 return client.submit(estimate_in_worktree, estimator, **where, pure=False)
             print(submit("support.plan", "dear").result().amount)
             print(type(submit("support.plan", "absent").exception()).__name__)
             error = submit(lambda context: 1 / 0, "main").exception()
             print(type(error).__name__, error.ref, "ZeroDivisionError" in error.traceback)
+            stray = lambda context, file=sys.argv[1] + "/plan.json": open(file, "w")
+            print(submit(stray, "main", writable=[]).exception())
     """
-    assert output(python(code, repo)) == "6.0\nUnknownRefError\nEstimatorRaisedError main True"
+    *lines, confined = output(python(code, repo)).split("\n", 3)
+    assert lines == ["6.0", "UnknownRefError", "EstimatorRaisedError main True"]
+    assert ("It was confined" if landlock.is_supported() else "needs Landlock") in confined
