@@ -142,6 +142,9 @@ class BigQuery(Warehouse):
     def search_path(
         self, connection: "bigquery.Client", setup: tuple[str, ...]
     ) -> Sequence[tuple[str, str]]:
+        usual = connection.default_query_job_config
+        if not self.dataset and usual and usual.default_dataset:
+            return [(usual.default_dataset.project, usual.default_dataset.dataset_id)]
         project, _, dataset = (self.dataset or "").rpartition(".")
         return [(project or self.project or connection.project, dataset)]
 
@@ -256,6 +259,8 @@ def _translated() -> Iterator[None]:
             "application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS"
         ) from None
     except (api.RetryError, api.ServerError, OSError) as error:
+        if "bytesBilledLimitExceeded" in str(getattr(error, "errors", "")):  # which has no status
+            raise CannotPriceError(_reason(error)) from None
         cause = getattr(error, "cause", None) or error
         raise ConnectionError(f"cannot reach BigQuery: {_reason(cause)}") from None
     except api.GoogleAPICallError as error:

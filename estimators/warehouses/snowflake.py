@@ -31,7 +31,8 @@ _BILLED_ELSEWHERE = re.compile(
     r"|SNOWFLAKE\.(CORTEX|ML)\b|\w+!\w+(?=\s*\())"
 )
 _BYTES_SCANNED = """
-    SELECT SUM(operator_statistics:io:bytes_scanned::NUMBER) FROM TABLE(GET_QUERY_OPERATOR_STATS({}))
+    SELECT SUM(operator_statistics:io:bytes_scanned::NUMBER)
+    FROM TABLE(GET_QUERY_OPERATOR_STATS({}))
 """
 _TYPES = {"FIXED": "NUMBER({0.precision},{0.scale})", "REAL": "FLOAT", "TEXT": "VARCHAR"}
 _STORED_OBJECTS = (

@@ -37,6 +37,7 @@ def no_cloud(monkeypatch, tmp_path):
 @pytest.fixture
 def bigquery(no_cloud):
     pytest.importorskip("google.cloud.bigquery")
+    pytest.importorskip("duckdb")
     with serving(BigQueryServer()) as server:
         yield server
 
@@ -44,6 +45,7 @@ def bigquery(no_cloud):
 @pytest.fixture
 def snowflake(no_cloud):
     pytest.importorskip("snowflake.connector")
+    pytest.importorskip("duckdb")
     with serving(SnowflakeServer()) as server:
         yield server
 

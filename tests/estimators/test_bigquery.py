@@ -42,6 +42,7 @@ def test_a_read_of_a_table_is_charged_for_the_rows_that_were_added(estimate):
 
 def test_the_job_has_the_users_text_and_settings(bigquery, estimate):
     sql = '-- mine\nselect  id, r\'a\\;\', """b;\n""" # c; d\nfrom my-shop-1.sales.events'
+    bigquery.execute("CREATE TABLE `my-shop-1.sales.events` (id INT64)")
     estimate(f"{sql};", project="payer", location="EU", dataset="shop.sales")
     [job] = bigquery.jobs
     assert bigquery.statements == [sql]

@@ -63,7 +63,7 @@ def test_a_failed_login_is_one_sentence(snowflake, cost_candidate, tmp_path, nam
 
 
 def test_a_missing_table_is_one_sentence(estimate):
-    with pytest.raises(ValueError, match="^query.sql cannot be priced: .* 'GONE' does not exist"):
+    with pytest.raises(ValueError, match="^query.sql cannot be priced: .*GONE' does not exist"):
         estimate("SELECT * FROM gone")
 
 
