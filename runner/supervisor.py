@@ -53,17 +53,17 @@ class _Slot:
 
     def run(self, descriptors: Sequence[int], inherited: int) -> bool:
         """Run the job. Returns False if the child died while it waited; the host asks again."""
-        self._rulesets = descriptors[5:]
+        streams, self._rulesets = descriptors[1:5], descriptors[5:]  # see `ForkServer.run`
         with socket_from(descriptors[0]) as control:
             self._private.append(control)
             with control.makefile("rb") as stream:
                 pickled: bytes = pickle.load(stream)
             try:
-                socket.send_fds(self._line, [RUN], descriptors[1:])
+                socket.send_fds(self._line, [RUN], [*streams, *self._rulesets])
             except OSError:
                 return False
             finally:
-                for descriptor in descriptors[1:5]:
+                for descriptor in streams:
                     os.close(descriptor)
             control.sendall(ACCEPTED)
             self._line.sendall(pickled)
