@@ -10,7 +10,6 @@ from pathlib import Path
 
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.estimators.base import ReadyMade, require_extra
-from kapso_cost.estimators.dbt import refs
 from kapso_cost.estimators.dbt.compiler import Compiler, NodeError, start_compiler
 from kapso_cost.estimators.dbt.login import find_profiles
 from kapso_cost.estimators.dbt.packages import Checkout, lend_packages, require_same_packages
@@ -22,6 +21,7 @@ from kapso_cost.estimators.sql.pricing import estimate_of, price_items, require_
 from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.session import Session
 from kapso_cost.estimators.warehouse import Warehouse
+from kapso_cost.worktree import export
 
 
 @dataclass(frozen=True)
@@ -77,15 +77,15 @@ class Dbt(ReadyMade):
             raise ValueError(
                 f"the candidate has no {ours.project_dir / 'dbt_project.yml'}; set project_dir"
             )
-        commit = refs.find_commit(root, self.built_from)
-        copies = [Checkout(folder, ours.project_dir) for folder in refs.working_copies(root)]
+        commit = _find_commit(root, self.built_from)
+        copies = [Checkout(folder, ours.project_dir) for folder in export.working_copies(root)]
         caller = next((copy for copy in copies if copy.has_project), copies[0])
         require_same_packages(ours, caller)
         options = self._options(caller)
         with tempfile.TemporaryDirectory(prefix=".kapso-cost-", dir=root) as scratch:
             theirs = Checkout(Path(scratch, "built"), ours.project_dir)
-            refs.export(root, commit, ours.folders, theirs.root)
-            refs.export(root, commit, set(theirs.folders) - set(ours.folders), theirs.root)
+            export.export(root, commit, ours.folders, theirs.root)
+            export.export(root, commit, set(theirs.folders) - set(ours.folders), theirs.root)
             with (
                 lend_packages(caller, ours),
                 lend_packages(caller, theirs),
@@ -161,3 +161,13 @@ class Dbt(ReadyMade):
             yield
         except ValueError as error:
             raise ValueError(f"at built_from={self.built_from!r}, {error}") from None
+
+
+def _find_commit(root: Path, ref: str) -> str:
+    for name in (ref, f"origin/{ref}"):
+        if commit := export.resolve(root, f"{name}^{{commit}}"):
+            return commit
+    raise ValueError(
+        f"built_from is {ref!r}, but neither that nor origin/{ref} names a commit; "
+        "fetch it, or name the ref that built the warehouse"
+    )
