@@ -10,6 +10,7 @@ from typing import Any
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import non_negative
 from kapso_cost.estimators.base import ReadyMade
+from kapso_cost.estimators.sql.calls import calls_in, queries_under
 from kapso_cost.estimators.sql.files import patterns
 from kapso_cost.estimators.sql.folder import price_folder
 from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
@@ -59,7 +60,10 @@ class Warehouse(ReadyMade):
 
     @abc.abstractmethod
     def run(self, connection: Any, statement: Statement) -> Rows:
-        """Run one query, read-only, with no result cache, and within the statement's limits."""
+        """Run one query, read-only, with no result cache, and within the statement's limits.
+
+        First refuse any function that is not built in, or that has a side effect: see `calls`.
+        """
 
     def columns(self, connection: Any, statement: Statement) -> Sequence[tuple[str, str]]:
         """The name and type of each column that a query would give."""
@@ -70,6 +74,14 @@ class Warehouse(ReadyMade):
         """Each database and schema that a bare name is sought in. It is created in the first."""
         found = self.run(connection, Statement("SELECT current_catalog, current_schema", setup))
         return [(database or "", schema or "") for database, schema in found.rows]
+
+    def calls(self, connection: Any, statement: Statement) -> set[Name]:
+        """The functions that a query calls, with those in the stored views under it, for `run`.
+
+        Names are as written, in lower case. Any word before a bracket counts, even `in`.
+        """
+        queries = queries_under(self, connection, statement)
+        return {name for sql in queries for name in calls_in(sql, self.traits)}
 
     def _estimate(self, root: Path) -> CostEstimate:
         return price_folder(self, root)

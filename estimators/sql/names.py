@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from kapso_cost.estimators.sql.tokens import (
@@ -41,6 +42,15 @@ def end_of_name(sql: Sql, start: int) -> int:
         else:
             break
     return end
+
+
+def dotted_names(sql: Sql) -> Iterator[tuple[int, int]]:
+    """Where each one starts and ends. A keyword counts as a name of one part."""
+    start = 0
+    while start < len(sql):
+        if (end := end_of_name(sql, start)) > start:
+            yield start, end
+        start = max(end, start + 1)
 
 
 def name_at(sql: Sql, start: int) -> Sql:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kapso_cost.estimators.sql.names import dialect_of, end_of_name, is_part, name_of
+from kapso_cost.estimators.sql.names import dialect_of, dotted_names, is_part, name_of
 from kapso_cost.estimators.sql.tokens import PLACEHOLDER, Sql, word_at
 from kapso_cost.estimators.values import Name, Traits
 
@@ -52,7 +52,8 @@ def parse(sql: Sql, traits: Traits) -> Parsed | None:
         tables, keys = list(_stored_tables(tree, traits)), frozenset(_keys(tree))
     except (SqlglotError, RecursionError, ValueError, LookupError, AttributeError, TypeError):
         return None  # on syntax that it does not expect, it can fail in any way
-    ends, spans = list(itertools.accumulate(map(len, texts))), _names_by_position(sql)
+    ends = list(itertools.accumulate(map(len, texts)))
+    spans = {at: span for span in dotted_names(sql) for at in range(*span)}
     found = {}
     for table in tables:
         if "start" not in table.this.meta:
@@ -124,13 +125,3 @@ def _keys(tree: Any) -> Iterator[str]:
             sides = [node.left, node.right]
             sides = sides if all(isinstance(side, exp.Column) for side in sides) else []
         yield from (side.name.lower() for side in sides)
-
-
-def _names_by_position(sql: Sql) -> dict[int, tuple[int, int]]:
-    spans: dict[int, tuple[int, int]] = {}
-    start = 0
-    while start < len(sql):
-        end = end_of_name(sql, start)
-        spans |= dict.fromkeys(range(start, end), (start, end))
-        start = max(end, start + 1)
-    return spans

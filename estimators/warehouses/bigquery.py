@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.text import one_line
 from kapso_cost.estimators.base import require_extra
+from kapso_cost.estimators.sql.calls import calls_in, refuse_to_run
 from kapso_cost.estimators.sql.pricing import TIB
-from kapso_cost.estimators.sql.tokens import lex, outline
+from kapso_cost.estimators.sql.tokens import find, lex, outline
 from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
 from kapso_cost.estimators.warehouse import Warehouse
 
@@ -30,6 +31,7 @@ _NO_BYTES = "The dry run reads no bytes of its tables, so it is priced at their 
 _BILLED_ELSEWHERE = re.compile(
     r"\b(EXTERNAL_QUERY|AI \. \w+|ML \. (GENERATE|ANNOTATE|UNDERSTAND|TRANS[LC]|PROCESS)\w*) \("
 )
+_BUILT_IN = re.compile(r"(?!external_query$)((net|hll_count|kll_quantiles|keys|aead)\.)?[^.]+")
 # The reasons for which a job fails whatever its SQL says.
 _NOT_THE_SQL = (
     r"rateLimit|quotaExceeded|billingNotEnabled|accessNotConfigured|bigquery\.jobs\.create"
@@ -118,6 +120,7 @@ class BigQuery(Warehouse):
         return None
 
     def run(self, connection: "bigquery.Client", statement: Statement) -> Rows:
+        refuse_to_run(self._unsafe(connection, statement))
         limits: dict[str, object] = {"job_timeout_ms": round(statement.seconds * 1000)}
         if statement.ceiling is not None:  # below the least bill, it would stop every query
             limits["maximum_bytes_billed"] = max(math.ceil(statement.ceiling), _MINIMUM)
@@ -147,6 +150,17 @@ class BigQuery(Warehouse):
             return [(usual.default_dataset.project, usual.default_dataset.dataset_id)]
         project, _, dataset = (self.dataset or "").rpartition(".")
         return [(project or self.project or connection.project, dataset)]
+
+    def _unsafe(self, client: "bigquery.Client", statement: Statement) -> set[str]:
+        """A stored function has a dataset in its name. A temporary one in SQL is only its body."""
+        calls, own = self.calls(client, statement), set[str]()
+        for function in (lex(text, TRAITS) for text in statement.setup):
+            start = find(function, "(")
+            calls |= calls_in(function[start:], TRAITS)
+            if find(function, "LANGUAGE", "REMOTE") < len(function):
+                own.add(function[start - 1].text)
+        names = (".".join(name).removeprefix("safe.") for name in calls)
+        return own | {name for name in names if not _BUILT_IN.fullmatch(name)}
 
     def _job(self, client: "bigquery.Client", statement: Statement, **settings: object) -> Any:
         from google.cloud import bigquery

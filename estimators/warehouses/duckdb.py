@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import re
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -12,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.base import require_extra
+from kapso_cost.estimators.sql.calls import calls_in, refuse_to_run
 from kapso_cost.estimators.sql.names import quoted
 from kapso_cost.estimators.sql.tokens import Sql, lex, render
 from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
 from kapso_cost.estimators.warehouse import Warehouse
-from kapso_cost.estimators.warehouses import duckdb_files
+from kapso_cost.estimators.warehouses import duckdb_files, duckdb_functions
 from kapso_cost.estimators.warehouses.duckdb_joins import Keys, aliases_in
 from kapso_cost.estimators.warehouses.duckdb_plan import PlanReader, Step, as_run, rows_handled
 from kapso_cost.estimators.warehouses.duckdb_weights import WEIGHTS, weighted_rows
@@ -55,6 +57,7 @@ _WEIGHTED = replace(
 # One process's connections to a file share their settings.
 _SETTINGS = threading.RLock()
 _CONFIG: Any = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+_IS_OPEN = "SELECT current_setting('enable_external_access')"
 _TABLES = "SELECT database_name, schema_name, table_name, estimated_size FROM duckdb_tables()"
 _VIEWS = "SELECT database_name, schema_name, view_name, sql FROM duckdb_views() WHERE NOT internal"
 
@@ -88,16 +91,18 @@ class DuckDB(Warehouse):
         import duckdb
 
         folders = [os.path.abspath(folder) for folder in self.allowed_directories]
-        with _SETTINGS:
+        with _SETTINGS, tempfile.TemporaryDirectory(prefix="duckdb-") as spill:
             try:
                 connection = self._connect(_CONFIG)
             except duckdb.Error as error:
                 raise ConnectionError(f"cannot open the DuckDB database: {error}") from None
             with connection:
                 # A read-only database alone would still let a query read any file.
-                if folders:
-                    connection.execute("SET allowed_directories = ?", [folders])
-                connection.execute("SET enable_external_access = false")
+                if connection.execute(_IS_OPEN).fetchall() == [(True,)]:
+                    connection.execute("SET temp_directory = ?", [spill])  # not beside the file
+                    if folders:
+                        connection.execute("SET allowed_directories = ?", [folders])
+                    connection.execute("SET enable_external_access = false")
                 yield _Database(connection)
 
     def plan(self, connection: "_Database", statement: Statement) -> Plan:
@@ -115,6 +120,7 @@ class DuckDB(Warehouse):
         return Relation(columns, view, "view") if view else Relation(columns)
 
     def run(self, connection: "_Database", statement: Statement) -> Rows:
+        refuse_to_run({name[-1] for name in self.calls(connection, statement)} & connection.unsafe)
         if not statement.most_rows:
             [[_, profile]] = connection.ask("EXPLAIN (ANALYZE, FORMAT JSON)", statement)
             return Rows(figure=self._figure(as_run(json.loads(profile))))
@@ -130,6 +136,10 @@ class DuckDB(Warehouse):
         asked = "SELECT current_database(), current_schema(), current_schemas(false)"
         [[database, first, listed]] = connection.ask("", Statement(asked, setup))
         return [(database, schema) for schema in dict.fromkeys([first, *listed, "main"])]
+
+    def calls(self, connection: "_Database", statement: Statement) -> set[Name]:
+        queries = connection.with_views(statement.sql)  # as even a string can name a view
+        return {name for sql in queries for name in calls_in(sql, TRAITS)}
 
     def _connect(self, config: Any) -> "DuckDBPyConnection":
         import duckdb
@@ -151,6 +161,12 @@ class _Database:
             self._views_by_word[name[-1]] = f"{self._views_by_word.get(name[-1], '')} {text}"
         self._distinct = functools.cache(self._count_distinct)
         self._source = functools.cache(self._read_source)
+
+    @functools.cached_property
+    def unsafe(self) -> set[str]:
+        return duckdb_functions.unsafe(
+            self._connection.execute(duckdb_functions.CATALOG).fetchall()
+        )
 
     def plan(self, statement: Statement) -> Step:
         plan = self._read(statement)
@@ -177,7 +193,7 @@ class _Database:
     def _read(self, statement: Statement) -> Step:
         [[_, text]] = self.ask("EXPLAIN (FORMAT JSON)", statement)
         needs_text = re.search(r"_JOIN|GROUP_BY|READ_|PARQUET", text)
-        queries = list(self._with_views(statement.sql)) if needs_text else []
+        queries = list(self.with_views(statement.sql)) if needs_text else []
         reads = duckdb_files.reads_in(queries) if re.search("READ_|PARQUET", text) else ()
         sources = [source for read in reads if (source := self._source(*read))]
         growth = {".".join(name): factor for name, factor in statement.growth.items()}
@@ -185,12 +201,12 @@ class _Database:
         [root] = json.loads(text)
         return PlanReader(self._sizes_by_path, growth, sources, keys.rows).read(root)
 
-    def _with_views(self, text: str) -> Iterator[Sql]:
+    def with_views(self, text: str) -> Iterator[Sql]:
         """The statement, and each stored view that may be under it."""
         pending, seen = [text], set[str]()
         while pending:
             yield (sql := lex(pending.pop(), TRAITS))
-            words = {token.text.strip('"').lower() for token in sql} & self._views_by_word.keys()
+            words = {token.text.strip("\"'").lower() for token in sql} & self._views_by_word.keys()
             pending += [self._views_by_word[word] for word in sorted(words - seen)]
             seen |= words
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.base import require_extra
+from kapso_cost.estimators.sql.calls import queries_under, refuse_to_run
 from kapso_cost.estimators.sql.pricing import total
 from kapso_cost.estimators.sql.tokens import bare, find, lex, render
 from kapso_cost.estimators.sql.writes import as_write, work_of
@@ -58,6 +59,7 @@ _LIMIT_TIME = """
     SELECT set_config('statement_timeout', $1::bigint::text, true) FROM pg_settings
     WHERE name = 'statement_timeout' AND setting = '0'
 """
+_SHORTEN_TIME = _LIMIT_TIME.replace("setting = '0'", "setting::bigint > $1::bigint")
 _RELATION = """
     SELECT relkind, CASE WHEN relkind IN ('v', 'm') THEN pg_get_viewdef(pg_class.oid) END,
         (SELECT json_object_agg(attname, format_type(atttypid, atttypmod) ORDER BY attnum)
@@ -132,7 +134,12 @@ class PostgreSQL(Warehouse):
         return Relation(columns or {}, query or "", _KINDS.get(kind, "table"), frozenset(layout))
 
     def run(self, connection: "Connection[Any]", statement: Statement) -> Rows:
+        code = " ".join(map(bare, queries_under(self, connection, statement)))
         with _cursor(connection, statement) as cursor:
+            cursor.execute(_SHORTEN_TIME, [round(statement.seconds * 1000)])
+            refuse_to_run(opaque.unsafe_in(cursor, code))  # before planning, which can run one
+            for plan in _explain(cursor, statement, "VERBOSE"):  # with policies and casts
+                refuse_to_run(opaque.unsafe_in(cursor, opaque.expressions_of(plan)))
             values = [value for _, value in statement.params]
             if not statement.most_rows:
                 [plan] = _explain(cursor, statement, "ANALYZE, TIMING OFF")

@@ -1,4 +1,4 @@
-"""The user's functions and triggers, whose work a PostgreSQL plan leaves out."""
+"""The functions and triggers whose work a PostgreSQL plan leaves out, or that are never run."""
 
 import json
 import re
@@ -61,6 +61,23 @@ _TRIGGERS = f"""
     AND tgenabled IN ('O', 'A') AND tgtype & $3::int <> 0
     AND (tgrelid = {_TARGET} OR tgrelid IN (SELECT relid FROM pg_partition_tree({_TARGET})))
 """
+_HARMLESS = (
+    r"^(random\w*|array_(sample|shuffle)|clock_timestamp|timeofday|gen_random_uuid|uuidv\d"
+    r"|pg_\w+_size|system|bernoulli)$"
+)
+_FIRST_OF_A_USER = 16384  # of the object identifiers
+# `x.f` is a way to write `f(x)`. Of two functions with one name, either may be the one.
+_UNSAFE = f"""
+    SELECT proname::text FROM pg_proc
+    WHERE (oid >= {_FIRST_OF_A_USER} OR provolatile = 'v' AND proname !~ '{_HARMLESS}'
+            OR proname ~ '{_RUNS_SQL}')
+        AND (lower(proname) = ANY($1) AND pg_function_is_visible(oid)
+            OR lower(replace(pronamespace::regnamespace::text, '"', '') || '.' || proname) = ANY($1)
+            OR lower(proname) = ANY($2) AND pronargs > 0 AND pronargs - pronargdefaults <= 1
+                AND pg_function_is_visible(oid)
+            OR oid IN (SELECT oprcode FROM pg_operator WHERE oprname = ANY($3) AND oprname NOT IN (
+                SELECT oprname FROM pg_operator WHERE oid < {_FIRST_OF_A_USER})))
+"""
 _EVENTS = {"INSERT": 4, "DELETE": 8, "UPDATE": 16, "MERGE": 4 | 8 | 16}  # bits of tgtype
 _OPERATOR = re.compile(r"[-+*/<>=~!@#%^&|`?]+")
 _CALL = re.compile(r'((?:(?:"[^"]+"|[\w$]+)\s*\.\s*)?(?:"[^"]+"|[\w$]+))\s*\(')
@@ -72,7 +89,7 @@ def in_text(cursor: "Cursor[Any]", code: str) -> list[str]:
 
 
 def in_plan(cursor: "Cursor[Any]", plan: Node) -> list[str]:
-    expressions = re.sub(r"'[^']*'", "", json.dumps(plan, ensure_ascii=False).replace('\\"', '"'))
+    expressions = expressions_of(plan)
     found = _ask(cursor, _FUNCTIONS + _IS_CALLED, _calls(expressions))
     found += _ask(cursor, _FUNCTIONS + _IS_AN_OPERATOR, _OPERATOR.findall(expressions))
     found += _ask(cursor, _FUNCTIONS + _IS_IN_A_VIEW + _IS_NEVER_INLINED)
@@ -87,6 +104,19 @@ def in_plan(cursor: "Cursor[Any]", plan: Node) -> list[str]:
 def in_write(cursor: "Cursor[Any]", table: tuple[str, str], verb: str, upserts: bool) -> list[str]:
     found = _ask(cursor, _TRIGGERS, *table, _EVENTS[verb] | upserts * _EVENTS["UPDATE"])
     return found + (_ask(cursor, _FUNCTIONS + _IS_IN_A_CHECK, *table) if verb != "DELETE" else [])
+
+
+def unsafe_in(cursor: "Cursor[Any]", code: str) -> list[str]:
+    """What it calls that is not built in, or that may have a side effect."""
+    if re.search(r'(?i)\bU ?& ?"', code):
+        return ["a name with Unicode escapes"]
+    fields = re.findall(r'\.\s*"?([\w$]+)', code.lower())
+    return _ask(cursor, _UNSAFE, _calls(code), fields, _OPERATOR.findall(code))
+
+
+def expressions_of(plan: Node) -> str:
+    """A plan as text, with nothing in its strings."""
+    return re.sub(r"'[^']*'", "", json.dumps(plan, ensure_ascii=False).replace('\\"', '"'))
 
 
 def _calls(code: str) -> list[str]:

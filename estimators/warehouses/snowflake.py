@@ -1,6 +1,7 @@
 """The bytes that Snowflake would scan, from EXPLAIN. Snowflake bills time, so this is a proxy."""
 
 import contextlib
+import functools
 import json
 import math
 import re
@@ -12,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.text import one_line
 from kapso_cost.estimators.base import require_extra
+from kapso_cost.estimators.sql.calls import calls_in, queries_under, refuse_to_run
 from kapso_cost.estimators.sql.names import quoted
 from kapso_cost.estimators.sql.pricing import TIB
-from kapso_cost.estimators.sql.tokens import bare, lex, literal, render
+from kapso_cost.estimators.sql.tokens import Sql, bare, lex, literal, outline, render
 from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
 from kapso_cost.estimators.warehouse import Warehouse
 
@@ -29,6 +31,10 @@ _BILLED_ELSEWHERE = re.compile(
     r"(?i)(?<![\w.$])"
     r"(AI_\w+(?=\s*\()|(SNOWFLAKE\.)?CORTEX\.\w+"
     r"|SNOWFLAKE\.(CORTEX|ML)\b|\w+!\w+(?=\s*\())"
+)
+_HAS_AN_EFFECT = re.compile(
+    r"\b(SYSTEM\$\w+|(?:GET)?NEXTVAL\b|EXECUTE_\w+(?= \()|IDENTIFIER(?= \()"
+    r"|TABLE(?= \( ')|TO_QUERY\b)"
 )
 _BYTES_SCANNED = """
     SELECT SUM(operator_statistics:io:bytes_scanned::NUMBER)
@@ -122,6 +128,9 @@ class Snowflake(Warehouse):
         return Relation(columns, kind=kind, layout=layout)
 
     def run(self, connection: "_Sessions", statement: Statement) -> Rows:
+        for sql in queries_under(self, connection, statement):
+            _refuse_other_charges(bare(sql))
+            refuse_to_run(_unsafe(sql, connection.own_functions))
         with _cursor(connection.after(statement.setup)) as cursor:
             cursor.execute(
                 statement.sql,
@@ -163,6 +172,12 @@ class _Sessions:
         self._connections: dict[tuple[str, ...], SnowflakeConnection] = {(): connect()}
         self._lock = threading.Lock()
 
+    @functools.cached_property
+    def own_functions(self) -> set[str]:
+        """The names of the account's functions that are not built in, in lower case."""
+        listed = _records(self.ask("SHOW USER FUNCTIONS IN ACCOUNT"))
+        return {function["name"].lower() for function in listed}
+
     def after(self, uses: tuple[str, ...]) -> "SnowflakeConnection":
         with self._lock:
             if uses not in self._connections:
@@ -180,15 +195,24 @@ class _Sessions:
     def shown(self, command: str, name: str) -> dict[str, Any]:
         """The row of a `SHOW` for exactly this name, since `LIKE` ignores case. Empty if none."""
         with contextlib.suppress(_NoSuchObject):
-            found = self.ask(command)
-            keys = [key.lower() for key, _ in found.columns]
-            rows = (dict(zip(keys, row, strict=True)) for row in found.rows)
-            return next((row for row in rows if row.get("name") == name), {})
+            return next((row for row in _records(self.ask(command)) if row["name"] == name), {})
         return {}
 
 
 class _NoSuchObject(CannotPriceError):
     pass
+
+
+def _records(found: Rows) -> list[dict[str, Any]]:
+    keys = [key.lower() for key, _ in found.columns]
+    return [dict(zip(keys, row, strict=True)) for row in found.rows]
+
+
+def _unsafe(sql: Sql, own_functions: set[str]) -> set[str]:
+    """No built-in function has a schema in its name. A name in a string could be anything's."""
+    calls = {".".join(name) for name in calls_in(sql, TRAITS)}
+    hidden = {word.lower() for word in _HAS_AN_EFFECT.findall(outline(sql))}
+    return hidden | {name for name in calls if "." in name or name in own_functions}
 
 
 def _columns(description: Sequence[Any] | None) -> list[tuple[str, str]]:

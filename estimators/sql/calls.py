@@ -1,0 +1,62 @@
+"""The functions that running a query would call, through any depth of stored views."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.sql.creates import as_create
+from kapso_cost.estimators.sql.names import dotted_names, fold, name_of
+from kapso_cost.estimators.sql.parsing import parse
+from kapso_cost.estimators.sql.tokens import Sql, lex, word_at
+from kapso_cost.estimators.values import Name, Statement, Traits
+
+if TYPE_CHECKING:
+    from kapso_cost.estimators.warehouse import Warehouse
+
+
+def calls_in(sql: Sql, traits: Traits) -> set[Name]:
+    """Each name that a bracket follows, in lower case. Some are keywords, such as `in`."""
+    return {
+        tuple(part.lower() for part in name_of(sql[start:end], traits))
+        for start, end in dotted_names(sql)
+        if word_at(sql, end) == "("
+    }
+
+
+def queries_under(warehouse: "Warehouse", connection: Any, statement: Statement) -> Iterator[Sql]:
+    """A statement's query, and that of each stored view that it may read."""
+    traits = warehouse.traits
+    path = [
+        (fold(database, True, traits), fold(schema, True, traits))
+        for database, schema in warehouse.search_path(connection, statement.setup)
+    ]
+    pending, seen = [(statement.sql, path)], set[Name]()
+    while pending:
+        text, places = pending.pop()
+        sql = tuple(token for token in lex(text, traits) if token.word != ";")
+        yield (sql := create.query if (create := as_create(sql)) else sql)
+        for name in sorted(set(_relations(sql, places, traits)) - seen):
+            seen.add(name)
+            stored = warehouse.describe(connection, name)
+            if stored and stored.kind == "view":
+                if not stored.query:
+                    raise CannotPriceError(f"the view {name[-1]} hides its query, so it is not run")
+                pending.append((stored.query, [(name[0], name[1]), *path]))
+
+
+def refuse_to_run(functions: Sequence[str] | set[str]) -> None:
+    if functions:
+        raise CannotPriceError(
+            f"it calls {' and '.join(sorted(set(functions)))}, and only built-in functions "
+            "with no side effect are ever run"
+        )
+
+
+def _relations(sql: Sql, path: Sequence[tuple[str, str]], traits: Traits) -> Iterator[Name]:
+    """Every full name that it may mean. If it cannot be parsed, any name may be a relation's."""
+    if parsed := parse(sql, traits):
+        names = [table.name for table in parsed.tables]
+    else:
+        names = [name_of(sql[start:end], traits) for start, end in dotted_names(sql)]
+    full = ((*place[: max(3 - len(name), 0)], *name) for name in names for place in path)
+    return (name for name in full if len(name) == 3 and all(name))
