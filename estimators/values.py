@@ -21,6 +21,7 @@ class Traits:
 
     # What it can do.
     workers: int = 1
+    is_exclusive: bool = False  # whether a connection locks other processes out
     plans_writes: bool = False
     estimates_rows: bool = False
     checks_constraints: bool = False
@@ -30,6 +31,11 @@ class Traits:
     series: str = "generate_series(1, {rows})"
     row_id: str = ""
     unpruned: str = "LIMIT 9223372036854775807"
+
+    # SQL by which `verify` compares rows. It needs none of these where a cast to text is exact.
+    exact_text: str = ""  # any value as text with no collation, the same only for the same value
+    row_hash: str = ""  # a list of values as 64 bits, whose SUM does not overflow. For speed only
+    text_hash: str = "{}"  # a text, as it enters `row_hash`
 
     # Where its names lead.
     temporary_schemas: tuple[str, ...] = ()

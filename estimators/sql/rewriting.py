@@ -142,7 +142,7 @@ class Rewriter:
         if stored.kind == "view" and stored.query:
             piece = yield from self._view(name, self._stored_view(name, stored.query), moment, mode)
             return piece if piece.is_changed or piece.doubts else Piece()
-        if mode is Mode.UNFILTERED and stored.required_filter:
+        if mode in (Mode.UNFILTERED, Mode.EMPTY) and stored.required_filter:
             rows = quoted(name, self.traits), verbatim(stored.required_filter)
             return Piece(compose("SELECT * FROM {} WHERE {}", *rows), is_changed=True)
         return Piece()

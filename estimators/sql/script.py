@@ -80,6 +80,7 @@ class Script:
         overlay: Overlay,
         routines: Routines | None = None,
         is_priced: Callable[[str], bool] = lambda _: False,
+        must_parse: bool = True,
     ) -> None:
         self.overlay = overlay
         self.session, self.traits = overlay.session, overlay.session.traits
@@ -89,6 +90,7 @@ class Script:
         self.statements: list[tuple[Kind, Sql]] = []
         self.place = Place()
         self._is_priced = is_priced
+        self._must_parse = must_parse
         self._variables = Variables(self.traits, self.session.params)
         self._temporary_functions: list[Sql] = []
         self._own_schemas: set[Name] = set()  # and databases, that it creates
@@ -285,7 +287,7 @@ class Script:
         name = self.resolve(create.name) if len(written) == 2 and not is_apart else name
         query = self.query(as_query(create.query, self.traits))
         parsed = parse(query.text.sql, self.traits)
-        if not parsed and must_parse and not create.declared:
+        if not parsed and must_parse and self._must_parse and not create.declared:
             raise CannotPriceError("sqlglot cannot parse its query")
         if create.runs or not (parsed or create.declared):
             self.work.append(Work(query, create.runs, create.runs, _COMPUTED in query.text.notes))

@@ -1,5 +1,6 @@
 """What a reader is planned on, in the place of a table that the candidate would build."""
 
+import re
 from collections.abc import Mapping
 
 from kapso_cost.estimators.sql.names import quoted
@@ -7,6 +8,8 @@ from kapso_cost.estimators.sql.tokens import Sql, compose, joined, verbatim
 from kapso_cost.estimators.values import Traits
 
 STAND_IN = "stand_in"  # the alias of made-up rows
+
+_NESTED = re.compile(r"(?i)(array|map|row)\(")  # types that text cannot always be cast to
 
 Columns = Mapping[str, str]  # their types, by name
 
@@ -66,4 +69,5 @@ def _as_text(source: str) -> str:
 
 
 def _converted(source: str, name: str, kind: str, traits: Traits) -> Sql:
+    source = "NULL" if _NESTED.match(kind) else source
     return compose(f"CAST ( {source} AS {{}} ) AS {{}}", verbatim(kind), quoted(name, traits))

@@ -57,6 +57,7 @@ TRAITS = Traits(
     per=TIB,
     workers=8,
     plans_writes=True,
+    exact_text="FORMAT('%T', {})",
     temporary_schemas=("_session",),
     placeholder=r"(?<!@)@(\w+)|(\?)",
     marker="{text}",

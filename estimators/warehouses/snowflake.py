@@ -54,6 +54,7 @@ TRAITS = Traits(
     per=TIB,
     workers=8,
     plans_writes=True,
+    exact_text="COLLATE(TO_JSON(TO_VARIANT({})), '')",
     default_schema="PUBLIC",
     placeholder=r"""%\((\w+)\)s|(?<![\w:"'\[\])]):(\w+)|\$([^\W\d]\w*)|(\?)""",
     client_command=r"!\w",
