@@ -1,4 +1,4 @@
-"""Contract tests for estimators.
+"""Contract tests for estimators, and the conformance suite for warehouses.
 
 pytest imports this package in every project where we are installed, so it
 imports nothing more of ours until it is used.
@@ -14,8 +14,17 @@ if TYPE_CHECKING:
 
     from kapso_cost.contract.context import Estimator
     from kapso_cost.engine.options import Keywords
+    from kapso_cost.testing.conformance import WarehouseSuite
 
-__all__ = ["ContractWarning", "assert_contract"]
+__all__ = ["ContractWarning", "WarehouseSuite", "assert_contract"]
+
+
+def __getattr__(name: str) -> object:
+    if name != "WarehouseSuite":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from kapso_cost.testing.conformance import WarehouseSuite
+
+    return WarehouseSuite
 
 
 class ContractWarning(UserWarning):
