@@ -10,6 +10,7 @@ from kapso_cost.estimators.warehouses.bigquery import BigQuery
 from kapso_cost.estimators.warehouses.duckdb import DuckDB
 from kapso_cost.estimators.warehouses.postgresql import PostgreSQL
 from kapso_cost.estimators.warehouses.snowflake import Snowflake
+from kapso_cost.estimators.warehouses.trino import Trino
 
 __all__ = [
     "BigQuery",
@@ -25,6 +26,7 @@ __all__ = [
     "Snowflake",
     "Statement",
     "Traits",
+    "Trino",
     "Warehouse",
     "plan_file",
 ]

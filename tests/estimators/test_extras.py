@@ -2,13 +2,13 @@ import sys
 
 import pytest
 
-from kapso_cost.estimators import BigQuery, Dbt, DuckDB, PostgreSQL, Snowflake
+from kapso_cost.estimators import BigQuery, Dbt, DuckDB, PostgreSQL, Snowflake, Trino
 from support import output, python
 
 
 def test_no_client_is_imported_until_it_is_used():
     code = "import sys, kapso_cost.estimators; print(*sys.modules)"
-    clients = {"dbt", "duckdb", "google.auth", "psycopg", "snowflake.connector", "sqlglot"}
+    clients = {"dbt", "duckdb", "google.auth", "psycopg", "snowflake.connector", "sqlglot", "trino"}
     assert not clients & set(output(python(code)).split())
 
 
@@ -19,6 +19,7 @@ def test_no_client_is_imported_until_it_is_used():
         (Snowflake(rate=1), "snowflake.connector", "snowflake extra, which needs Python 3.11"),
         (PostgreSQL(), "psycopg", "postgresql extra"),
         (DuckDB("a"), "duckdb", "duckdb extra"),
+        (Trino("a"), "trino", "trino extra"),
         (Dbt(DuckDB("a")), "dbt.cli", "dbt extra"),
     ],
 )
