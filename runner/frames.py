@@ -15,6 +15,7 @@ _MACHINERY = (
     os.path.join(os.path.dirname(os.__file__), "importlib", ""),
     os.path.join(os.path.dirname(os.__file__), "asyncio", ""),
     os.path.join(os.path.dirname(os.__file__), "contextlib.py"),
+    os.path.join(os.path.dirname(os.__file__), "functools.py"),
     os.path.join(os.path.dirname(os.__file__), "pkgutil.py"),
     os.path.dirname(text.__file__) + os.sep,
     "<frozen importlib",

@@ -1,38 +1,41 @@
-"""What `dbt run` would cost at a ref, on a warehouse that another ref built."""
+"""What `dbt run` or `dbt build` would cost at a ref, on a warehouse that another ref built."""
 
-import contextlib
-import json
 import os
-import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
+from kapso_cost.contract.errors import NothingToPriceError
 from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.values import non_negative
 from kapso_cost.estimators.base import ReadyMade, require_extra
-from kapso_cost.estimators.dbt.compiler import Compiler, NodeError, start_compiler
-from kapso_cost.estimators.dbt.login import find_profiles
-from kapso_cost.estimators.dbt.packages import Checkout, lend_packages, require_same_packages
+from kapso_cost.estimators.dbt.login import DbtProfile
 from kapso_cost.estimators.dbt.project import Project
-from kapso_cost.estimators.dbt.run import Run
-from kapso_cost.estimators.dbt.warehouse import survey
-from kapso_cost.estimators.sql.overlay import Overlay
+from kapso_cost.estimators.dbt.rehearsal import Rehearsal
+from kapso_cost.estimators.dbt.target import UNITS
+from kapso_cost.estimators.dbt.theatre import Theatre, listed
 from kapso_cost.estimators.sql.pricing import estimate_of, price_items, require_prices
-from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.sql.session import Session
 from kapso_cost.estimators.warehouse import Warehouse
-from kapso_cost.worktree import export
+
+PROGRESS = "KAPSO_COST_PROGRESS"  # the command sets it when a person is watching
+
+_PROGRESS_SECONDS = 3
+_REMEDY = "To price the rest, leave nodes out with exclude=[...], which takes dbt's selectors."
 
 
 @dataclass(frozen=True)
 class Dbt(ReadyMade):
-    """What `dbt run` would cost, model by model, as `engine` prices it. No SQL is run.
+    """What `dbt run` or `dbt build` would cost, node by node. Nothing is built.
 
-    The warehouse is taken to hold the relations of the ref `built_from`. `project_dir` is from the
-    repository's root. The profile and the installed packages are the caller's.
+    dbt runs with no connection, and each statement that it would send is priced by `engine`, or
+    else on dbt's own target. The warehouse is taken to hold the relations of the ref `built_from`.
+    A macro's queries over data are run while their prices add up to no more than `query_limit`.
+    `project_dir` is from the repository's root. The profile and the packages are the caller's.
     """
 
-    engine: Warehouse
+    engine: Warehouse | None = None
     _: KW_ONLY
     project_dir: str | os.PathLike[str] = "."
     profiles_dir: str | os.PathLike[str] | None = None
@@ -41,12 +44,16 @@ class Dbt(ReadyMade):
     vars: Mapping[str, object] | None = field(default=None, repr=False)
     full_refresh: bool = False
     built_from: str = "main"
+    command: str = "run"
+    exclude: str | Sequence[str] = ()
+    query_limit: float | None = None
+    install_packages: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.engine, Warehouse):
+        if not isinstance(self.engine, Warehouse | None):
             raise TypeError(
                 "engine must be a BigQuery(...), Snowflake(...), PostgreSQL(...) or DuckDB(...), "
-                f"not a {type(self.engine).__name__}"
+                f"or be left out, and not a {type(self.engine).__name__}"
             )
         if Path(self.project_dir).is_absolute() or ".." in Path(self.project_dir).parts:
             raise ValueError(
@@ -54,120 +61,64 @@ class Dbt(ReadyMade):
             )
         if not isinstance(self.vars, Mapping | None):
             raise TypeError(f"vars must be a dict, not a {type(self.vars).__name__}")
+        if self.command not in ("run", "build"):
+            raise ValueError(f"command must be 'run' or 'build', not {self.command!r}")
+        if not isinstance(self.exclude, str | list | tuple) or not all(
+            isinstance(each, str) for each in listed(self.exclude)
+        ):
+            raise TypeError(f"exclude must be a selector or a list of them, not {self.exclude!r}")
+        try:
+            non_negative(0 if self.query_limit is None else self.query_limit)
+        except ValueError as error:
+            raise ValueError(f"query_limit {error}") from None
+
+    @property
+    def unit(self) -> str:
+        """That of its estimates."""
+        if self.engine:
+            return self.engine.unit
+        profile = DbtProfile(self.project_dir, profiles_dir=self.profiles_dir, target=self.target)
+        return UNITS.get(profile.type, "credits")
 
     def _estimate(self, root: Path) -> CostEstimate:
-        require_extra("dbt", "dbt.cli")
-        with (
-            self._projects(root.resolve()) as (dbt, ours, theirs),
-            contextlib.closing(Session(self.engine)) as session,
-        ):
-            run = self._compile(session, dbt, ours, theirs)
-            rewriter = Rewriter(session)
-            items = price_items(rewriter, run.items(), counts_writing=True)
-        require_prices(items, "models", "To price the rest, `select` them.")
-        priced = estimate_of(rewriter, items)
-        metadata = priced.metadata | {"dbt_version": run.project.dbt_version}
-        return CostEstimate(priced.amount, priced.unit, f"dbt run, by {priced.basis}", metadata)
-
-    @contextlib.contextmanager
-    def _projects(self, root: Path) -> Iterator[tuple[Compiler, Checkout, Checkout]]:
-        """dbt, the candidate's project, and the one that built the warehouse."""
-        ours = Checkout(root, Path(self.project_dir))
-        if not ours.has_project:
-            raise ValueError(
-                f"the candidate has no {ours.project_dir / 'dbt_project.yml'}; set project_dir"
+        require_extra("dbt", "dbt.cli", "sqlglot")
+        with Theatre(self, root.resolve()) as theatre:
+            project, rewriter = theatre.candidate.project, theatre.queries.rewriter
+            if not project.selected:
+                chosen = f"select={self.select!r}, exclude={self.exclude!r}"
+                raise NothingToPriceError(f"no model matches {chosen}")
+            rehearsal = Rehearsal(
+                theatre.candidate, theatre.built, theatre.queries, bool(self.vars)
             )
-        commit = _find_commit(root, self.built_from)
-        copies = [Checkout(folder, ours.project_dir) for folder in export.working_copies(root)]
-        caller = next((copy for copy in copies if copy.has_project), copies[0])
-        require_same_packages(ours, caller)
-        options = self._options(caller)
-        with tempfile.TemporaryDirectory(prefix=".kapso-cost-", dir=root) as scratch:
-            theirs = Checkout(Path(scratch, "built"), ours.project_dir)
-            export.export(root, commit, ours.folders, theirs.root)
-            export.export(root, commit, set(theirs.folders) - set(ours.folders), theirs.root)
-            with (
-                lend_packages(caller, ours),
-                lend_packages(caller, theirs),
-                start_compiler(Path(scratch), options) as compiler,
-            ):
-                yield compiler, ours, theirs
+            items = price_items(rewriter, rehearsal.items(_progress()), counts_writing=True)
+        require_prices(items, "nodes", _REMEDY)
+        priced = estimate_of(
+            rewriter, dict(sorted(items.items())), self._notes(project, theatre.built.problem)
+        )
+        paths = {project.labels[key]: node.path for key, node in project.nodes.items() if node.path}
+        metadata = priced.metadata | {
+            "dbt_version": project.dbt_version,
+            "spent_on_pricing": theatre.queries.spent,
+            "paths": {n: str(Path(self.project_dir, paths[n])) for n in items if n in paths},
+        }
+        basis = f"dbt {self.command}, by {priced.basis}"
+        return CostEstimate(priced.amount, priced.unit, basis, metadata)
 
-    def _options(self, caller: Checkout) -> list[str]:
-        # dbt would look in the project's folder, where the profile is the candidate's.
-        profiles = find_profiles(caller.project, self.profiles_dir)
-        return [
-            f"--profiles-dir={profiles.parent}",
-            f"--vars={json.dumps(dict(self.vars or {}), default=str, ensure_ascii=False)}",
-            *([f"--target={self.target}"] if self.target else []),
-        ]
-
-    def _compile(self, session: Session, dbt: Compiler, ours: Checkout, theirs: Checkout) -> Run:
-        project = dbt.parse(ours.project)
-        if project.adapter != session.traits.dialect:
-            raise ValueError(
-                f"dbt's target is of the type {project.adapter}, "
-                f"which {type(self.engine).__name__} cannot price; change the target or the engine"
-            )
-        selected = self._selected(dbt, ours, project)
-        models = project.lineage(selected)
-        with self._blaming_built_from():
-            built = dbt.parse(theirs.project) if theirs.has_project else Project()
-        warehouse = survey(session, built, project, models)
-        next_runs = warehouse.next_runs(project, self.full_refresh)
-        wanted = [*models, *project.hooks("on-run-start"), *project.hooks("on-run-end")]
-        try:
-            code = dbt.compile(ours.project, wanted, next_runs, self.full_refresh)
-        except NodeError as error:
-            raise ValueError(f"{project.label(error.key)} cannot be priced: {error}") from None
-        with self._blaming_built_from():
-            built = self._what_compiles(dbt, theirs, built, built.lineage(models), next_runs)
-        warehouse = replace(warehouse, built=built)
-        project = replace(project, code=code)
-        return Run(project, selected, warehouse, next_runs, bool(self.vars), Overlay(session))
-
-    def _selected(self, dbt: Compiler, ours: Checkout, project: Project) -> frozenset[str]:
-        select = [self.select] if isinstance(self.select, str) else list(self.select or ())
-        selected = dbt.select(ours.project, select).intersection(project.nodes)
-        if not selected:
-            raise ValueError(f"no model matches select={self.select!r}")
-        if python := [key for key in selected if project.nodes[key].language != "sql"]:
-            raise ValueError(
-                f"{project.label(min(python))} cannot be priced: a Python model has no plan; "
-                "`select` the others"
-            )
-        return selected
-
-    def _what_compiles(
-        self,
-        dbt: Compiler,
-        at: Checkout,
-        built: Project,
-        keys: list[str],
-        next_runs: Collection[str],
-    ) -> Project:
-        """A model that does not is taken to have changed: the candidate may be what mends it."""
-        while keys:
-            try:
-                code = dbt.compile(at.project, keys, next_runs, self.full_refresh)
-                return replace(built, code=code)
-            except NodeError as error:
-                keys.remove(error.key)
-        return built
-
-    @contextlib.contextmanager
-    def _blaming_built_from(self) -> Iterator[None]:
-        try:
-            yield
-        except ValueError as error:
-            raise ValueError(f"at built_from={self.built_from!r}, {error}") from None
+    def _notes(self, project: Project, problem: str) -> list[str]:
+        names = sorted(project.labels[key] for key in project.excluded if key in project.nodes)
+        notes = [f"Excluded, and not priced: {', '.join(names)}."] if names else []
+        why = f"Every model counts as changed, since built_from={self.built_from!r} does not parse"
+        return notes + [f"{why}: {problem}"] * bool(problem)
 
 
-def _find_commit(root: Path, ref: str) -> str:
-    for name in (ref, f"origin/{ref}"):
-        if commit := export.resolve(root, f"{name}^{{commit}}"):
-            return commit
-    raise ValueError(
-        f"built_from is {ref!r}, but neither that nor origin/{ref} names a commit; "
-        "fetch it, or name the ref that built the warehouse"
-    )
+def _progress() -> Callable[[int, int], None]:
+    due = time.monotonic() + _PROGRESS_SECONDS
+
+    def report(done: int, count: int) -> None:
+        nonlocal due
+        if os.environ.get(PROGRESS) and time.monotonic() > due:
+            due = time.monotonic() + _PROGRESS_SECONDS
+            sys.stderr.write(f"dbt has rehearsed {done:,} of {count:,} nodes\n")
+            sys.stderr.flush()
+
+    return report

@@ -8,18 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kapso_cost.estimators.base import require_extra
+from kapso_cost.estimators.dbt.target import Target
 
 if TYPE_CHECKING:
     from google.cloud import bigquery
     from snowflake.connector import SnowflakeConnection
 
-_SECONDS = 15
 _REQUIRED_VARIABLE = re.compile(r"""env_var\(\s*['"](\w+)['"]\s*\)""")
 _CASTS = ("as_bool", "as_native", "as_number")
 _ENDS_IN_CAST = re.compile(rf"\|\s*({'|'.join(_CASTS)}|int)\s*}}}}\s*$")
-_LIBPQ = ("host", "port", "user", "dbname", "password", "connect_timeout")
-_LIBPQ_TLS = ("sslmode", "sslcert", "sslkey", "sslrootcert")
-_LIBPQ_ALIASES = {"database": "dbname", "pass": "password"}
 
 
 class DbtProfile:
@@ -37,14 +34,11 @@ class DbtProfile:
     ) -> None:
         self._project = Path(project).absolute()
         self._file = find_profiles(self._project, profiles_dir)
-        settings = self._project / "dbt_project.yml"
-        name = os.environ.get("DBT_PROFILE") or _render(
-            _entry(_load(settings), "profile", str(settings)), "profile"
-        )
+        name = profile_name(self._project)
         profile = _entry(_load(self._file), name, str(self._file))
         self._where = f"the profile {name!r} in {self._file}"
         outputs = _entry(profile, "outputs", self._where)
-        target = target or os.environ.get("DBT_TARGET")
+        target = target or dbt_variable("TARGET")
         target = target or _render(profile.get("target", "default"), "target")
         self._output = _entry(outputs, target, f"outputs of {self._where}")
         self._where = f"the target {target!r} of {self._where}"
@@ -64,68 +58,37 @@ class DbtProfile:
         return sorted(set(_REQUIRED_VARIABLE.findall(" ".join(map(str, self._output.values())))))
 
     def duckdb_file(self) -> Path:
-        path = str(self._fields("duckdb").get("path") or ":memory:")
-        if re.match(r":memory:|md:|motherduck:|\w+://", path):
-            raise ValueError(
-                f"{self._where} has no local file as its path, so no tables to plan on"
-            )
-        return self._project / Path(path).expanduser()
+        return self._target("duckdb").duckdb_file()
 
     def postgresql_conninfo(self) -> str:
-        require_extra("postgresql", "psycopg")
-        from psycopg.conninfo import make_conninfo
-
-        fields = {_LIBPQ_ALIASES.get(k, k): v for k, v in self._fields("postgres").items() if v}
-        options = [
-            f"-c {key}=" + re.sub(r"[\\ ]", r"\\\g<0>", str(fields[key]))
-            for key in ("role", "search_path")
-            if key in fields
-        ]
-        known = {key: fields[key] for key in (*_LIBPQ, *_LIBPQ_TLS) if key in fields}
-        return make_conninfo(**known, options=" ".join(options) or None)
+        return self._target("postgres").postgresql_conninfo()
 
     def bigquery_client(self) -> "bigquery.Client":
-        from dbt.adapters.bigquery.credentials import BigQueryCredentials, create_google_credentials
-        from google.api_core.client_options import ClientOptions
-        from google.cloud import bigquery
-
-        # dbt's own function for this would open a browser when there is no login.
-        given = self._credentials("bigquery", BigQueryCredentials)
-        return bigquery.Client(
-            given.execution_project,
-            create_google_credentials(given),
-            location=given.location,
-            client_options=ClientOptions(given.api_endpoint, quota_project_id=given.quota_project),
-        )
+        return self._target("bigquery").bigquery_client()
 
     def snowflake_connection(self) -> "SnowflakeConnection":
-        from dbt.adapters.snowflake.connections import SnowflakeCredentials
-        from snowflake import connector
+        return self._target("snowflake").snowflake_connection()
 
-        given = self._credentials("snowflake", SnowflakeCredentials)
-        place = ("account", "database", "schema", "warehouse", "role")
-        return connector.connect(
-            **{key: getattr(given, key) for key in (*place, "platform_detection_timeout_seconds")},
-            **given.auth_args(),
-            login_timeout=_SECONDS,
-            network_timeout=_SECONDS,
-        )
-
-    def _fields(self, expected: str) -> dict[str, Any]:
+    def _target(self, expected: str) -> Target:
         if self.type != expected:
             raise ValueError(f"{self._where} is of the type {self.type}, not {expected}")
-        return {key: _render(value, key) for key, value in self._output.items()}
+        fields = {key: _render(value, key) for key, value in self._output.items()}
+        return Target(fields, self._project, self._where)
 
-    def _credentials(self, expected: str, adapters_class: Any) -> Any:
-        fields = self._fields(expected)
-        try:
-            return adapters_class.from_dict(adapters_class.translate_aliases(fields))
-        except (LookupError, ValueError, RuntimeError):
-            raise ValueError(f"{self._where} is not valid; `dbt debug` says why") from None
+
+def dbt_variable(name: str) -> str | None:
+    """dbt reads each of its settings from two variables, and the newer one wins."""
+    return os.environ.get(f"DBT_ENGINE_{name}") or os.environ.get(f"DBT_{name}")
+
+
+def profile_name(project: Path) -> str:
+    settings = project / "dbt_project.yml"
+    name = dbt_variable("PROFILE") or _entry(_load(settings), "profile", str(settings))
+    return str(_render(name, "profile"))
 
 
 def find_profiles(project: Path, profiles_dir: str | os.PathLike[str] | None) -> Path:
-    named = profiles_dir or os.environ.get("DBT_PROFILES_DIR")
+    named = profiles_dir or dbt_variable("PROFILES_DIR")
     folders = [Path(named).expanduser()] if named else [project, Path.home() / ".dbt"]
     for folder in folders:
         if (folder / "profiles.yml").is_file():

@@ -1,6 +1,7 @@
-"""Lending a candidate the packages that the caller has installed. Nothing is downloaded."""
+"""Lending a ref the packages that the caller has installed."""
 
 import contextlib
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -8,11 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.base import read
 
 
 @dataclass(frozen=True)
-class Checkout:
+class Copy:
     """A repository's files, and where the dbt project is in them."""
 
     root: Path
@@ -43,6 +45,12 @@ class Checkout:
         paths = [Path(os.path.normpath(self.project_dir / path)) for path in [".", *local]]
         return [path for path in paths if not path.is_absolute() and ".." not in path.parts]
 
+    def require_packages_inside(self) -> None:
+        if not self.installed.resolve().is_relative_to(self.root.resolve()):
+            raise CannotPriceError(
+                "packages-install-path in dbt_project.yml leads out of the candidate"
+            )
+
     def setting(self, file: str, key: str) -> Any:
         import yaml  # slow to import
 
@@ -53,32 +61,42 @@ class Checkout:
         except yaml.YAMLError as error:  # whose message quotes the line, and so maybe a token
             mark = getattr(error, "problem_mark", None)
             where = f" on line {mark.line + 1}" if mark else ""
-            raise ValueError(f"{file} cannot be read: it is not valid YAML{where}") from None
+            raise CannotPriceError(f"{file} cannot be read: it is not valid YAML{where}") from None
         return document.get(key) if isinstance(document, dict) else None
 
 
-def require_same_packages(candidate: Checkout, caller: Checkout) -> None:
-    if not candidate.requested or candidate.installed.exists():
-        return
-    locks = [each.setting("package-lock.yml", "packages") for each in (candidate, caller)]
-    if candidate.requested != caller.requested or (all(locks) and locks[0] != locks[1]):
-        raise ValueError(
-            f"the candidate asks for other dbt packages than {caller.project} does; "
-            "price it from a working copy with its packages.yml, after `dbt deps`"
-        )
-    if not caller.installed.is_dir():
-        raise ValueError(f"{caller.installed} is missing; run `dbt deps` in {caller.project}")
+def lacks_packages(borrower: Copy, caller: Copy) -> str:
+    """Why the caller's packages will not do, if they will not."""
+    if not borrower.requested or borrower.installed.exists():
+        return ""
+    locks = [each.setting("package-lock.yml", "packages") for each in (borrower, caller)]
+    if borrower.requested != caller.requested or (all(locks) and locks[0] != locks[1]):
+        return f"it asks for other dbt packages than {caller.project} does"
+    return "" if caller.installed.is_dir() else f"{caller.installed} is missing"
+
+
+def installed_digest(caller: Copy) -> str:
+    """Of the packages that are lent. One that is a folder of the repository is not."""
+    found = hashlib.sha256()
+    for package in sorted(caller.installed.glob("*")):
+        if package.resolve() in {(caller.root / path).resolve() for path in caller.folders}:
+            continue
+        for folder, inner, names in os.walk(package):
+            inner[:] = sorted(set(inner) - {".git", "integration_tests", "target"})
+            for path in (Path(folder, name) for name in sorted(names)):
+                is_read = path.suffix in (".sql", ".yml", ".yaml", ".csv", ".md", ".py")
+                found.update(os.fsencode(path) + (path.read_bytes() if is_read else b""))
+    return found.hexdigest()
 
 
 @contextlib.contextmanager
-def lend_packages(caller: Checkout, borrower: Checkout) -> Iterator[None]:
+def lend_packages(caller: Copy, borrower: Copy) -> Iterator[None]:
     """A package that is a folder of the repository is the borrower's own version of it."""
     folder = borrower.installed
     if not borrower.requested or folder.exists() or not caller.installed.is_dir():
         yield
         return
-    if not folder.resolve().is_relative_to(borrower.root.resolve()):
-        raise ValueError("packages-install-path in dbt_project.yml leads out of the candidate")
+    borrower.require_packages_inside()
     local = {(caller.root / path).resolve(): borrower.root / path for path in borrower.folders}
     folder.mkdir(parents=True)
     try:

@@ -1,0 +1,31 @@
+"""dbt's end of the socket to the estimator. It sends JSON, since it runs a candidate's Jinja."""
+
+import json
+import pickle
+import socket
+from typing import Any
+
+
+class Channel:
+    def __init__(self, descriptor: int) -> None:
+        self._file = socket.socket(fileno=descriptor).makefile("rwb")
+
+    def send(self, *message: object) -> None:
+        self._file.write(json.dumps(message, default=str).encode() + b"\n")
+        self._file.flush()
+
+    def receive(self) -> Any:
+        try:
+            return pickle.load(self._file)
+        except (EOFError, ConnectionError):
+            raise SystemExit from None
+
+    def ask(self, *question: object) -> Any:
+        """The estimator remembers each refusal, so it does no harm if an adapter swallows one."""
+        from dbt_common.exceptions import DbtDatabaseError
+
+        self.send(*question)
+        is_refused, answer = self.receive()
+        if is_refused:
+            raise DbtDatabaseError(answer)
+        return answer

@@ -1,0 +1,187 @@
+"""dbt's own task and runners, driven one node at a time."""
+
+import os
+import types
+from collections.abc import Mapping
+from typing import Any
+
+from dbt import selected_resources, tracking
+from dbt.adapters.factory import get_adapter
+from dbt.artifacts.schemas.results import RunStatus
+from dbt.artifacts.schemas.run import RunResult
+from dbt.graph import parse_difference
+from dbt.node_types import NodeType, RunHookType
+from dbt.task.build import BuildTask
+from dbt.task.run import MicrobatchBatchRunner, MicrobatchModelRunner, RunTask
+from dbt_common.events.contextvars import task_contextvars
+from dbt_common.invocation import get_invocation_id
+
+from kapso_cost.estimators.dbt.insides.channel import Channel
+from kapso_cost.estimators.dbt.insides.fingerprints import Fingerprints, digest
+from kapso_cost.estimators.dbt.insides.pretence import Pretence
+from kapso_cost.estimators.dbt.insides.pretences import pretence_for
+
+_RUNNABLE = (NodeType.Model, NodeType.Seed, NodeType.Snapshot, NodeType.Test, "function")
+# Settings that change the bill, and that no plan shows.
+_UNPLANNED = (
+    *("snowflake_warehouse", "refresh_warehouse", "target_lag", "refresh_mode", "reservation"),
+    *("enable_refresh", "refresh_interval_minutes", "max_staleness", "automatic_clustering"),
+)
+_NO_THREADS = types.SimpleNamespace(is_closed=lambda: False, max_threads=0)
+
+
+def take_over(channel: Channel, settings: Mapping[str, Any]) -> None:
+    """Have the next `dbt run` or `dbt build` of this process serve the estimator."""
+
+    def run(task: Any) -> None:
+        with task_contextvars(project_root=task.config.project_root):
+            Rehearser(task, channel, settings).serve()
+
+    RunTask.run = run
+
+
+class Rehearser:
+    def __init__(self, task: Any, channel: Channel, settings: Mapping[str, Any]) -> None:
+        self._task, self._channel, self._settings = task, channel, settings
+        self._manifest, self._adapter = task.manifest, get_adapter(task.config)
+        self._pretence: Pretence = pretence_for(self._adapter, channel)
+        self._pretence.install()
+        self._pretence.aliases[get_invocation_id()] = settings["invocation_id"]
+        tracking.active_user.run_started_at = settings["started_at"]
+        # A test stops nothing here, so the slow edges from tests to later models are left out.
+        task.graph = task.compiler.compile(self._manifest, write=False)
+        task.get_runner_type = self._runner_type
+        task.call_runner = self._call
+        self._unexcluded = self._select(excluding=False)
+        self._selected = self._select(excluding=True)
+        selected_resources.set_selected_resources(self._selected)
+        functions = getattr(self._manifest, "functions", {})
+        self._nodes = {**self._manifest.nodes, **functions, **self._manifest.unit_tests}
+        self._errors: list[str] = []
+
+    def serve(self) -> None:
+        self._channel.send("done", self._describe())
+        while True:
+            node = self._pretence.node = self._nodes[self._channel.receive()]
+            self._errors = []
+            self._run_hook(node) if node.resource_type == NodeType.Operation else self._run(node)
+            code = self._pretence.aliased(getattr(node, "compiled_code", None) or "")
+            self._uncompile(node)
+            self._channel.send("done", {"error": next(iter(self._errors), ""), "code": code})
+
+    def _select(self, excluding: bool) -> set[str]:
+        task, exclude = self._task, self._settings["exclude"] if excluding else []
+        spec = task.get_selection_spec()
+        if exclude:
+            spec = type(parse_difference(None, None))([spec, parse_difference(exclude, None)])
+        selector = task.get_node_selector()
+        selector.include_empty_nodes = True
+        return set(selector.get_selected(spec, warn_on_no_nodes=False))
+
+    def _describe(self) -> dict[str, Any]:
+        config, manifest = self._task.config, self._manifest
+        fingerprints = Fingerprints(manifest, config)
+        hooks = {
+            kind: [hook.unique_id for hook in self._task.get_hooks_by_type(kind)]
+            for kind in RunHookType
+        }
+        kinds = (*_RUNNABLE, NodeType.Unit, NodeType.Operation)
+        read = [*manifest.env_vars, *config.project_env_vars, *config.profile_env_vars]
+        return {
+            "name": config.project_name,
+            "adapter": self._adapter.type(),
+            "dbt_version": manifest.metadata.dbt_version,
+            "nodes": {
+                key: self._describe_node(node, fingerprints)
+                for key, node in self._nodes.items()
+                if node.resource_type in kinds and not getattr(node, "is_external_node", False)
+            },
+            "selected": sorted(self._selected),
+            "excluded": sorted(self._unexcluded - self._selected),
+            "first": hooks[RunHookType.Start],
+            "last": hooks[RunHookType.End],
+            "variables": {name: digest(os.environ.get(name)) for name in read},
+            "target": config.credentials.to_dict(omit_none=True),
+        }
+
+    def _describe_node(self, node: Any, fingerprints: Fingerprints) -> dict[str, Any]:
+        is_own = node.package_name == self._task.config.project_name
+        is_unit_test = node.resource_type == NodeType.Unit
+        fingerprint, is_volatile = ("", False) if is_unit_test else fingerprints.of(node.unique_id)
+        return {
+            "kind": str(node.resource_type),
+            "relation": getattr(node, "relation_name", None) or "",
+            "materialized": node.config.get("materialized") or "",
+            "language": str(getattr(node, "language", "sql")),
+            "parents": list(getattr(node.depends_on, "nodes", ())),
+            "path": node.original_file_path if is_own else "",
+            "fingerprint": fingerprint,
+            "is_volatile": is_volatile,
+            "hooks": "" if is_unit_test else fingerprints.of_hooks(node),
+            "settings": {key: str(value) for key in _UNPLANNED if (value := node.config.get(key))},
+        }
+
+    def _runner_type(self, node: Any) -> Any:
+        """`dbt run` too must know what a seed or a snapshot under its models would hold."""
+        is_model = node.resource_type == NodeType.Model
+        return (
+            RunTask.get_runner_type(self._task, node)
+            if is_model
+            else BuildTask.RUNNER_MAP[node.resource_type]
+        )
+
+    def _run(self, node: Any) -> None:
+        runner = self._task.get_runner(node)
+        if isinstance(runner, MicrobatchModelRunner):
+            runner.set_parent_task(self._task)
+            runner.set_pool(_NO_THREADS)
+        self._call(runner)
+
+    def _call(self, runner: Any) -> Any:
+        if isinstance(runner, MicrobatchBatchRunner):
+            self._channel.ask("batch")
+            runner.should_run_in_parallel = lambda: False
+        result = runner.on_skip() if runner.skip else runner.safe_run(self._manifest)
+        if result.status in ("error", "partial success"):
+            self._errors.append(result.message or "dbt failed")
+        return result
+
+    def _run_hook(self, hook: Any) -> None:
+        is_last = RunHookType.End in hook.tags
+        try:
+            with self._adapter.connection_named("master"):
+                context = self._after_the_run() if is_last else {}
+                sql = self._task.get_hook_sql(self._adapter, hook, hook.index, 1, context)
+                if sql.strip():
+                    self._adapter.execute(sql, auto_begin=False, fetch=False)
+        except Exception as error:
+            self._errors.append(str(error))
+
+    def _after_the_run(self) -> dict[str, Any]:
+        nodes = (self._manifest.nodes.get(key) for key in sorted(self._selected))
+        results = [_success(node) for node in nodes if node and not node.is_ephemeral_model]
+        places = sorted({(r.node.database, r.node.schema) for r in results if r.node.is_relational})
+        schemas = sorted({schema for _, schema in places})
+        return {"schemas": schemas, "database_schemas": places, "results": results}
+
+    def _uncompile(self, node: Any) -> None:
+        """So that a node asks the same questions whatever has run before it."""
+        for cte in getattr(node, "extra_ctes", ()):
+            self._uncompile(self._manifest.nodes[cte.id])
+        if getattr(node, "compiled", False):
+            node.compiled, node.compiled_code, node._pre_injected_sql = False, None, None
+            node.extra_ctes, node.extra_ctes_injected = [], False
+
+
+def _success(node: Any) -> Any:
+    is_test = node.resource_type == NodeType.Test
+    return RunResult(
+        node=node,
+        status="pass" if is_test else RunStatus.Success,
+        timing=[],
+        thread_id="Thread-1",
+        execution_time=0,
+        adapter_response={},
+        message="OK",
+        failures=0 if is_test else None,
+    )

@@ -1,0 +1,91 @@
+"""The estimator's end of dbt's processes. dbt changes folder and keeps global state."""
+
+import contextlib
+import json
+import os
+import pickle
+import select
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.contract.text import clip, one_line
+
+Answerer = Callable[[list[Any]], tuple[bool, object]]
+"""Takes a question of dbt's. Gives whether it is refused, and the answer or the reason."""
+
+_IDLE_SECONDS = 0.15
+_PROGRAM = f"import sys; sys.path += {{!r}}; from {__package__}.insides.main import main; main()"
+
+
+class DbtProcess:
+    def __init__(self, connection: socket.socket) -> None:
+        self.meanwhile: Callable[[], object] = lambda: None
+        self._socket = connection
+        self._lines = connection.makefile("rb")
+
+    def invoke(self, command: str, arguments: Sequence[str], settings: Mapping[str, object]) -> Any:
+        """Start a command. The arguments go by the socket, as anyone can read them in `ps`."""
+        self._send((command, list(arguments), settings))
+        kind, *details = self._receive()
+        if kind == "done":
+            return details[0]
+        message, is_setup = details
+        raise (ValueError if is_setup else CannotPriceError)(f"dbt failed: {short(message)}")
+
+    def run(self, key: str, answer: Answerer) -> Mapping[str, str]:
+        """Run one node. Returns its `error`, which may be empty, and its compiled `code`."""
+        self._send(key)
+        while (message := self._receive())[0] not in ("done", "failed"):
+            self._send(answer(message))
+        if message[0] == "failed":
+            raise RuntimeError(f"dbt stopped: {short(message[1])}")
+        outcome: Mapping[str, str] = message[1]
+        return outcome
+
+    def _send(self, message: object) -> None:
+        with contextlib.suppress(ConnectionError):  # the next read will tell
+            self._socket.sendall(pickle.dumps(message))
+
+    def _receive(self) -> list[Any]:
+        self.meanwhile()
+        if not select.select([self._socket], [], [], _IDLE_SECONDS)[0]:
+            self.meanwhile()
+        with contextlib.suppress(ConnectionError):
+            if line := self._lines.readline():
+                return list(json.loads(line))
+        raise RuntimeError("dbt's process ended before it answered")
+
+
+@contextlib.contextmanager
+def start_dbt(folder: Path, adapter: str, count: int) -> Iterator[list[DbtProcess]]:
+    """One process for each project. `adapter` is imported ahead of need."""
+    with contextlib.ExitStack() as stack:
+        pairs = [[stack.enter_context(end) for end in socket.socketpair()] for _ in range(count)]
+        theirs = [end.fileno() for _, end in pairs]
+        process = subprocess.Popen(
+            [sys.executable, "-c", _PROGRAM.format(sys.path), adapter, *map(str, theirs)],
+            cwd=folder,
+            env={**os.environ, "DO_NOT_TRACK": "1", "PYTHONHASHSEED": "0"},
+            stdin=subprocess.DEVNULL,
+            pass_fds=theirs,
+        )
+        for _, end in pairs:
+            end.close()
+        try:
+            yield [DbtProcess(ours) for ours, _ in pairs]
+        finally:
+            for ours, _ in pairs:
+                ours.shutdown(socket.SHUT_RDWR)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+            process.kill()
+            process.wait()
+
+
+def short(message: str) -> str:
+    return clip(one_line(message), 1000)

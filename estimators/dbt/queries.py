@@ -1,0 +1,102 @@
+"""Answering the queries that a macro sends, from the warehouse with the overlay laid over it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.contract.values import exact
+from kapso_cost.estimators.dbt import catalog
+from kapso_cost.estimators.sql.overlay import Query
+from kapso_cost.estimators.sql.pricing import total
+from kapso_cost.estimators.sql.rewriting import Rewriter
+from kapso_cost.estimators.sql.running import Allowance, OverLimit
+from kapso_cost.estimators.sql.tables import Mode
+from kapso_cost.estimators.sql.tokens import Sql, bare, find, lex, outline, shown
+from kapso_cost.estimators.values import Statement
+
+Answer = tuple[Sequence[str], Sequence[Sequence[Any]]]  # the names of columns, and rows
+
+MOST_ROWS = 100_000
+_NO_ROWS = re.compile(r"(LIMIT 0|WHERE (FALSE|1 = [02]|0 = 1))$")
+
+
+@dataclass(frozen=True)
+class Answered:
+    answer: Answer
+    key: str = ""  # of a query over data, which is charged once however often it is sent
+    figure: float = 0
+    notes: tuple[str, ...] = ()
+
+
+@dataclass
+class Queries:
+    """`limit` is in the estimate's unit. With None, no query over data is run."""
+
+    rewriter: Rewriter
+    limit: float | None
+    _answers: dict[str, Answered] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        session = self.rewriter.session
+        self._rate, self._per = float(session.warehouse.rate), session.traits.per
+        most = exact(self.limit or 0) * self._per / exact(self._rate) if self._rate else "inf"
+        self._allowance = Allowance(session, float(most))
+
+    @property
+    def spent(self) -> float:
+        return total([self._allowance.spent], self._rate, self._per)
+
+    def columns(self, query: Query) -> Sequence[tuple[str, str]]:
+        return self.rewriter.session.columns(self.rewriter.rewrite(query, Mode.EMPTY)[0])
+
+    def answer(self, query: Query) -> Answered:
+        session, sql = self.rewriter.session, query.text.sql
+        if _gives_no_rows(sql):
+            return Answered(([name for name, _ in self.columns(query)], []))
+        text = replace(query.text, sql=catalog.with_changes(sql, query.moment, self.rewriter))
+        statement, piece = self.rewriter.rewrite(Query(text, query.moment), Mode.RUN)
+        tokens = lex(statement.sql, session.traits)
+        key = repr(([token.text for token in tokens], statement.setup, statement.params))
+        if key not in self._answers:
+            is_free = not catalog.reads_stored_rows(tokens, session)
+            notes = [
+                f"A macro's query may get other rows in a real run: {d}." for d in piece.doubts
+            ]
+            before = self._allowance.spent
+            answer = self._run(replace(statement, most_rows=MOST_ROWS + 1), is_free, sql)
+            figure = total([self._allowance.spent, -before])
+            self._answers[key] = Answered(answer, "" if is_free else key, figure, tuple(notes))
+        return self._answers[key]
+
+    def _run(self, statement: Statement, is_free: bool, sql: Sql) -> Answer:
+        try:
+            if self.limit is None and not is_free:
+                raise OverLimit(self._allowance.price(statement))
+            found = self._allowance.run(statement, is_free)
+        except OverLimit as over:
+            raise CannotPriceError(self._over_the_limit(over.args[0], sql)) from None
+        if len(found.rows) > MOST_ROWS:
+            raise CannotPriceError(f"a macro's query gives over {MOST_ROWS:,} rows: {shown(sql)}")
+        rows = [tuple(row) for row in found.rows]
+        if find(sql, "ORDER BY") == len(sql):  # any order is right, and one keeps the price steady
+            rows.sort(key=repr)
+        return [name for name, _ in found.columns], rows
+
+    def _over_the_limit(self, figure: float, sql: Sql) -> str:
+        unit = self.rewriter.session.warehouse.unit
+        price = f"{total([figure], self._rate, self._per):,.10g} {unit}"
+        why = "query_limit is None, so none is run; set it to allow that"
+        if self.limit is not None:
+            why = f"query_limit is {self.limit:,.10g} {unit}, of which {self.spent:,.10g} are spent"
+        return f"a macro sends a query over data, priced at {price}, and {why}: {shown(sql)}"
+
+
+def _gives_no_rows(sql: Sql) -> bool:
+    """`WHERE false` does not stop an aggregate, or the other side of a UNION, from giving a row."""
+    if not (end := _NO_ROWS.search(outline(sql[-4:]))):
+        return False
+    listed = sql[find(sql, "SELECT") : find(sql, "FROM")]
+    is_plain = find(sql, "UNION", "EXCEPT", "INTERSECT") == len(sql) and "(" not in bare(listed)
+    return end[0] == "LIMIT 0" or is_plain

@@ -1,0 +1,167 @@
+"""dbt's run of a project, node by node, on a warehouse that another ref built.
+
+A node is fresh if the warehouse holds it as this ref would build it. Its readers then get the
+stored relation. Any other node stays in the overlay, and so do all that are built on it.
+"""
+
+import functools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+
+from kapso_cost.estimators.dbt.players import BuiltFrom, Player
+from kapso_cost.estimators.dbt.project import DbtNode
+from kapso_cost.estimators.dbt.queries import Queries
+from kapso_cost.estimators.dbt.stage import Stage
+from kapso_cost.estimators.sql.overlay import Dropped, Overlay, Query, Stored, Table, View
+from kapso_cost.estimators.sql.pricing import Item, total
+from kapso_cost.estimators.sql.routines import Routines
+from kapso_cost.estimators.sql.script import Work
+
+# The warehouse refreshes these by itself, and dbt sends nothing for one that exists.
+_REFRESHED = ("materialized_view", "dynamic_table")
+
+
+@dataclass
+class Rehearsal:
+    player: Player
+    built: BuiltFrom
+    queries: Queries
+    has_vars: bool  # the caller's, which need not be those that the stored views were made with
+    anew: Collection[str] = ()  # the nodes to build from nothing, whatever is stored
+    changed: set[str] = field(default_factory=set)
+    failed: set[str] = field(default_factory=set)
+    _charged: set[str] = field(default_factory=set)  # the queries that some node has paid for
+
+    def __post_init__(self) -> None:
+        self.project, self.session = self.player.project, self.queries.rewriter.session
+        self.overlay, self._routines = Overlay(self.session), Routines(self.session.traits)
+        first, selected, last = self.project.first, self.project.selected, self.project.last
+        self.keys = [*first, *self.project.lineage(selected), *last]
+        self.wanted = {*first, *selected, *last}.intersection(self.keys)
+
+    def items(self, report: Callable[[int, int], None]) -> dict[str, Item]:
+        """One for each selected node, and each of the project's hooks that works. Parents first."""
+        items = {}
+        self.look_up(self.keys)
+        for done, key in enumerate(self.keys):
+            report(done, len(self.keys))
+            stage = self.follow(key, is_wanted=key in self.wanted)
+            item = self._item(key, stage) if key in self.wanted else None
+            is_hook = self.project.nodes[key].kind == "operation"
+            if item and (not is_hook or item.work or item.figure or item.problem):
+                items[self.project.labels[key]] = item
+        return items
+
+    def look_up(self, keys: Collection[str]) -> None:
+        """Describe their relations in one go, which spares many short connections."""
+        names = [self._stage(self.project.nodes[key]).name for key in keys]
+        self.session.map(self.session.describe, filter(None, names))
+
+    def follow(self, key: str, is_wanted: bool) -> Stage | None:
+        """Leave a node's effects in the overlay. Returns its stage, if dbt ran it."""
+        node, old = self.project.nodes[key], self.built.project.nodes.get(key)
+        is_same = old is not None and old.fingerprint == node.fingerprint and not node.is_volatile
+        is_reached = key in self.anew or not self.changed.isdisjoint(node.parents)
+        if node.sends_nothing:
+            self.changed |= {key} if is_reached else set()
+            self.failed |= {key} if self.failed.intersection(node.parents) else set()
+            return None
+        name = self._stage(node).name
+        stored = self.session.describe(name) if name else None
+        is_stale = is_reached or (bool(name) and not stored) or self._calls_changed_hooks(node)
+        is_stale |= bool(stored and stored.kind == "view" and self.has_vars)
+        if is_same and not is_stale and not is_wanted:
+            return None
+        stage = self.play(key, is_anew=key in self.anew)
+        if stage.problem:
+            stage.undo()
+            self.failed |= {key} if not stored else set()
+            return stage
+        stage.tidy()
+        if node.kind in ("test", "operation"):
+            return stage
+        was = None
+        if old and (stored or not name) and (is_stale or not is_same) and key not in self.anew:
+            was = self._as_built(key, old)
+            is_same = not was.problem and was.wording() == stage.wording()
+        if is_same and not is_stale:
+            self.overlay.put(name, None)
+        else:
+            self._keep(key, stage, was)
+        return stage
+
+    def play(self, key: str, is_anew: bool = False) -> Stage:
+        node, old = self.project.nodes[key], self.built.project.nodes.get(key)
+        new_stage = functools.partial(
+            self._stage, node, is_anew=is_anew or node.materialized in _REFRESHED
+        )
+        if node.language != "sql":
+            stage = self._stage(node)
+            stage.problem = "a Python model has no plan"
+            return stage
+        is_own = node.is_volatile or node.kind == "operation"
+        if old and old.fingerprint == node.fingerprint and not is_own:
+            return self.built.play(key, new_stage)
+        self.player.play(key, stage := new_stage())
+        return stage
+
+    def _stage(self, node: DbtNode, overlay: Overlay | None = None, is_anew: bool = False) -> Stage:
+        routines = Routines(self.session.traits) if overlay else self._routines
+        relation = "" if node.kind in ("test", "operation") else node.relation
+        stage = Stage(overlay or self.overlay, routines, self.queries, relation)
+        if is_anew and stage.name:
+            stage.script.overlay.put(stage.name, Dropped())
+        return stage
+
+    def _as_built(self, key: str, old: DbtNode) -> Stage:
+        """What `built_from` sends for the node, with everything under it as it is stored."""
+        if old.sends_nothing or old.language != "sql":
+            stage = self._stage(old, Overlay(self.session))
+            stage.problem = "it was not built by SQL"
+            return stage
+        is_anew = old.materialized in _REFRESHED
+        return self.built.play(key, lambda: self._stage(old, Overlay(self.session), is_anew))
+
+    def _keep(self, key: str, stage: Stage, was: Stage | None) -> None:
+        self.changed.add(key)
+        entry, name = self.overlay.now.get(stage.name), stage.name
+        if isinstance(entry, View):  # whose typo would otherwise show only if something read it
+            stage.script.work.append(Work(Query(entry.text, self.overlay.now), is_charged=False))
+        elif name and was and not was.problem and was.name == name:
+            before = was.script.overlay.now.get(name) or Table(Stored(name))
+            entry = entry or Table(Stored(name))
+            if isinstance(entry, Table) and isinstance(before, Table):
+                self.overlay.put(name, replace(entry, was=before))
+
+    def _calls_changed_hooks(self, node: DbtNode) -> bool:
+        """Any model may call a function that a changed on-run-start hook defines."""
+        ours, theirs = (
+            [each.nodes[key].fingerprint for key in each.first]
+            for each in (self.project, self.built.project)
+        )
+        return bool(self._routines.functions) and ours != theirs and node.kind == "model"
+
+    def _item(self, key: str, stage: Stage | None) -> Item:
+        node, notes = self.project.nodes[key], self._setting_notes(key)
+        if not stage:
+            return Item(notes=notes)
+        unpaid = {a.key: a.figure for a in stage.answered if a.key and a.key not in self._charged}
+        self._charged |= unpaid.keys()
+        notes += [*stage.script.notes, *(note for a in stage.answered for note in a.notes)]
+        problem = stage.problem
+        if missing := sorted(self.failed.intersection(node.parents)):
+            problem = (
+                f"it reads {self.project.labels[missing[0]]}, which is not stored and has no price"
+            )
+        work = [] if problem else stage.script.work
+        return Item(work, notes, total([stage.figure, *unpaid.values()]), problem)
+
+    def _setting_notes(self, key: str) -> list[str]:
+        old = self.built.project.nodes.get(key)
+        ours, theirs = self.project.nodes[key].settings, old.settings if old else {}
+        return [
+            f"Its {name} changes from {theirs.get(name, 'the default')} to "
+            f"{ours.get(name, 'the default')}, which no plan shows."
+            for name in sorted({*ours, *theirs})
+            if ours.get(name) != theirs.get(name)
+        ]
