@@ -20,7 +20,14 @@ from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, 
 from kapso_cost.estimators.warehouse import Warehouse
 from kapso_cost.estimators.warehouses import duckdb_files, duckdb_functions
 from kapso_cost.estimators.warehouses.duckdb_joins import Keys, aliases_in
-from kapso_cost.estimators.warehouses.duckdb_plan import PlanReader, Step, as_run, rows_handled
+from kapso_cost.estimators.warehouses.duckdb_plan import (
+    PlanReader,
+    Step,
+    as_run,
+    pairs_guessed_groups,
+    rows_handled,
+)
+from kapso_cost.estimators.warehouses.duckdb_statistics import Statistics, read_statistics
 from kapso_cost.estimators.warehouses.duckdb_weights import WEIGHTS, weighted_rows
 
 if TYPE_CHECKING:
@@ -58,6 +65,7 @@ _WEIGHTED = replace(
     row_written=WEIGHTS["built row"],
 )
 
+_GUESSED = "It pairs up groups whose number no plan knows, so it may cost far less."
 # One process's connections to a file share their settings.
 _SETTINGS = threading.RLock()
 _CONFIG: Any = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
@@ -111,7 +119,7 @@ class DuckDB(Warehouse):
 
     def plan(self, connection: "_Database", statement: Statement) -> Plan:
         plan = connection.plan(statement)
-        return Plan(self._figure(plan), plan.rows)
+        return Plan(self._figure(plan), plan.rows, (_GUESSED,) * pairs_guessed_groups(plan))
 
     def describe(self, connection: "_Database", name: Name) -> Relation | None:
         if name not in connection.sizes and name not in connection.views:
@@ -163,7 +171,7 @@ class _Database:
         self._views_by_word: dict[str, str] = {}
         for name, text in self.views.items():
             self._views_by_word[name[-1]] = f"{self._views_by_word.get(name[-1], '')} {text}"
-        self._distinct = functools.cache(self._count_distinct)
+        self._statistics = functools.cache(self._read_statistics)
         self._source = functools.cache(self._read_source)
 
     @functools.cached_property
@@ -201,7 +209,7 @@ class _Database:
         reads = duckdb_files.reads_in(queries) if re.search("READ_|PARQUET", text) else ()
         sources = [source for read in reads if (source := self._source(*read))]
         growth = {".".join(name): factor for name, factor in statement.growth.items()}
-        keys = Keys(aliases_in(queries), self._distinct)
+        keys = Keys(aliases_in(queries), self._statistics)
         [root] = json.loads(text)
         return PlanReader(self._sizes_by_path, growth, sources, keys.rows).read(root)
 
@@ -268,15 +276,11 @@ class _Database:
         rows = self._connection.execute(query).fetchall()
         return {tuple(part.lower() for part in name): value for *name, value in rows}
 
-    def _count_distinct(self, table: str, column: str) -> float | None:
-        """From the statistics that the table keeps."""
-        name = next((name for name in self.sizes if ".".join(name) == table), None)
-        if name is None:
-            return None
-        with contextlib.suppress(CannotPriceError):
-            asked = f"SELECT stats({_written(column)}) FROM {_written(name)} LIMIT 1"
-            count = re.search(r"(?i)approx.unique'?: (\d+)", str(self.ask("", Statement(asked))))
-            return float(count[1]) if count else None
+    def _read_statistics(self, table: str, column: str) -> Statistics | None:
+        for name in (name for name in self.sizes if ".".join(name) == table):
+            asked = f"SELECT stats({_written(column)})::VARCHAR FROM {_written(name)} LIMIT 1"
+            with contextlib.suppress(CannotPriceError):  # it has no such column
+                return read_statistics(str(self.ask("", Statement(asked))))
         return None
 
 

@@ -7,12 +7,13 @@ small, and is huge, while ten groups are planned as a million.
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.sql.tokens import Sql, bare, find, items, word_at
 from kapso_cost.estimators.warehouses.duckdb_plan import MULTIPLYING, Step
+from kapso_cost.estimators.warehouses.duckdb_statistics import Statistics, period_of
 
 _EQUALS = re.compile(r" = | IS NOT DISTINCT FROM ")
 _REMAINDER = re.compile(
@@ -26,25 +27,29 @@ _COARSE = re.compile(
     re.IGNORECASE,
 )
 _POSITION = re.compile(r"(?:__internal_\w+\()?#(\d+)(?:\)|, [^#]*\))?")
+_WIDENED = re.compile(r"^CAST\((.*) AS U?(?:TINY|SMALL|BIG|HUGE)?INT(?:EGER)?\)$")
 _NOISE = 2  # distinct counts are approximate
 
 
 @dataclass(frozen=True)
 class Keys:
     aliases: Mapping[str, str]  # a plan shows an expression's alias, and not the expression
-    distinct: Callable[[str, str], float | None]  # the values of a table's column
+    statistics: Callable[[str, str], Statistics | None]  # of a table's column
 
-    def rows(self, step: Step) -> float | None:
-        """None leaves it to the planner."""
+    def rows(self, step: Step, correlated: Sequence[str]) -> float | None:
+        """None leaves it to the planner. `correlated` names the keys of the subquery it is in."""
         if step.name == "HASH_JOIN":
             return self._matches(step)
-        return self._groups(step) if step.name.endswith("HASH_GROUP_BY") else None
+        return self._groups(step, correlated) if step.name.endswith("HASH_GROUP_BY") else None
 
-    def _groups(self, grouping: Step) -> float | None:
+    def _groups(self, grouping: Step, correlated: Sequence[str]) -> float | None:
+        if not grouping.inputs:
+            return None
         [below] = grouping.inputs
-        counts = [
-            self._known_values(_named(key, below), below) for key in grouping.listed("Groups")
-        ]
+        keys = [_named(key, below) for key in grouping.listed("Groups")]
+        if len(keys) == len(correlated) and not grouping.listed("Aggregates"):
+            keys = list(correlated) if all(key.startswith("#[") for key in keys) else keys
+        counts = [self._known_values(key, below) for key in keys]
         if not counts or not all(counts):
             return None
         rows = min(math.prod(filter(None, counts)) * max(below.scale, 1) ** 0.5, below.rows)
@@ -90,13 +95,14 @@ class Keys:
         expression = self.aliases.get(_column(key), key)
         if remainder := _REMAINDER.search(expression):
             return int(remainder[1]) * 2 - 1 if "-" in expression else int(remainder[1])
-        counts = (self.distinct(table, _column(expression)) for table in _tables_under(side))
-        return max(filter(None, counts), default=None)
+        column, days = period_of(expression) or (expression, 0)
+        found = (self.statistics(table, _column(column)) for table in _tables_under(side))
+        return max((each.values(days) for each in found if each), default=None)
 
 
 def _named(key: str, below: Step) -> str:
     """The column or expression that a position, such as `#0`, stands for in the step below."""
-    while position := _POSITION.fullmatch(key):
+    while position := _POSITION.fullmatch(key := _WIDENED.sub(r"\1", key)):
         below = below.origin or below
         listed = below.listed("Projections") or below.listed("Groups")
         if int(position[1]) >= len(listed):
@@ -148,4 +154,9 @@ def _aliases(sql: Sql) -> Iterator[tuple[str, str]]:
         for item in items(rest[: find(rest, "FROM", "SELECT")]):
             if len(item) > 2 and word_at(item, len(item) - 2) != ".":
                 end = -2 if item[-2].word == "AS" else -1
-                yield _column(item[-1].text), bare(item[:end])
+                yield _column(item[-1].text), _with_units(item[:end])
+
+
+def _with_units(expression: Sql) -> str:
+    """Its text, with only those strings that are one word, as the unit of `date_trunc` is."""
+    return bare(tuple(t._replace(word="") if t.text[1:-1].isalpha() else t for t in expression))

@@ -62,6 +62,19 @@ def rows_handled(plan: Step) -> float:
     return math.fsum(max(step.rows, step.work) for step in plan.walk())
 
 
+def pairs_guessed_groups(plan: Step) -> bool:
+    """Whether much of the price is pairs of groups, each of which the planner gives two rows."""
+
+    def is_guessed(side: Step) -> bool:
+        while not side.name.endswith("GROUP_BY") and (side.origin or len(side.inputs) == 1):
+            side = side.origin or side.inputs[0]
+        return bool(side.listed("Aggregates")) and side.rows == _stated(side.details) > 1
+
+    joins = (step for step in plan.walk() if step.name in EVERY_PAIR | _RANGE_JOINS)
+    pairs = sum(max(join.rows, join.work) for join in joins if any(map(is_guessed, join.inputs)))
+    return pairs > rows_handled(plan) / 10
+
+
 def as_run(profile: Operator) -> Step:
     """The steps of a query that has run, with the rows that each really handled."""
     children = profile.get("children") or profile.get("operator") or []
@@ -82,19 +95,23 @@ class PlanReader:
     sizes: Mapping[str, int]
     growth: Mapping[str, float]
     files: Sequence[Source]
-    by_keys: Callable[[Step], float | None]
+    by_keys: Callable[[Step, Sequence[str]], float | None]
     _most: float = 0
     _ctes: dict[str, Step] = field(default_factory=dict)
 
-    def read(self, operator: Operator) -> Step:
+    def read(self, operator: Operator, correlated: Sequence[str] = ()) -> Step:
         name, details = operator["name"].strip(), operator.get("extra_info", {})
         inputs = []
+        keys = re.findall(r"(\w+) IS NOT DISTINCT FROM", str(details.get("Conditions")))
         for child in operator["children"]:
-            inputs.append(self.read(child))
-            if name == "CTE" or name.endswith("DELIM_JOIN"):
-                self._ctes[details.get("Table Index") or details.get("Delim Index")] = inputs[0]
+            inputs.append(self.read(child, keys or correlated))
+            if name == "CTE":
+                self._ctes[details.get("Table Index")] = inputs[0]
+            elif name.endswith("DELIM_JOIN") and len(inputs) == 1:
+                distinct = self._distinct(operator["children"][-1], inputs[0])
+                self._ctes[details.get("Delim Index")] = distinct
         step = self._over(name, details, inputs) if inputs else self._leaf(name, details)
-        rows = _pairs_in_range(step) if name in _RANGE_JOINS else self.by_keys(step)
+        rows = _pairs_in_range(step) if name in _RANGE_JOINS else self.by_keys(step, correlated)
         if rows is not None:
             step = replace(step, rows=rows, scale=step.scale * rows / max(step.rows, 1))
         if (
@@ -109,6 +126,11 @@ class PlanReader:
             step = Step(_MADE_UP, listed, (), step.rows, max(scan.rows, scan.work), made_of=made_of)
         self._most = max(self._most, step.rows, step.work)
         return step
+
+    def _distinct(self, grouping: Operator, outer: Step) -> Step:
+        """The keys that a correlated subquery runs for. DuckDB 1.5 shows this with no input."""
+        step = Step(grouping["name"].strip(), grouping.get("extra_info", {}), [outer], outer.rows)
+        return replace(step, rows=self.by_keys(step, ()) or step.rows)
 
     def _leaf(self, name: str, details: Mapping[str, Any]) -> Step:
         stated, table = _stated(details), table_of(details)
@@ -125,8 +147,14 @@ class PlanReader:
             raise CannotPriceError(
                 f"the size of the files of {name} is not known; write their path out"
             )
+        if keys := self._ctes.get(details.get("Delim Index", "")):
+            return Step(
+                name, details, (), keys.rows, 0, keys.rows / (stated or keys.rows or 1), keys
+            )
+        if "GROUP_BY" in name:  # which `_distinct` has read
+            return Step(name, details, (), 0)
         if stated:
-            origin = self._ctes.get(details.get("CTE Index") or details.get("Delim Index", ""))
+            origin = self._ctes.get(details.get("CTE Index", ""))
             scale = origin.scale if origin else 1
             return Step(name, details, (), stated * scale, 0, scale, origin)
         if name in _RESCANS:  # of something that was counted before it

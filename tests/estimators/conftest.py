@@ -85,6 +85,8 @@ def duckdb_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("duckdb") / "my shop.duckdb"
     with pytest.importorskip("duckdb").connect(path) as connection:
         connection.execute(f"{TABLE}; {OTHERS}; CREATE TABLE kinds AS FROM range(50) AS s(id)")
+        sold_at = "TIMESTAMP '2025-01-01' + n * INTERVAL 5 MINUTE AS sold_at"
+        connection.execute(f"CREATE TABLE sales AS SELECT n, {sold_at} FROM t")
     return path
 
 
