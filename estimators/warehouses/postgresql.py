@@ -22,7 +22,11 @@ from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, 
 from kapso_cost.estimators.warehouse import Warehouse
 from kapso_cost.estimators.warehouses import postgresql_opaque as opaque
 from kapso_cost.estimators.warehouses.postgresql_login import connect
-from kapso_cost.estimators.warehouses.postgresql_plan import Node, measured, nodes, scaled
+from kapso_cost.estimators.warehouses.postgresql_plan import PlanNode, measured, nodes, scaled
+from kapso_cost.estimators.warehouses.postgresql_sizes import (
+    require_statistics,
+    require_visible_rows,
+)
 
 if TYPE_CHECKING:
     from psycopg import Connection, Cursor
@@ -34,6 +38,7 @@ _CHOICES = (
     r"|MAX_PARALLEL_WORKERS_PER_GATHER|MIN_PARALLEL_\w+|PARALLEL_LEADER_\w+|CONSTRAINT_EXCLUSION"
     r"|RECURSIVE_WORKTABLE_FACTOR|TIME ?ZONE"
 )
+_NO_POLICIES = "SET LOCAL row_security = off"
 _DISABLED = 1e10  # what the planner adds for a step that it was told to avoid, before version 18
 
 TRAITS = Traits(
@@ -74,15 +79,6 @@ _RELATION = """
         AND relkind IN ('r', 'p', 'f', 'v', 'm')
 """
 _KINDS = {"v": "view", "m": "materialized view"}
-# Planning has locked each table that it went through. file_fdw goes by the size of its file.
-_UNKNOWN_SIZE = """
-    SELECT relname FROM pg_locks JOIN pg_class ON pg_class.oid = relation
-    JOIN pg_foreign_table ON ftrelid = relation
-    JOIN pg_foreign_server server ON server.oid = ftserver
-    WHERE pid = pg_backend_pid() AND reltuples <= 0 AND relpages = 0
-        AND array_to_string(ftoptions || srvoptions, ' ')
-            !~* 'use_remote_estimate=(t|on|1)|filename='
-"""
 _TYPE_NAMES = """
     SELECT format_type(kind::oid, nullif(size, -1)::int)
     FROM unnest($1::bigint[], $2::bigint[]) AS described (kind, size)
@@ -173,13 +169,13 @@ class PostgreSQL(Warehouse):
     def _plan_as_allowed(self, connection: "Connection[Any]", statement: Statement) -> Plan:
         """With `row_security` off, the server refuses whatever a policy would change."""
         try:
-            return self._plan_any(connection, statement, "SET LOCAL row_security = off")
+            return self._plan_any(connection, statement, _NO_POLICIES)
         except _Denied as denied:
             plan = self._plan_any(connection, statement)
-            table = re.findall(r'"(.*)"', denied.message) or ["a table"]
-        if not plan.figure or not plan.rows:
-            raise CannotPriceError(f"row-level security hides {table[0]} from our login")
-        note = f"Row-level security applies to {table[0]}, so another login may cost more."
+            [table, *_] = re.findall(r'"(.*)"', denied.message) or ["a table"]
+        if not plan.figure:  # from the owner of a view, and not from our own login
+            raise CannotPriceError(f"row-level security hides {table} from our login")
+        note = f"Row-level security applies to {table}, so another login may cost more."
         return replace(plan, notes=(*plan.notes, note))
 
     def _plan_any(self, connection: "Connection[Any]", statement: Statement, *setup: str) -> Plan:
@@ -204,10 +200,9 @@ class PostgreSQL(Warehouse):
             for plan in plans:
                 notes += self._allowed(opaque.in_plan(cursor, plan))
             if any(node["Node Type"] == "Foreign Scan" for plan in plans for node in nodes(plan)):
-                for [table] in cursor.execute(_UNKNOWN_SIZE).fetchall():
-                    raise CannotPriceError(
-                        f"the foreign table {table} has no statistics; ANALYZE it"
-                    )
+                require_statistics(cursor)
+            if _NO_POLICIES not in statement.setup:
+                require_visible_rows(cursor)
         growth = {name[-2:]: factor for name, factor in statement.growth.items()}
         costs = [scaled(plan, growth) for plan in plans]
         notes += [note for plan in plans for note in _doubts(plan, statement)]
@@ -228,7 +223,7 @@ class PostgreSQL(Warehouse):
 _SCHEMA = re.compile(r'"((?:[^"]|"")+)"|([^\s,"]+)')
 
 
-def _doubts(plan: Node, statement: Statement) -> Iterator[str]:
+def _doubts(plan: PlanNode, statement: Statement) -> Iterator[str]:
     if plan["Total Cost"] >= _DISABLED and "enable_" in " ".join(statement.setup).lower():
         yield "It turns off a step that it may need, for which the planner adds a huge penalty."
     for node in nodes(plan):
@@ -250,7 +245,7 @@ def _with_sql(statement: Statement, sql: str) -> Statement:
     )
 
 
-def _explain(cursor: "Cursor[Any]", statement: Statement, options: str) -> list[Node]:
+def _explain(cursor: "Cursor[Any]", statement: Statement, options: str) -> list[PlanNode]:
     values = [value for _, value in statement.params]
     # Binary results are what makes psycopg use the extended protocol.
     cursor.execute(f"EXPLAIN (FORMAT JSON, {options}) {statement.sql}", values, binary=True)

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
 # as a port, and takes a URL under `dbname=` for a name.
 _HOLDS_A_PASSWORD = re.compile(r"(?i)pass\w*\s*=|pwd\s*=|://|:.*@")
 _PLAIN = {"port": r"[\d, ]*", "host": r"@?[^@]*", "hostaddr": r"[\da-fA-F.:, ]*"}
-_VARIABLES = {"PGDATABASE": "dbname", "PGHOST": "host", "PGPORT": "port", "PGUSER": "user"}
 # The server then notices that we have gone, even while it waits for a lock.
 _END_WITH_US = """
     SELECT set_config(name, '500', false) FROM pg_settings
@@ -26,7 +25,8 @@ def connect(conninfo: str) -> "Connection[Any]":
         parts = psycopg.conninfo.conninfo_to_dict(conninfo)
     except psycopg.Error:  # whose message quotes what it could not parse
         parts = None
-    inherited = {key: os.environ[name] for name, key in _VARIABLES.items() if name in os.environ}
+    defaults = psycopg.pq.Conninfo.get_defaults()  # from the PG variables and a service file
+    inherited = {each.keyword.decode(): os.fsdecode(each.val) for each in defaults if each.val}
     is_url = "://" in conninfo.partition("=")[0]
     if parts is None or any(
         _is_misplaced(k, str(v), is_url) for k, v in (inherited | parts).items()
@@ -46,7 +46,7 @@ def connect(conninfo: str) -> "Connection[Any]":
 
 
 def _is_misplaced(key: str, value: str, is_url: bool) -> bool:
-    if key.endswith("password"):
+    if key.endswith(("password", "_secret", "_issuer", "application_name")):
         return False
     is_cut_url = is_url and key == "dbname" and "@" in value
     is_plain = re.fullmatch(_PLAIN.get(key, "(?s).*"), value)

@@ -4,7 +4,7 @@ import json
 import re
 from typing import TYPE_CHECKING, Any
 
-from kapso_cost.estimators.warehouses.postgresql_plan import Node, nodes
+from kapso_cost.estimators.warehouses.postgresql_plan import PlanNode, nodes
 
 if TYPE_CHECKING:
     from psycopg import Cursor
@@ -88,7 +88,7 @@ def in_text(cursor: "Cursor[Any]", code: str) -> list[str]:
     return _ask(cursor, _FUNCTIONS + _IS_CALLED + _IS_NEVER_INLINED, _calls(code))
 
 
-def in_plan(cursor: "Cursor[Any]", plan: Node) -> list[str]:
+def in_plan(cursor: "Cursor[Any]", plan: PlanNode) -> list[str]:
     expressions = expressions_of(plan)
     found = _ask(cursor, _FUNCTIONS + _IS_CALLED, _calls(expressions))
     found += _ask(cursor, _FUNCTIONS + _IS_AN_OPERATOR, _OPERATOR.findall(expressions))
@@ -114,7 +114,7 @@ def unsafe_in(cursor: "Cursor[Any]", code: str) -> list[str]:
     return _ask(cursor, _UNSAFE, _calls(code), fields, _OPERATOR.findall(code))
 
 
-def expressions_of(plan: Node) -> str:
+def expressions_of(plan: PlanNode) -> str:
     """A plan as text, with nothing in its strings."""
     return re.sub(r"'[^']*'", "", json.dumps(plan, ensure_ascii=False).replace('\\"', '"'))
 

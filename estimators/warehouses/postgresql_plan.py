@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from kapso_cost.estimators.sql.stand_ins import STAND_IN
 from kapso_cost.estimators.values import Name
 
-Node = Mapping[str, Any]
+PlanNode = Mapping[str, Any]
 
 _JOINS = {"Hash Join", "Merge Join"}
 _FEW_GROUPS = 0.01  # of the input: more rows would fall into the same groups
@@ -21,13 +21,13 @@ class Scaled(NamedTuple):
     scale: float  # our rows over the planner's
 
 
-def nodes(node: Node) -> Iterator[Node]:
+def nodes(node: PlanNode) -> Iterator[PlanNode]:
     yield node
     for child in node.get("Plans", ()):
         yield from nodes(child)
 
 
-def scaled(node: Node, growth: Mapping[Name, float]) -> Scaled:
+def scaled(node: PlanNode, growth: Mapping[Name, float]) -> Scaled:
     """A node's own cost grows as its inputs do. `growth` is by schema and table."""
     children = node.get("Plans", ())
     inputs = [scaled(child, growth) for child in children]
@@ -66,14 +66,14 @@ def _scale_of(inputs: list[Scaled]) -> float:
     return most if most > 1 or not inputs else max(inputs, key=lambda each: each.rows).scale
 
 
-def _compares_every_pair(node: Node) -> bool:
+def _compares_every_pair(node: PlanNode) -> bool:
     """And would go on doing so at any size, having no key to hash or to look up."""
     if node["Node Type"] != "Nested Loop" or " = " in node.get("Join Filter", ""):
         return False
     return not any("Index Cond" in each for each in nodes(node["Plans"][-1]))
 
 
-def _matches(join: Node, inputs: list[Scaled]) -> float:
+def _matches(join: PlanNode, inputs: list[Scaled]) -> float:
     """The rows of a join on keys with no statistics, each of which the planner gives 200 values.
 
     0 leaves it to the planner.
@@ -88,7 +88,7 @@ def _matches(join: Node, inputs: list[Scaled]) -> float:
     return max(math.prod(sizes) / values, *sizes) if values < min(sizes) else max(sizes)
 
 
-def _groups(node: Node, inputs: list[Scaled]) -> float:
+def _groups(node: PlanNode, inputs: list[Scaled]) -> float:
     """Those of made-up rows. 0 leaves it to the planner."""
     keys = node.get("Group Key", ())
     if not keys or not inputs or not all(STAND_IN in key for key in keys):
@@ -106,7 +106,7 @@ def _values(key: str, rows: float) -> float:
     return max(min(int(remainder[1]), rows), 1) if remainder else rows
 
 
-def measured(node: Node) -> float:
+def measured(node: PlanNode) -> float:
     """The cost of a plan that has run: each node's own, by the rows that it really handled."""
     children = node.get("Plans", ())
     loops = node["Actual Loops"]
@@ -121,7 +121,7 @@ def measured(node: Node) -> float:
     return float(own * handled / max(expected, 1)) + sum(map(measured, children))
 
 
-def _has_fixed_size(node: Node) -> bool:
+def _has_fixed_size(node: PlanNode) -> bool:
     if node["Node Type"] != "Aggregate":
         return bool(node["Node Type"] == "Limit")
     return bool(node["Plan Rows"] < max(2, _FEW_GROUPS * node["Plans"][-1]["Plan Rows"]))
