@@ -199,7 +199,8 @@ def _estimated(operator: Mapping[str, Any], limit: float = math.inf) -> _Step:
     scale = math.prod(each.scale for each in inputs)
     is_join = name.endswith("Join") and len(sizes) == 2
     is_guessed = any(each.is_guessed for each in inputs)
-    if name == "CrossJoin" or (is_join and not about.get("criteria") and "Semi" not in name):
+    has_no_keys = is_join and "Semi" not in name and not about.get("criteria")
+    if name == "CrossJoin" or (has_no_keys and math.isnan(stated[-1])):
         rows = math.prod(sizes)
     elif name == "Aggregate" and is_counted and not about.get("keys"):
         rows = 1

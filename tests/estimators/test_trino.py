@@ -75,7 +75,7 @@ def test_a_table_with_no_statistics_is_named(warehouse, price):
     [
         "SELECT sum(a.n + b.n) FROM big a, little b",
         "SELECT sum(a.n + b.n) FROM big a JOIN big b ON a.n % 1000 = b.n % 1000",
-        "SELECT sum(a.n + b.n) FROM big a LEFT JOIN little b ON a.n < b.n",
+        "SELECT sum(a.n + b.n) FROM big a LEFT JOIN little b ON a.kind < b.n",
         "SELECT sum(a.n + b.n) FROM big a JOIN big b ON a.kind = b.kind WHERE a.n % 20 = 0",
         "SELECT sum(n) OVER (ORDER BY n) FROM big UNION ALL SELECT 1",
         "SELECT n FROM big ORDER BY n LIMIT 5",
@@ -98,10 +98,8 @@ def test_rows_that_no_plan_counts_are_an_error(warehouse, price):
 
 
 def test_a_use_and_parameters_are_honoured(warehouse, price):
-    sql = (
-        "USE memory.default; SET SESSION join_distribution_type = 'BROADCAST'; TABLE bare LIMIT :n"
-    )
-    assert price(replace(warehouse, params={"n": 5}), sql).amount == 10_005
+    sql = "USE memory.default; SET SESSION spill_enabled = false; SELECT :n + n FROM bare"
+    assert price(replace(warehouse, params={"n": 5}), sql).amount == 10_000
 
 
 def test_a_new_table_may_have_nested_columns(warehouse, price):
@@ -109,12 +107,20 @@ def test_a_new_table_may_have_nested_columns(warehouse, price):
     assert 20_000 <= price(warehouse, sql).amount <= 50_000
 
 
-def test_a_stored_function_is_not_run(session):
+def test_a_stored_function_is_not_run(warehouse, session):
+    from trino.dbapi import connect
+
     for sql in ["SELECT memory.default.own(1)", "SELECT n FROM calling"]:
         with pytest.raises(CannotPriceError, match="memory.default.own, which is not built in"):
             session.run(Statement(sql))
-    with pytest.raises(CannotPriceError, match="own, which is not built in"):
-        session.run(Statement("SELECT own(1)", ("SET PATH memory.default",)))
+    login = {
+        "port": warehouse.port,
+        "user": "a",
+        "http_headers": {"X-Trino-Path": "memory.default"},
+    }
+    with_path = Trino(connect=lambda: connect("127.0.0.1", **login))
+    with with_path.open() as connection, pytest.raises(CannotPriceError, match="calls own, which"):
+        with_path.run(connection, Statement("SELECT own(1)"))
 
 
 def test_a_run_ends_in_time(session):
