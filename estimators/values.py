@@ -44,6 +44,7 @@ class Traits:
     # How its scripts are written. The last four match a statement's words, in upper case.
     placeholder: str = r"(\?)"
     marker: str = ""
+    template: str = _NOTHING  # what its client replaces with a value's text, even in a string
     client_command: str = _NOTHING
     setup: str = _NOTHING
     variable: str = _NOTHING

@@ -34,7 +34,7 @@ from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.routines import Routines
 from kapso_cost.estimators.sql.script import Script
 from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.sql.splitting import split
+from kapso_cost.estimators.sql.splitting import filled_in, split
 from kapso_cost.estimators.sql.tokens import Sql
 from kapso_cost.estimators.values import Name
 
@@ -102,7 +102,8 @@ def follow_folder(session: Session, root: Path, names: list[str]) -> dict[str, F
     for name in names:
         alone[name] = file = File([], script(name, {}, Routines(session.traits)))
         try:
-            file.statements = list(split(read_sql(root, name), session.traits))
+            text = filled_in(read_sql(root, name), session.traits, session.params)
+            file.statements = list(split(text, session.traits))
         except CannotPriceError as error:
             file.problem = error.message
         file.follow()

@@ -42,6 +42,7 @@ from kapso_cost.estimators.sql.routines import Routines, as_function, words_of
 from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.tokens import (
     Sql,
+    Token,
     compose,
     find,
     items,
@@ -58,7 +59,7 @@ from kapso_cost.estimators.values import Name
 _COMPUTED = "A variable is priced as its query wherever it is used, so it prunes nothing."
 _ONLY_PRINTS = (
     r"[\\.!](q?echo|warn|print|timing|timer|pset|[xatH]|mode|headers?|bail|(un)?restrict"
-    r"|encoding|unset|d[a-zA-Z]{0,2}\+?|conninfo)$"
+    r"|encoding|unset|d[a-zA-Z]{0,2}\+?|conninfo|define)$"
 )
 _INCLUDES = r"[\\.!](ir?|include(_relative)?|read|source|load)$"
 _CHECKS_ITS_OWN_END = (Kind.OTHER, Kind.ROUTINE, Kind.BLOCK, Kind.CLIENT_COMMAND, Kind.UNFOLLOWED)
@@ -111,12 +112,7 @@ class Script:
         """`sql` at this point of the script, with its variables and functions written out."""
         notes = [_COMPUTED] if self._variables.is_computed(sql) else []
         sql = self.routines.written_out(self._variables.written_out(sql), notes)
-        for token in sql:
-            if token.key and token.key not in self.session.params:
-                which = f"? number {token.key}" if token.text == "?" else token.text
-                raise CannotPriceError(
-                    f"the placeholder {which} has no value; give it one in `params`"
-                )
+        self._require_values(sql)
         return Query(Text(sql, self.place, self._preamble(sql), tuple(notes)), self.overlay.now)
 
     def resolve(self, name: Sql) -> Name:
@@ -129,9 +125,18 @@ class Script:
         self.work.append(Work(query, stores_rows, has_variables=_COMPUTED in query.text.notes))
         return query
 
+    def _require_values(self, tokens: Iterable[Token]) -> None:
+        for token in tokens:
+            if token.key and token.key not in self.session.params:
+                which = f"? number {token.key}" if token.text == "?" else token.text
+                raise CannotPriceError(
+                    f"the placeholder {which} has no value; give it one in `params`"
+                )
+
     def _follow(self, sql: Sql) -> None:
         if sql[0].word not in ("SET", "DECLARE"):
             sql = self._variables.with_names(sql)
+        self._require_values(t for t in sql if t.key and re.fullmatch(self.traits.template, t.text))
         kind = kind_of(sql, self.traits)
         self.statements.append((kind, sql))
         if kind not in _CHECKS_ITS_OWN_END and not starting(sql, r"CREATE( \w+)* FUNCTION|DESC\w*"):
@@ -350,13 +355,15 @@ class Script:
     def _alter(self, sql: Sql) -> None:
         alter = as_alter(sql, self.traits)
         name = self.resolve(alter.table)
+        for work in () if alter.layout else alter.work:  # a key may be on a new column
+            self.charge(work)
         if alter.new_columns or alter.old_columns:
             added, dropped = alter.new_columns, alter.old_columns
             self._change(
                 name, lambda old: Changed(old, "ALTER", new_columns=added, old_columns=dropped)
             )
         self._lay_out(name, alter.layout)
-        for work in alter.work:
+        for work in alter.work if alter.layout else ():
             self.charge(work)
         if alter.swaps_with:
             other = self.resolve(alter.swaps_with)

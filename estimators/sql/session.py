@@ -116,8 +116,13 @@ class Session:
     def _once(self, ask: Callable[[Any, _In], _Out], subject: _In) -> _Out:
         key = (ask.__name__, repr(subject))
         if key not in self._answers:
-            with self._masking(subject):
-                self._answers[key] = ask(self.connect(), subject)
+            try:
+                with self._masking(subject):
+                    self._answers[key] = ask(self.connect(), subject)
+            except CannotPriceError as refusal:
+                self._answers[key] = refusal.with_traceback(None)
+        if isinstance(self._answers[key], CannotPriceError):
+            raise CannotPriceError(self._answers[key].message)
         answer: _Out = self._answers[key]
         return answer
 

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.sql.tokens import Sql, Token, lex, starting, word_at
@@ -10,6 +10,7 @@ from kapso_cost.estimators.values import Traits
 
 CLIENT_COMMAND = "<client command>"
 
+_DEFINE = re.compile(r"""(?i)\s*!define\s+(\w+)\s*=\s*(['"]?)(.*?)\2\s*;?\s*$""")
 _HAS_A_BODY = r"CREATE( OR (REPLACE|ALTER))?( TEMP\w*| SECURE)* (PROCEDURE|FUNCTION|TASK)"
 _ENDS_OTHER_THAN_A_BLOCK = ("IF", "LOOP", "WHILE", "FOR", "REPEAT")
 
@@ -25,6 +26,21 @@ def split(text: str, traits: Traits) -> Iterator[tuple[int, Sql]]:
                 yield line + part[start].before.count("\n"), _numbered(part[start:end])
             line += sum(t.before.count("\n") + t.text.count("\n") for t in part[start : end + 1])
             start = end + 1
+
+
+def filled_in(text: str, traits: Traits, params: Mapping[str, object]) -> str:
+    """A script with its client's templates replaced, where `!define` or `params` has a value."""
+    values = {name.lower(): str(value) for name, value in params.items()}
+
+    def value_of(template: re.Match[str]) -> str:
+        return values.get(next(filter(None, template.groups())).lower(), template[0])
+
+    lines = []
+    for line in text.splitlines(keepends=True):
+        lines.append(re.sub(traits.template, value_of, line))
+        if defined := _DEFINE.match(lines[-1]):
+            values[defined[1].lower()] = defined[3]
+    return "".join(lines)
 
 
 def _parts(text: str, traits: Traits) -> Iterator[Sql]:

@@ -149,12 +149,15 @@ def outline(sql: Sql) -> str:
 
 def outermost(sql: Sql) -> Iterator[int]:
     """The positions of the tokens that no brackets enclose, the outer brackets included."""
-    depth = 0
-    for position, token in enumerate(sql):
-        depth -= token.word in (")", "]", "}")
-        if depth == 0:
+    depth, angles, previous = 0, 0, ""  # a type such as STRUCT<a INT, b INT> has angle brackets
+    for position, (_, word, _, _) in enumerate(sql):
+        depth -= word in (")", "]", "}")
+        angles -= min(angles, len(word)) if word in (">", ">>") else 0
+        if depth == angles == 0:
             yield position
-        depth += token.word in ("(", "[", "{")
+        depth += word in ("(", "[", "{")
+        angles += word == "<" and (angles > 0 or previous in ("STRUCT", "ARRAY", "TABLE"))
+        previous = word
 
 
 def find(sql: Sql, *phrases: str) -> int:

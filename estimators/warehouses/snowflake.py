@@ -41,10 +41,11 @@ _BYTES_SCANNED = """
     FROM TABLE(GET_QUERY_OPERATOR_STATS({}))
 """
 _TYPES = {"FIXED": "NUMBER({0.precision},{0.scale})", "REAL": "FLOAT", "TEXT": "VARCHAR"}
+_TEMPLATE = r"&\{\s*(\w+)\s*\}|<%\s*(?:ctx\.env\.)?(\w+)\s*%>"  # SnowSQL's and the CLI's
 _STORED_OBJECTS = (
     r"WAREHOUSE|STAGE|(DATABASE |APPLICATION )?ROLE|USER|TAG|STREAM|STREAMLIT|NOTEBOOK|FILE FORMAT"
     r"|(IMAGE|GIT) REPOSITORY|(\w+ ){1,2}(POLICY|INTEGRATION)|NETWORK RULE|SECRET|SHARE"
-    r"|APPLICATION PACKAGE|RESOURCE MONITOR|EXTERNAL VOLUME"
+    r"|APPLICATION PACKAGE|RESOURCE MONITOR|EXTERNAL VOLUME|EVENT TABLE|VERSIONED SCHEMA"
 )
 
 TRAITS = Traits(
@@ -56,13 +57,15 @@ TRAITS = Traits(
     plans_writes=True,
     exact_text="COLLATE(TO_JSON(TO_VARIANT({})), '')",
     default_schema="PUBLIC",
-    placeholder=r"""%\((\w+)\)s|(?<![\w:"'\[\])]):(\w+)|\$([^\W\d]\w*)|(\?)""",
+    placeholder=r"""%\((\w+)\)s|(?<![\w:"'\[\])]):(\w+)|\$([^\W\d]\w*)|(\?)|""" + _TEMPLATE,
+    template=_TEMPLATE,
     client_command=r"!\w",
     setup=r"USE( (\w+|[\"'.]))+$",
     variable=r"SET (\w+ =|\() ",
     free=r"USE (WAREHOUSE|ROLE|SECONDARY) |(UNSET|LIST|LS|UNDROP)\b"
     rf"|(CREATE( OR (REPLACE|ALTER))?( TEMP\w*)?|ALTER) ({_STORED_OBJECTS}) "
-    r"|ALTER (SESSION|ACCOUNT|(DATABASE|SCHEMA) .*?) (UN)?SET |ALTER TASK .* SUSPEND$",
+    r"|ALTER (SESSION|ACCOUNT|(DATABASE|SCHEMA) .*?) (UN)?SET |ALTER TASK .* SUSPEND$"
+    r"|CREATE( OR REPLACE)? DATABASE [^(]* FROM (SHARE|LISTING) ",
     refused=r"ALTER SESSION .*\b(SEARCH_PATH|QUOTED_IDENTIFIERS_IGNORE_CASE)\b",
 )
 

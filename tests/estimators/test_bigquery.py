@@ -198,3 +198,53 @@ def test_retries_end_and_no_more_files_are_tried(bigquery, estimate, monkeypatch
 def test_no_login_is_one_sentence(cost_candidate):
     with pytest.raises(EstimatorRaisedError, match="cannot log in to BigQuery"):
         cost_candidate({"a.sql": "SELECT 1"}).estimate(BigQuery("shop"))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "UNNEST([1]) x WITH OFFSET o, sales.v",
+        "`shop.sales.v`",
+        "(SELECT 1 AS one) CROSS JOIN `shop`.sales.`v` AS v",
+    ],
+)
+def test_a_redefined_view_is_found_wherever_it_is_read(bigquery, estimate, source):
+    bigquery.execute("CREATE VIEW v AS SELECT id FROM users")
+    sql = f"CREATE OR REPLACE VIEW sales.v AS SELECT id FROM events; SELECT id FROM {source}"
+    assert estimate(sql).amount == 6.25
+
+
+def test_names_that_differ_in_case_are_different_tables(bigquery, estimate):
+    view = "CREATE VIEW sales.Events AS SELECT id FROM users"
+    assert estimate(f"{view}; SELECT id FROM sales.events", rate=1024).amount == 1024
+    assert estimate(f"{view}; SELECT id FROM sales.Events", rate=1024).amount == 1
+
+
+def test_what_sqlglot_cannot_parse_is_sent_unless_it_may_read_a_definition(bigquery, estimate):
+    odd, view = "SELECT id FROM events |> NEW OPERATOR", "CREATE VIEW {} AS SELECT 1 AS id"
+    with pytest.raises(ValueError, match="sqlglot cannot parse it, and events has changed"):
+        estimate(f"{view.format('events')}; {odd}")
+    assert bigquery.statements == []
+    with pytest.raises(ValueError, match="Syntax error"):
+        estimate(f"{view.format('other')}; {odd}")
+    assert bigquery.statements == [odd]
+
+
+def test_a_table_that_demands_a_filter_is_priced_by_its_partitions(bigquery, estimate):
+    layout = "PARTITION BY day OPTIONS (require_partition_filter = true)"
+    bigquery.execute(f"CREATE TABLE visits {layout} AS SELECT * FROM events", size=4 * GIB)
+    reader = "SELECT id FROM visits WHERE day = "
+    assert estimate(f"{reader} '2026-01-01'", rate=1024).amount == 1
+    computed = "DECLARE d DATE DEFAULT (SELECT DATE '2026-01-01' FROM users LIMIT 1)"
+    assert estimate(f"{computed}; {reader} d", rate=1024).amount == 1 + 4 + 1
+    with pytest.raises(ValueError, match="without a filter"):
+        estimate("SELECT id FROM visits")
+
+
+def test_a_comma_inside_a_type_does_not_end_a_column_or_a_parameter(estimate):
+    script = """
+        CREATE TEMP TABLE x (pair STRUCT<a INT64, b ARRAY<INT64>>, n INT64);
+        CREATE FUNCTION sales.first(pair STRUCT<a INT64, b ARRAY<INT64>>) AS (pair.a);
+        SELECT sales.first(pair), n FROM x, users
+    """
+    assert estimate(script, rate=1024).amount == 1

@@ -136,3 +136,56 @@ def test_parameters_are_written_in_as_literals(snowflake, estimate, sql, params,
 def test_files_are_priced_side_by_side(snowflake, estimate):
     snowflake.on_statement = threading.Barrier(4, timeout=30).wait
     assert estimate({f"{n}.sql": "SELECT id FROM users" for n in range(4)}).amount == 4
+
+
+def test_a_worksheet_is_priced_without_taking_its_role(snowflake, estimate):
+    worksheet = """
+        USE ROLE accountadmin; USE SECONDARY ROLES ALL; USE WAREHOUSE large;
+        SET source = 'sales.events';
+        SET (copy, most) = ('sales.' || 'few', 3);
+        CREATE VIEW IDENTIFIER($copy) AS SELECT id FROM IDENTIFIER($source) WHERE id < $most;
+        SELECT id FROM TABLE($copy)
+    """
+    found = estimate(worksheet)
+    assert (found.amount, "role is not taken" in found.metadata["notes"][0]) == (1024, True)
+    assert '"EVENTS" WHERE id < 3' in snowflake.statements[-1]
+    assert not [sql for sql in snowflake.statements if sql.startswith("USE")]
+
+
+@pytest.mark.parametrize(
+    "use", ["USE ROLE admin", "use /* a */ role 'admin'", "USE ROLE IDENTIFIER('admin')"]
+)
+def test_no_spelling_of_a_role_is_sent(snowflake, estimate, use):
+    estimate(f"{use}; SELECT 1")
+    assert snowflake.statements == [f"{EXPLAIN}SELECT 1"]
+
+
+def test_a_quoted_name_keeps_its_case(estimate):
+    view = 'CREATE VIEW "events" AS SELECT id FROM users'
+    assert estimate(f"{view}; SELECT id FROM events").amount == 1024
+    assert estimate(f'{view}; SELECT id FROM "events"').amount == 1
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT AI_COMPLETE('model', id) FROM users",
+        "SELECT snowflake . cortex . sentiment(id) FROM users",
+        'SELECT "SNOWFLAKE"."CORTEX"."COMPLETE"(id) FROM users',
+        "SELECT churn!PREDICT(id) FROM users",
+        "CREATE VIEW v AS SELECT ai_classify(id, ['a']) AS c FROM users; SELECT c FROM v",
+        "CREATE FUNCTION f(s TEXT) RETURNS TEXT AS $$ AI_COMPLETE('model', s) $$; SELECT f('a')",
+    ],
+)
+def test_a_function_that_is_billed_elsewhere_is_refused(estimate, sql):
+    with pytest.raises(ValueError, match="the plan leaves out what .* is billed for"):
+        estimate(sql)
+
+
+def test_a_clients_templates_are_filled_in(estimate):
+    sql = (
+        "!define what=events\nUSE SCHEMA <% place %>; SELECT id FROM IDENTIFIER('&{Place}.&{what}')"
+    )
+    assert estimate(sql, params={"place": "sales"}).amount == 1024
+    with pytest.raises(ValueError, match="the placeholder <% place %> has no value"):
+        estimate(sql)

@@ -1,0 +1,57 @@
+"""Long scripts, and literals that an engine's message quotes."""
+
+from dataclasses import replace
+
+import pytest
+
+from kapso_cost import CannotPriceError
+from kapso_cost.estimators import DuckDB
+
+
+def chained_views(count):
+    views = (f"CREATE VIEW v{n + 1} AS SELECT n, kind FROM v{n};" for n in range(count))
+    return f"CREATE VIEW v0 AS TABLE t; {''.join(views)} TABLE v{count}"
+
+
+def guarded_inserts(count):
+    insert = "INSERT INTO small.t SELECT {0}, 1 WHERE NOT EXISTS (FROM small.t WHERE n = {0});"
+    return "".join(insert.format(n) for n in range(count))
+
+
+def test_a_chain_of_views_deeper_than_pythons_stack_is_priced(estimator, price):
+    estimate = price(estimator, chained_views(400))
+    assert 1 <= estimate.amount / price(estimator, "TABLE t").amount < 30
+    assert "nest so deep" in estimate.metadata["notes"][0]
+
+
+@pytest.mark.parametrize("script", [chained_views, guarded_inserts])
+def test_what_the_engine_is_sent_grows_as_the_script_does(duckdb_file, price, script):
+    sent = []
+
+    class Counting(DuckDB):
+        def plan(self, connection, statement):
+            sent.append(len(statement.sql))
+            return super().plan(connection, statement)
+
+    price(Counting(duckdb_file), script(40))
+    short = sum(sent)
+    price(Counting(duckdb_file), script(120))
+    assert sum(sent) - short < 5 * short
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT * FROM generate_series(1, CAST('s3cret' AS INT))",
+        "SELECT * FROM generate_series(1, CAST('it''s s3cret' AS INT))",
+        "SELECT * FROM generate_series(1, CAST($$my s3cret$$ AS INT))",
+        r"SELECT * FROM generate_series(1, CAST(E's3cret\n' AS INT))",
+        "SELECT * FROM generate_series(1, CAST($1 AS INT))",
+        "SELECT 1 AS a 'password=s3cret'",
+        "SET search_path = 's3cret' 's3cret'; SELECT 1",
+    ],
+)
+def test_an_engines_message_does_not_quote_a_literal(estimator, price, sql):
+    with pytest.raises(CannotPriceError) as caught:
+        price(replace(estimator, params=["s3cret"]), sql)
+    assert "s3cret" not in str(caught.value)
