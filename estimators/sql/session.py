@@ -1,7 +1,6 @@
 """A connection to a warehouse, which remembers its answers and keeps secrets out of its errors."""
 
 import contextlib
-import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.text import one_line
 from kapso_cost.contract.values import non_negative
+from kapso_cost.estimators.sql.masking import without_literals
 from kapso_cost.estimators.sql.names import fold
-from kapso_cost.estimators.sql.tokens import STRING, Sql, Token, contents, lex, literal, render
+from kapso_cost.estimators.sql.tokens import Sql, Token, literal, render
 from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement
 
 if TYPE_CHECKING:
@@ -19,9 +19,6 @@ if TYPE_CHECKING:
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
-
-_IN_QUOTES = re.compile(r"""(?<!\w)(['"`])(.+?)\1(?!\w)""")
-_SHORTEST_SECRET = 4
 
 
 class Session:
@@ -128,28 +125,10 @@ class Session:
 
     @contextlib.contextmanager
     def _masking(self, subject: object) -> Iterator[None]:
-        """An engine's message may quote a literal, and a literal may be a password."""
         try:
             yield
         except CannotPriceError as error:
-            message = error.message
+            message = one_line(error.message)
             if isinstance(subject, Statement):
-                message = self._without_literals(message, subject)
-            raise CannotPriceError(one_line(message)) from None
-
-    def _without_literals(self, message: str, statement: Statement) -> str:
-        tokens = lex("\n".join([*statement.setup, statement.sql]), self.traits)
-        strings = [token for token in tokens if token.word == STRING]
-        names = {token.text.strip('"`').lower() for token in tokens if token.word != STRING}
-        secrets = {contents(token, self.traits) for token in strings}
-        secrets |= {token.text[1:-1] for token in strings} | {str(v) for _, v in statement.params}
-        for secret in sorted(secrets, key=len, reverse=True):
-            if len(secret) >= _SHORTEST_SECRET and secret.lower() not in names:
-                message = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "...", message)
-
-        def masked(quote: re.Match[str]) -> str:
-            part = quote[2].strip(".'").lower()
-            is_secret = part and part not in names and any(part in s.lower() for s in secrets)
-            return f"{quote[1]}...{quote[1]}" if is_secret else quote[0]
-
-        return _IN_QUOTES.sub(masked, message)
+                message = without_literals(message, subject, self.traits)
+            raise CannotPriceError(message) from None
