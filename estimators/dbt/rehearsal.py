@@ -15,7 +15,7 @@ from kapso_cost.estimators.dbt.stage import Stage
 from kapso_cost.estimators.sql.overlay import Dropped, Overlay, Query, Stored, Table, View
 from kapso_cost.estimators.sql.pricing import Item, total
 from kapso_cost.estimators.sql.routines import Routines
-from kapso_cost.estimators.sql.script import Work
+from kapso_cost.estimators.sql.state import Work
 
 # The warehouse refreshes these by itself, and dbt sends nothing for one that exists.
 _REFRESHED = ("materialized_view", "dynamic_table")

@@ -149,9 +149,7 @@ def _is_created(entry: Table | View) -> bool:
     if isinstance(entry, View):
         return True
     contents = entry.contents
-    while isinstance(contents, Changed):
-        contents = contents.before
-    return isinstance(contents, Created)
+    return isinstance(contents.start if isinstance(contents, Changed) else contents, Created)
 
 
 def _makers(files: Mapping[str, File]) -> dict[Name, dict[str, Table | View]]:

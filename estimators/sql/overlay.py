@@ -4,6 +4,7 @@ A script's temporary table, another file's view and a dbt model are all the same
 this module asks the warehouse for a plan: an entry is only a record, for `rewriting` to use.
 """
 
+import bisect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -62,6 +63,16 @@ class Changed:
     new_columns: Mapping[str, str] = field(default_factory=dict)
     old_columns: Mapping[str, str] = field(default_factory=dict)  # the new name, or none
     is_exact: bool = False  # whether these fields tell all of its rows
+
+    # So that no reader has to go back through a thousand writes.
+    start: "Stored | Created | Borrowed" = field(init=False, repr=False)
+    altered: tuple["Changed", ...] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        before = self.before
+        start, altered = (before.start, before.altered) if type(before) is Changed else (before, ())
+        object.__setattr__(self, "start", start)
+        object.__setattr__(self, "altered", (*altered, self) if self.verb == "ALTER" else altered)
 
 
 @dataclass(eq=False)
@@ -128,10 +139,9 @@ class Overlay:
             self.put(name, moment.get(name))
 
     def entry(self, name: Name, version: int) -> Entry | None:
-        for since, entry in reversed(self._history.get(name, ())):
-            if since < version:
-                return entry
-        return self.outside.get(name)
+        entries = self._history.get(name, [])
+        earlier = bisect.bisect_left(entries, version, key=lambda each: each[0])
+        return entries[earlier - 1][1] if earlier else self.outside.get(name)
 
 
 @dataclass(frozen=True)
@@ -173,6 +183,17 @@ class Moment:
             return [(*each, *name) for each in path]
         database, schema = path[0]
         return [(database, *name), *[(database, schema, name[1])] * (name[0] == database)]
+
+
+def first_state(contents: Contents) -> Stored | Created:
+    while isinstance(contents, Changed | Borrowed):
+        contents = contents.start if isinstance(contents, Changed) else contents.contents
+    return contents
+
+
+def alterations(contents: Contents) -> tuple[Changed, ...]:
+    """The changes to a table's columns that this script has made."""
+    return contents.altered if isinstance(contents, Changed) else ()
 
 
 def history(contents: Contents) -> Iterator[Stored | Created | Changed]:

@@ -10,9 +10,16 @@ from kapso_cost.contract.text import clip
 from kapso_cost.contract.values import exact
 from kapso_cost.estimators.sql.creates import as_query
 from kapso_cost.estimators.sql.names import name_of
-from kapso_cost.estimators.sql.overlay import Changed, Query, Stored, Table, View, history
+from kapso_cost.estimators.sql.overlay import (
+    Query,
+    Stored,
+    Table,
+    View,
+    alterations,
+    first_state,
+)
 from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.sql.script import Work
+from kapso_cost.estimators.sql.state import Work
 from kapso_cost.estimators.sql.tables import Mode
 from kapso_cost.estimators.sql.tokens import outline, shown
 from kapso_cost.estimators.sql.writes import Write, as_write, work_of
@@ -115,8 +122,7 @@ def _is_planned_whole(rewriter: Rewriter, query: Query, write: Write, mode: Mode
     name = query.moment.resolve(name_of(write.target, rewriter.traits), query.text.place)
     if not isinstance(entry := query.moment.get(name), Table):
         return not isinstance(entry, View)
-    *changes, first = history(entry.contents)
-    if first != Stored(name) or any(isinstance(c, Changed) and c.verb == "ALTER" for c in changes):
+    if first_state(entry.contents) != Stored(name) or alterations(entry.contents):
         return False
     if write.verb == "INSERT" or not rewriter.read(name, query.moment, mode).sql:
         return True

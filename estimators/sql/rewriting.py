@@ -17,6 +17,7 @@ from dataclasses import dataclass, field, replace
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.sql import stand_ins
 from kapso_cost.estimators.sql.creates import as_create, with_names
+from kapso_cost.estimators.sql.definitions import Definitions
 from kapso_cost.estimators.sql.names import quoted
 from kapso_cost.estimators.sql.overlay import (
     Moment,
@@ -30,6 +31,7 @@ from kapso_cost.estimators.sql.overlay import (
 )
 from kapso_cost.estimators.sql.parsing import Mention, parse
 from kapso_cost.estimators.sql.pieces import Piece, spliced
+from kapso_cost.estimators.sql.readings import Readings
 from kapso_cost.estimators.sql.session import Session
 from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.tables import Mode, Tables
@@ -56,6 +58,8 @@ class Rewriter:
         self.session = session
         self.traits = session.traits
         self._tables = Tables(session, self._expand)
+        self._definitions = Definitions(self._tables)
+        self._readings = Readings(self._tables, self._definitions)
         self._views: dict[Overlay, _Views] = {}
         self._opening: set[tuple[Name, Moment, Mode]] = set()
         self._lock = threading.RLock()
@@ -128,7 +132,7 @@ class Rewriter:
     def _read(self, name: Name, moment: Moment, mode: Mode) -> Steps[Piece]:
         entry = moment.get(name)
         if isinstance(entry, Table):
-            piece: Piece = yield from self._tables.read(name, entry, mode)
+            piece: Piece = yield from self._readings.read(name, entry, mode)
             return replace(piece, is_changed=True)
         if isinstance(entry, Unsettled):
             if not self.session.describe(name):
@@ -158,7 +162,7 @@ class Rewriter:
         finally:
             self._opening.remove((name, moment, mode))
         if piece.is_changed or moment.get(name):
-            piece = yield from self._tables.nested(name, piece, mode, view.text.place.setup)
+            piece = yield from self._definitions.nested(name, piece, mode, view.text.place.setup)
         views = self._views_at(moment)
         views.rest_on.add(name)
         views.pieces[name, mode] = piece

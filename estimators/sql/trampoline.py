@@ -1,8 +1,12 @@
 """Recursion as deep as a chain of views is long, which Python's own stack does not allow."""
 
-from collections.abc import Generator
-from typing import Any, TypeVar
+import functools
+from collections.abc import Callable, Generator
+from typing import Any, ParamSpec, TypeVar
 
+from kapso_cost.contract.errors import CannotPriceError
+
+_Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 Steps = Generator[Any, Any, _Result]
@@ -13,6 +17,27 @@ def deeper(steps: Steps[_Result]) -> Steps[_Result]:
     """Take these steps on the stack of `finish`. Each cycle of calls needs this once."""
     result: _Result = yield steps
     return result
+
+
+def remembered(
+    method: Callable[_Arguments, Steps[_Result]],
+) -> Callable[_Arguments, Steps[_Result]]:
+    """Keep a method's result, or its refusal, on its object. It also counts as `deeper`."""
+
+    @functools.wraps(method)
+    def steps(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> Steps[_Result]:
+        known = vars(arguments[0]).setdefault("_remembered", {})
+        if (key := (method, *arguments[1:], *keywords.items())) not in known:
+            try:
+                known[key] = yield from deeper(method(*arguments, **keywords))
+            except CannotPriceError as error:
+                known[key] = error.with_traceback(None)
+        if isinstance(known[key], CannotPriceError):
+            raise CannotPriceError(known[key].message)
+        result: _Result = known[key]
+        return result
+
+    return steps
 
 
 def finish(steps: Steps[_Result]) -> _Result:

@@ -1,0 +1,182 @@
+"""Following the statements that create, change or drop a relation, into the overlay."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.sql.alters import as_alter
+from kapso_cost.estimators.sql.creates import (
+    Create,
+    as_query,
+    layout_of,
+    sort_of,
+    typed,
+    with_names,
+)
+from kapso_cost.estimators.sql.kinds import require_one_statement
+from kapso_cost.estimators.sql.names import column_name, name_at, name_of
+from kapso_cost.estimators.sql.overlay import (
+    Borrowed,
+    Changed,
+    Contents,
+    Created,
+    Dropped,
+    Entry,
+    Query,
+    Stored,
+    Table,
+    View,
+)
+from kapso_cost.estimators.sql.parsing import parse
+from kapso_cost.estimators.sql.routines import words_of
+from kapso_cost.estimators.sql.splitting import split
+from kapso_cost.estimators.sql.state import State, Work
+from kapso_cost.estimators.sql.tokens import Sql, items, starting
+from kapso_cost.estimators.sql.writes import Write, work_of
+from kapso_cost.estimators.values import Name
+
+
+def follow_create(state: State, create: Create, must_parse: bool) -> None:
+    if not create.name or create.name[0].word == "IDENTIFIER":
+        raise CannotPriceError("the name of what it creates is not known")
+    written, name = name_of(create.name, state.traits), _name_for(state, create)
+    query = state.query(as_query(create.query, state.traits))
+    parsed = parse(query.text.sql, state.traits)
+    if not parsed and must_parse and not create.declared:
+        raise CannotPriceError("sqlglot cannot parse its query")
+    if create.runs or not (parsed or create.declared):
+        state.work.append(Work(query, create.runs, create.runs))
+    if create.kind == "dynamic table":
+        state.notes.append("A dynamic table is priced as one refresh, however often it has one.")
+    if create.if_missing and state.overlay.now.exists(name):
+        return
+    text = replace(query.text, sql=with_names(query.text.sql, create.names, state.traits))
+    is_temporary = create.is_temporary or len(name) == 1
+    entry: Entry
+    if create.kind == "view":  # a temporary one may read the stored table that it hides
+        hides = parsed and any(table.name == written for table in parsed.tables)
+        entry = View(text, is_temporary, query.moment if hides else None)
+    else:
+        columns = tuple(_with_known_type(state, column) for column in create.declared)
+        declared = typed(columns, state.traits) or None
+        contents = Created(Query(text, query.moment), create.is_empty, declared)
+        entry = Table(contents, create.layout, is_temporary, create.kind)
+    state.overlay.put(name, entry)
+
+
+def follow_write(state: State, sql: Sql, write: Write) -> None:
+    name = state.resolve(write.target)
+    if name[-1].upper() in state.routines.triggers:
+        raise CannotPriceError(f"no plan shows the work of the candidate's trigger on {name[-1]}")
+    require_one_statement(write.unplanned)
+    state.charge(sql, stores_rows=write.verb == "INSERT")
+    added = state.query(as_query(work_of(write), state.traits)) if write.adds_rows else None
+    into = tuple(column_name(column[0], state.traits) for column in write.columns)
+    into = into if write.verb == "INSERT" else ()
+    is_exact, listed = write.is_plain_insert, write.listed_rows
+    _change(
+        state, name, lambda old: Changed(old, write.verb, added, listed, into, is_exact=is_exact)
+    )
+
+
+def follow_truncate(state: State, sql: Sql) -> None:
+    for name in _listed(state, sql, "TRUNCATE( TABLE)?( IF EXISTS)?( ONLY)?"):
+        _change(state, name, lambda old: Changed(old, "TRUNCATE"))
+
+
+def follow_index(state: State, table: Sql, keys: Sql) -> None:
+    state.charge(sort_of(table, keys))
+    _lay_out(state, state.resolve(table), {layout_of("INDEX", keys)})
+
+
+def follow_drop(state: State, sql: Sql) -> None:
+    for name in _listed(state, sql, r"DROP( \w+)? (TABLE|VIEW)( IF EXISTS)?"):
+        entry = state.overlay.now.get(name)
+        is_temporary = isinstance(entry, Table | View) and entry.is_temporary
+        state.overlay.put(name, None if is_temporary else Dropped())
+
+
+def follow_alter(state: State, sql: Sql) -> None:
+    alter = as_alter(sql, state.traits)
+    name = state.resolve(alter.table)
+    for work in () if alter.layout else alter.work:  # a key may be on a new column
+        state.charge(work)
+    if alter.new_columns or alter.old_columns:
+        added, dropped = alter.new_columns, alter.old_columns
+        _change(
+            state, name, lambda old: Changed(old, "ALTER", new_columns=added, old_columns=dropped)
+        )
+    _lay_out(state, name, alter.layout)
+    for work in alter.work if alter.layout else ():
+        state.charge(work)
+    if alter.swaps_with:
+        other = state.resolve(alter.swaps_with)
+        ours, theirs = _as_entry(state, name), _as_entry(state, other)
+        state.overlay.put(name, theirs)
+        state.overlay.put(other, ours)
+    elif new := name_of(alter.new_name, state.traits):
+        _rename(state, name, name[: -len(new)] + new)
+    elif schema := name_of(alter.new_schema, state.traits):
+        _rename(state, name, (name[0], schema[-1], name[-1]))
+
+
+def follow_refresh(state: State, sql: Sql) -> None:
+    for name in _listed(state, sql, "REFRESH MATERIALIZED VIEW( CONCURRENTLY)?"):
+        entry = state.overlay.now.get(name)
+        contents = entry.contents if isinstance(entry, Table) else None
+        contents = contents.contents if isinstance(contents, Borrowed) else contents
+        if isinstance(contents, Created):
+            query = Query(contents.query.text, state.overlay.now)
+            state.work.append(Work(query, stores_rows=True))
+            state.overlay.put(name, Table(Created(query), kind="materialized view"))
+        elif (stored := state.session.describe(name)) and stored.query:
+            state.charge(next(split(stored.query, state.traits))[1], stores_rows=True)
+        else:
+            raise CannotPriceError(f"{name[-1]} is not a materialized view")
+
+
+def _name_for(state: State, create: Create) -> Name:
+    """Where an engine keeps temporary tables apart, the name of one has a single part."""
+    written = name_of(create.name, state.traits)
+    if create.is_temporary and state.traits.temporary_schemas:
+        return written[-1:]
+    if len(written) == 2:  # whose first part may be a schema or a database
+        return state.resolve(create.name)
+    return state.overlay.now.candidates(written, state.place)[0]
+
+
+def _rename(state: State, old: Name, new: Name) -> None:
+    entry = _as_entry(state, old)
+    state.overlay.put(old, Dropped())
+    state.overlay.put(new, entry)
+
+
+def _change(state: State, name: Name, change: Callable[[Contents], Contents]) -> None:
+    """A write through a view is taken for one to a table that holds the view's rows."""
+    table = _as_entry(state, name)
+    if isinstance(table, View):
+        contents = Created(Query(table.text, table.moment or state.overlay.now))
+        table = Table(contents, is_temporary=table.is_temporary, kind="view")
+    state.overlay.put(name, replace(table, contents=change(table.contents)))
+
+
+def _lay_out(state: State, name: Name, layout: set[str]) -> None:
+    if layout and isinstance(table := state.overlay.now.get(name), Table):
+        state.overlay.put(name, replace(table, layout=table.layout | layout))
+
+
+def _as_entry(state: State, name: Name) -> Table | View:
+    entry = state.overlay.now.get(name)
+    return entry if isinstance(entry, Table | View) else Table(Stored(name))
+
+
+def _listed(state: State, sql: Sql, head: str) -> list[Name]:
+    """The full names of the relations that are listed after `head`."""
+    listed = items(sql[start:]) if (start := starting(sql, head)) else []
+    return [state.resolve(name_at(item, 0)) for item in listed]
+
+
+def _with_known_type(state: State, column: Sql) -> Sql:
+    name = name_at(column, 1)
+    known = state.routines.types.get(words_of(name)[-1])
+    return column[:1] + known + column[1 + len(name) :] if known else column

@@ -1,0 +1,104 @@
+"""A table in the overlay, as the query that gives its rows."""
+
+from dataclasses import replace
+
+from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.sql import stand_ins
+from kapso_cost.estimators.sql.creates import with_names
+from kapso_cost.estimators.sql.names import quoted
+from kapso_cost.estimators.sql.overlay import (
+    Borrowed,
+    Changed,
+    Contents,
+    Created,
+    Stored,
+    first_state,
+)
+from kapso_cost.estimators.sql.pieces import Piece
+from kapso_cost.estimators.sql.tables import Mode, Tables, columns_after
+from kapso_cost.estimators.sql.tokens import Sql, compose, joined, verbatim
+from kapso_cost.estimators.sql.trampoline import Steps, remembered
+from kapso_cost.estimators.values import Name
+
+DEEPEST = 30  # definitions inside one another. Engines misjudge, or refuse, far deeper ones.
+LONGEST = 50_000  # tokens of one definition
+LONGEST_TO_RUN = 500_000
+DEEPEST_TO_RUN = 200
+
+
+class Definitions:
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._session, self._traits = tables.session, tables.session.traits
+
+    def nested(self, name: Name, piece: Piece, mode: Mode, setup: tuple[str, ...]) -> Steps[Piece]:
+        """A definition, ready to stand inside another. One that has grown too large is cut off."""
+        if mode is Mode.RUN:
+            if piece.depth >= DEEPEST_TO_RUN or len(piece.sql) > LONGEST_TO_RUN:
+                limits = f"{DEEPEST_TO_RUN} deep or {LONGEST_TO_RUN:,} words long"
+                raise CannotPriceError(f"the definitions under {name[-1]} are over {limits}")
+        elif piece.depth >= DEEPEST or len(piece.sql) > LONGEST:
+            statement = yield from self._tables.statement(piece, setup)
+            columns = dict(self._session.columns(statement))
+            if mode is Mode.EMPTY:
+                return Piece(stand_ins.no_rows(columns, self._traits), is_changed=True)
+            plan = self._session.plan(statement)
+            note = "Its definitions nest so deep that some are priced whole, with no filter."
+            sql = self._tables.rows_of(columns, plan.rows, None)
+            return Piece(sql, (note, *plan.notes), extra=piece.extra + plan.figure, is_changed=True)
+        return replace(piece, depth=piece.depth + 1)
+
+    @remembered
+    def query(self, name: Name, contents: Contents, mode: Mode) -> Steps[Piece]:
+        """A query for a table's rows."""
+        match contents:
+            case Borrowed():
+                piece: Piece = yield from self.query(name, contents.contents, mode)
+                first = first_state(contents)
+                if isinstance(first, Created) and first is contents.contents and first.is_empty:
+                    return Piece(doubts=(f"another file only declares {name[-1]}",)).beside([piece])
+                return piece
+            case Stored():
+                return Piece(compose("SELECT * FROM {}", quoted(contents.name, self._traits)))
+            case Created():
+                piece = yield from self._tables.expand(contents.query, mode)
+                if contents.is_empty and not contents.declared:
+                    piece = replace(
+                        piece, sql=compose("SELECT * FROM ( {} ) AS t LIMIT 0", piece.sql)
+                    )
+                return (yield from self.nested(name, piece, mode, contents.query.text.place.setup))
+            case Changed():
+                piece = yield from self._changed(name, contents, mode)
+                if not contents.is_exact:
+                    doubt = f"an earlier {contents.verb} changes {name[-1]}"
+                    piece = piece.beside([Piece(doubts=(doubt,))])
+                return (yield from self.nested(name, piece, mode, ()))
+
+    def _changed(self, name: Name, change: Changed, mode: Mode) -> Steps[Piece]:
+        before: Piece = yield from self.query(name, change.before, mode)
+        if change.new_columns or change.old_columns:
+            after = columns_after(change, (yield from self._tables.columns(change.before)))
+            listed = (self._cast(old, new, kind) for old, new, kind in after)
+            sql = compose("SELECT {} FROM ( {} ) AS altered", joined(",", listed), before.sql)
+            return replace(before, sql=sql)
+        if not change.added:
+            return before
+        added: Piece = yield from self._tables.expand(change.added, mode)
+        if change.verb != "INSERT":  # whose query has other columns than the table
+            extra = 0 if mode is Mode.RUN else (yield from self._tables.plan(change.added)).figure
+            return replace(before, extra=before.extra + extra)
+        columns = yield from self._tables.columns(change.before)
+        known = {column.lower(): column for column in columns}
+        filled = [known.get(each.lower(), each) for each in change.into] or list(columns)
+        rows = with_names(added.sql, tuple(quoted(n, self._traits) for n in filled), self._traits)
+        listed = (self._cast(n * (n in filled), n, kind) for n, kind in columns.items())
+        sql = compose("SELECT {} FROM ( {} ) AS added", joined(",", listed), rows)
+        doubts = (f"{name[-1]} may have defaults",) if len(filled) < len(columns) else ()
+        if isinstance(change.before, Created) and change.before.is_empty:
+            return Piece(sql, doubts=doubts).beside([added])
+        sql = compose("( {} ) UNION ALL ( {} )", before.sql, sql)
+        return Piece(sql, doubts=doubts).beside([before, added])
+
+    def _cast(self, old: str, new: str, kind: str) -> Sql:
+        source = quoted(old, self._traits) if old else compose("NULL")
+        return compose("CAST ( {} AS {} ) AS {}", source, verbatim(kind), quoted(new, self._traits))

@@ -1,0 +1,136 @@
+"""What a statement reads in the place of a table in the overlay. `rewriting` has the chart."""
+
+from dataclasses import replace
+
+from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.sql import stand_ins
+from kapso_cost.estimators.sql.definitions import Definitions
+from kapso_cost.estimators.sql.names import quoted
+from kapso_cost.estimators.sql.overlay import (
+    Borrowed,
+    Changed,
+    Contents,
+    Stored,
+    Table,
+    alterations,
+    first_state,
+)
+from kapso_cost.estimators.sql.pieces import Piece
+from kapso_cost.estimators.sql.tables import Mode, Tables
+from kapso_cost.estimators.sql.tokens import compose, verbatim
+from kapso_cost.estimators.sql.trampoline import Steps, remembered
+from kapso_cost.estimators.values import Name, Relation
+
+_UNNOTICED_GROWTH = 1.01
+
+
+class Readings:
+    def __init__(self, tables: Tables, definitions: Definitions) -> None:
+        self._tables, self._definitions = tables, definitions
+        self._session, self._traits = tables.session, tables.session.traits
+
+    @remembered
+    def read(self, name: Name, table: Table, mode: Mode) -> Steps[Piece]:
+        stored = None if table.is_temporary else self._session.describe(name)
+        stored = None if stored and stored.kind == "view" else stored
+        try:
+            if mode is Mode.EMPTY:
+                columns = yield from self._tables.columns(table.contents)
+                return Piece(stand_ins.no_rows(columns, self._traits))
+            if mode is Mode.RUN:
+                return (yield from self._definitions.query(name, table.contents, mode))
+            if self._traits.estimates_rows:
+                return (yield from self._stand_in(name, table, stored))
+            return (yield from self._unsized(name, table, stored, mode))
+        except CannotPriceError as error:
+            if stored and mode is not Mode.RUN:  # so that its readers' own faults still show
+                return Piece(notes=(f"It reads {name[-1]} as it is stored: {error.message}",))
+            cause = error.message.rpartition("which cannot be priced: ")[2]
+            raise CannotPriceError(
+                f"it reads {name[-1]}, which cannot be priced: {cause}"
+            ) from None
+
+    def _stand_in(self, name: Name, table: Table, stored: Relation | None) -> Steps[Piece]:
+        """Where plans count rows: the stored table, scaled, or else made-up rows."""
+        columns = yield from self._tables.columns(table.contents)
+        rows = yield from self._tables.rows(table.contents)
+        held = (yield from self._tables.rows(Stored(name))) if stored else 0
+        is_kept = first_state(table.contents) == Stored(name)
+        if stored and isinstance(table.contents, Borrowed) and not rows:
+            rows = held  # another file only declares it, and who fills it is not known
+        elif table.was and held:
+            rows = held if is_kept else (yield from self._expected(table.was, held, rows))
+        is_as_stored = is_kept and rows <= held * _UNNOTICED_GROWTH
+        piece = Piece(notes=(f"It reads {name[-1]} at its estimated size, {rows:,.0f} rows.",))
+        if not stored or held <= 1 or not self._can_grow(name):
+            if is_as_stored and stored and columns == stored.columns:
+                return Piece()
+            return replace(piece, sql=self._tables.rows_of(columns, rows, table.contents))
+        piece = replace(piece, growth={name: max(rows, 1) / held})
+        if not stand_ins.has_same_columns(stored.columns, columns):
+            table_name = quoted(name, self._traits)
+            sql = stand_ins.from_stored(table_name, stored.columns, columns, self._traits)
+            piece = replace(piece, sql=sql)
+        elif is_as_stored:
+            piece = replace(piece, notes=())
+        return self._with_layout(name, table, stored, piece)
+
+    def _expected(self, was: Table, held: float, new: float) -> Steps[float]:
+        try:
+            return stand_ins.expected_rows(held, (yield from self._tables.rows(was.contents)), new)
+        except CannotPriceError:  # the old query no longer plans
+            return max(held, new)
+
+    def _unsized(
+        self, name: Name, table: Table, stored: Relation | None, mode: Mode
+    ) -> Steps[Piece]:
+        """Where plans count no rows: the stored table if that will do, or else the definition."""
+        is_kept = first_state(table.contents) == Stored(name)
+        has_new_columns = any(change.new_columns for change in alterations(table.contents))
+        if not stored or mode is Mode.THROUGH or (is_kept and has_new_columns):
+            piece: Piece = yield from self._definitions.query(name, table.contents, mode)
+            return piece.noting(
+                f"It reads {name[-1]} through its query, and is charged for that again: "
+                "this engine cannot estimate the table's size."
+            )
+        piece = Piece()
+        if not is_kept or table.was:
+            why = "which may change: this engine cannot estimate the new one"
+            piece = piece.noting(f"It reads {name[-1]} at its stored size, {why}.")
+        elif extra := (yield from self._cost_of_added(table.contents)):
+            note = f"It reads {name[-1]}, and is charged for the query that adds to it too."
+            piece = Piece(notes=(note,), extra=extra)
+        return self._with_layout(name, table, stored, piece)
+
+    def _with_layout(self, name: Name, table: Table, stored: Relation, piece: Piece) -> Piece:
+        """No engine plans for a layout that a table does not have yet."""
+        if first_state(table.contents) == Stored(name):
+            return piece
+        if isinstance(table.contents, Borrowed) and not table.layout and not piece.notes:
+            return piece
+        words = {word for each in table.layout for word in each.split()}
+        is_lost = any(column.upper() not in words for column in stored.layout)
+        if is_lost or (table.was and table.was.layout - table.layout):
+            rows = piece.sql or compose("SELECT * FROM {}", quoted(name, self._traits))
+            if stored.required_filter:
+                rows = compose("{} WHERE {}", rows, verbatim(stored.required_filter))
+            note = f"{name[-1]} loses an index, partition or cluster, so it is read unpruned."
+            sql = compose(f"{{}} {self._traits.unpruned}", rows)
+            return replace(piece, sql=sql).noting(note)
+        if table.was and table.layout - table.was.layout:
+            return piece.noting(f"The new layout of {name[-1]} may make this cheaper.")
+        return piece
+
+    def _can_grow(self, name: Name) -> bool:
+        """A partitioned table cannot, as its plan names only its partitions."""
+        return bool(self._traits.row_id) and (
+            self._tables.plan_of_stored(name, 2).rows > self._tables.plan_of_stored(name).rows
+        )
+
+    @remembered
+    def _cost_of_added(self, contents: Contents) -> Steps[float]:
+        if not isinstance(contents, Changed):
+            return 0
+        added = contents.added if contents.listed_rows is None else None
+        own = (yield from self._tables.plan(added)).figure if added else 0
+        return own + (yield from self._cost_of_added(contents.before))

@@ -1,0 +1,72 @@
+"""Following the statements that change what later ones mean, such as `USE`."""
+
+import re
+from dataclasses import replace
+
+from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.sql.names import name_at, name_of
+from kapso_cost.estimators.sql.parsing import parse
+from kapso_cost.estimators.sql.routines import as_function
+from kapso_cost.estimators.sql.state import State
+from kapso_cost.estimators.sql.tokens import Sql, compose, literal, outline, render, starting
+
+
+def commit(state: State) -> None:
+    lasting = (each for each in state.place.setup if not re.match(r"(?i)SET\s+LOCAL\b", each))
+    state.place = replace(state.place, setup=tuple(lasting))
+
+
+def set_up(state: State, sql: Sql) -> None:
+    """Keep a setting or a temporary function, for the engine to be told before later queries."""
+    if function := as_function(sql, state.traits):
+        written = state.routines.written_out(sql, [])
+        body = as_function(written, state.traits) or function
+        parsed = parse(compose("SELECT {}", body.body), state.traits) if body.body else None
+        if parsed and any(
+            len(table.name) > 1 or state.overlay.now.get(table.name) for table in parsed.tables
+        ):
+            state.routines.define_function(sql)  # so that what it reads is seen
+        else:
+            state.temporary_functions.append(written)
+    elif not _enters_own_schema(state, sql):
+        state.place = replace(state.place, setup=(*state.place.setup, _as_text(state, sql)))
+
+
+def create_schema(state: State, sql: Sql) -> None:
+    """Where a database has a default schema, as on Snowflake, creating either one enters it."""
+    if state.traits.default_schema:
+        start = starting(sql, r"CREATE( \w+)*? (SCHEMA|DATABASE)( IF NOT EXISTS)?")
+        entered = _schema_named(state, name_at(sql, start), "DATABASE" in outline(sql[:start]))
+        state.has_own_schema = True
+        before = _path(state) if "EXISTS" in outline(sql[:start]) else ()
+        state.place = replace(state.place, path=tuple(dict.fromkeys([entered, *before])))
+
+
+def _enters_own_schema(state: State, sql: Sql) -> bool:
+    """No engine can use a schema that does not exist yet, so we keep the path ourselves."""
+    start = starting(sql, "USE( DATABASE| SCHEMA)?(?= )")
+    if not start or not (state.has_own_schema and (name := name_at(sql, start))):
+        return False
+    is_database = sql[1].word != "SCHEMA" and len(name) == 1
+    state.place = replace(state.place, path=(_schema_named(state, name, is_database),))
+    return True
+
+
+def _schema_named(state: State, name: Sql, is_database: bool) -> tuple[str, str]:
+    if not (parts := name_of(name, state.traits)):
+        raise CannotPriceError("a schema's name is missing")
+    if is_database:
+        return parts[-1], state.traits.default_schema
+    return parts[0] if len(parts) > 1 else _path(state)[0][0], parts[-1]
+
+
+def _path(state: State) -> tuple[tuple[str, str], ...]:
+    return state.place.path or state.session.search_path(state.place.setup)
+
+
+def _as_text(state: State, sql: Sql) -> str:
+    bound = state.query(sql).text.sql
+    return render(
+        (bound[0]._replace(before=""), *bound[1:]),
+        lambda token: literal(state.session.params[token.key], state.traits),
+    )
