@@ -22,6 +22,7 @@ _RESCANS = {"CTE_SCAN", "REC_CTE_SCAN", "DELIM_SCAN", "COLUMN_DATA_SCAN"}
 _CONSTANTS = {"DUMMY_SCAN": 1, "EMPTY_RESULT": 0}
 _FIXED_SIZE = {"UNGROUPED_AGGREGATE", "TOP_N", "LIMIT", "STREAMING_LIMIT"}
 MULTIPLYING = {"INNER", "LEFT", "RIGHT", "FULL", "OUTER"}
+_FILTERED_SIDE = {"SEMI": 0, "ANTI": 0, "MARK": 0, "RIGHT_SEMI": 1, "RIGHT_ANTI": 1}
 _MADE_UP = "REPEAT"
 _FILTERED = 0.2  # the share of rows that the planner takes to pass a filter on a file
 _FEW_GROUPS = 0.01  # of the input: more rows would fall into the same groups
@@ -166,7 +167,8 @@ class PlanReader:
     def _over(self, name: str, details: Mapping[str, Any], inputs: list[Step]) -> Step:
         stated, share, sizes = _stated(details), _share(details), [each.rows for each in inputs]
         work = math.prod(sizes) if name in EVERY_PAIR else 0
-        scale = _scale(name, stated, inputs)
+        side = _FILTERED_SIDE.get(details.get("Join Type", "")) if "DELIM" not in name else None
+        scale = _scale(name, stated, inputs) if side is None else inputs[side].scale
         if name == "CROSS_PRODUCT":
             rows = work
         elif stated and share == 1:

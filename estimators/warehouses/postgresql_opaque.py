@@ -11,6 +11,13 @@ if TYPE_CHECKING:
 
 # Of the functions that come with PostgreSQL, these run a query or read a table named in a string.
 _RUNS_SQL = r"^(crosstab\d?|connectby|dblink(_exec|_open|_send_query)?|ts_stat|\w+_to_xml\w*)$"
+_FIRST_OF_A_USER = 16384  # of the object identifiers
+_BUILT_IN_THAT_RUN_SQL = ", ".join(
+    f"'{source}_to_{form}'"
+    for source in ("query", "table", "schema", "database", "cursor")
+    for form in ("xml", "xmlschema", "xml_and_xmlschema")
+)
+# The first condition only lets an index skip the thousands of built-in functions.
 # For an aggregate, the code is that of its transition function.
 _FUNCTIONS = f"""
     SELECT 'the function ' || named.proname
@@ -19,7 +26,9 @@ _FUNCTIONS = f"""
     LEFT JOIN pg_aggregate ON aggfnoid = named.oid
     JOIN pg_proc code ON code.oid = coalesce(aggtransfn::oid, named.oid)
     JOIN pg_language ON pg_language.oid = code.prolang
-    WHERE (nspname NOT IN ('pg_catalog', 'information_schema') AND lanname NOT IN ('c', 'internal')
+    WHERE (named.oid >= {_FIRST_OF_A_USER}
+        OR named.proname IN ('ts_stat', {_BUILT_IN_THAT_RUN_SQL}))
+    AND (nspname NOT IN ('pg_catalog', 'information_schema') AND lanname NOT IN ('c', 'internal')
         OR named.proname ~ '{_RUNS_SQL}')
 """
 _IS_CALLED = """
@@ -65,7 +74,6 @@ _HARMLESS = (
     r"^(random\w*|array_(sample|shuffle)|clock_timestamp|timeofday|gen_random_uuid|uuidv\d"
     r"|pg_\w+_size|system|bernoulli)$"
 )
-_FIRST_OF_A_USER = 16384  # of the object identifiers
 # `x.f` is a way to write `f(x)`. Of two functions with one name, either may be the one.
 _UNSAFE = f"""
     SELECT proname::text FROM pg_proc

@@ -57,13 +57,23 @@ def scaled(node: PlanNode, growth: Mapping[Name, float]) -> Scaled:
     # A limit costs less than its input, and stops after as many rows whatever the size.
     limited = min(below, node["Total Cost"] * max(1, below / (stated or 1)))
     cost = below + own * scale if own >= 0 else limited
-    scale = 1 if _has_fixed_size(node) else scale
+    scale = 1 if _has_fixed_size(node) else growth.get(table) or _scale_of_rows(node, inputs, scale)
     return Scaled(cost, node["Plan Rows"] * scale, scale)
 
 
 def _scale_of(inputs: list[Scaled]) -> float:
     most = max((each.scale for each in inputs), default=1)
     return most if most > 1 or not inputs else max(inputs, key=lambda each: each.rows).scale
+
+
+def _scale_of_rows(node: PlanNode, inputs: list[Scaled], scale: float) -> float:
+    """A subquery, or the other side of a semi-join, takes longer as it grows, but adds no rows."""
+    roles = [child["Parent Relationship"] for child in node.get("Plans", ())]
+    kept = {"Semi": "Outer", "Anti": "Outer", "Right Semi": "Inner", "Right Anti": "Inner"}
+    if (side := kept.get(node.get("Join Type", ""))) in roles:
+        return inputs[roles.index(side)].scale
+    giving = [each for each, role in zip(inputs, roles, strict=True) if not role.endswith("Plan")]
+    return scale if len(giving) == len(inputs) else _scale_of(giving)
 
 
 def _compares_every_pair(node: PlanNode) -> bool:

@@ -1,5 +1,6 @@
 """Long scripts, and literals that an engine's message quotes."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -55,3 +56,19 @@ def test_an_engines_message_does_not_quote_a_literal(estimator, price, sql):
     with pytest.raises(CannotPriceError) as caught:
         price(replace(estimator, params=["s3cret"]), sql)
     assert "s3cret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "SELECT 1, 1 WHERE NOT EXISTS (SELECT 1 FROM small.t WHERE n = 0)",
+        "SELECT * FROM (VALUES (1, 1), (2, 2)) a(n, kind) WHERE n NOT IN (SELECT n FROM small.t)",
+        "SELECT * FROM (VALUES (1, 1), (2, 2)) a(n, kind) "
+        "WHERE NOT EXISTS (SELECT 1 FROM small.t b WHERE b.n = a.n)",
+    ],
+)
+def test_a_guarded_insert_does_not_grow_with_its_table(estimator, price, rows):
+    sql = f"INSERT INTO small.t TABLE t; INSERT INTO small.t {rows}; TABLE small.t"
+    assert re.search(
+        "estimated size, 100,10[0-2] rows", price(estimator, sql).metadata["notes"][-1]
+    )
