@@ -11,6 +11,7 @@ from kapso_cost.estimators.values import Name
 PlanNode = Mapping[str, Any]
 
 _JOINS = {"Hash Join", "Merge Join"}
+_JOINED_ROW = 0.0125  # the planner's usual cost for a row and one comparison
 _FEW_GROUPS = 0.01  # of the input: more rows would fall into the same groups
 _REMAINDER = re.compile(r"\w % '?(\d+)")
 
@@ -45,6 +46,9 @@ def scaled(node: PlanNode, growth: Mapping[Name, float]) -> Scaled:
         return Scaled(sum(each.cost for each in inputs), rows, rows / max(node["Plan Rows"], 1))
     if node["Node Type"] in _JOINS and (matches := _matches(node, inputs)):
         scale = matches / max(node["Plan Rows"], 1)
+        if STAND_IN in _condition(node):  # whose casts the planner charges for at each match
+            handled = matches + sum(each.rows for each in inputs)
+            return Scaled(sum(each.cost for each in inputs) + handled * _JOINED_ROW, matches, scale)
     if groups := _groups(node, inputs):
         own = node["Total Cost"] - children[-1]["Total Cost"]
         return Scaled(inputs[-1].cost + own * scale, groups, groups / max(node["Plan Rows"], 1))
@@ -88,14 +92,17 @@ def _matches(join: PlanNode, inputs: list[Scaled]) -> float:
 
     0 leaves it to the planner.
     """
-    condition = join.get("Hash Cond") or join.get("Merge Cond", "")
-    keys = [each.split(" = ") for each in condition.split(" AND ")]
+    keys = [each.split(" = ") for each in _condition(join).split(" AND ")]
     sizes = [max(each.rows, 1) for each in inputs[-2:]]
     is_unknown = all(len(key) == 2 and all(map(_has_no_statistics, key)) for key in keys)
     if not is_unknown or join.get("Join Type") in ("Semi", "Anti"):
         return 0
     values = math.prod(max(map(_values, key, sizes)) for key in keys)
     return max(math.prod(sizes) / values, *sizes) if values < min(sizes) else max(sizes)
+
+
+def _condition(join: PlanNode) -> str:
+    return str(join.get("Hash Cond") or join.get("Merge Cond", ""))
 
 
 def _groups(node: PlanNode, inputs: list[Scaled]) -> float:
