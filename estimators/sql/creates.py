@@ -68,6 +68,7 @@ def as_create(sql: Sql) -> Create | None:
     if begin < len(rest):
         tail = begin + find(rest[begin:], "WITH DATA", "WITH NO DATA", "WITH CHECK OPTION")
         require_one_statement(rest[tail:])
+        require_one_statement(rest[find(rest, "DELETE FROM") - 1 :])  # which can parse as an alias
         query, names = rest[begin + 1 : tail], tuple(column[:1] for column in columns)
         is_empty = word_at(rest, tail + 1) == "NO"
         runs, columns = kind != "view" and not is_empty, ()

@@ -71,9 +71,15 @@ _ANOTHER = (
     r"|CREATE|ALTER TABLE|VACUUM|REINDEX|ANALYZE|CALL|DO '|EXECUTE IMMEDIATE|USE \S+|EXPLAIN"
     r"|COPY (?!GRANTS)\S+( \. \S+)*( \(.*\))? (FROM|TO)|COPY (INTO|\()|CLUSTER (?!BY)\S+"
     r"|\( (SELECT|WITH|FROM)|(UN)?PIVOT \S+|SUMMARIZE \S+"
+    r"|WITH( RECURSIVE)? \S+( \(.*\))? AS( NOT)?( MATERIALIZED)? \("
 )
 _ANOTHER_AFTER_A_SETTING = r"SET|RESET|TABLE \S+|WITH \S+ AS|FROM \S+|VALUES"
-_BEFORE_A_PART = ("TO", "DEFAULT", "FOR", "DISTINCT", "THEN", "DO")
+# These are also parts of many statements, so they count only at the start of a line.
+_WHOLE_TABLE = r"TABLE (?!FUNCTION|\()\S+"
+_FROM_FIRST = r"FROM (?!SHARE|LISTING|APPLICATION|[('@])\S+"
+_HAS_A_FROM = r"SHOW|CREATE STATISTICS"
+_BEFORE_A_TABLE = ("ON", "IN", "AS", "CREATE", "ALTER", "DROP", "TRUNCATE", "LOCK", "DESCRIBE")
+_BEFORE_A_PART = ("RETURNS", "TO", "DEFAULT", "FOR", "DISTINCT", "THEN", "DO")
 _BEFORE_A_SUBQUERY = ("USING", "CHECK", "AS", "IN", "AND", "OR", "NOT", "EXISTS", "WHERE", "ELSE")
 
 
@@ -108,14 +114,21 @@ def require_one_statement(sql: Sql) -> None:
     """Refuse a statement that no engine will see, if it has lost the semicolon before another."""
     start = 1
     if starting(sql, "GRANT|REVOKE|ALTER DEFAULT PRIVILEGES|SHOW"):  # which list such words
-        start = 3 if sql[0].word == "SHOW" else find(sql, "TO", "FROM") + 2
+        start = 2 if sql[0].word == "SHOW" else find(sql, "TO", "FROM") + 2
     is_short = starting(sql, "SET|RESET|USE|DECLARE|COMMIT|ROLLBACK|END|START|BEGIN|INSTALL|LOAD")
     pattern = f"{_ANOTHER}|{_ANOTHER_AFTER_A_SETTING}" if is_short else _ANOTHER
-    for at in outermost(sql):
-        previous = sql[at - 1].word
-        is_a_part = previous in _BEFORE_A_PART or previous in ".=+-/||,<>"
-        is_bracket_of_a_part = sql[at].word == "(" and previous in _BEFORE_A_SUBQUERY
-        if at < start or is_a_part or is_bracket_of_a_part:
-            continue
-        if starting(sql[at : at + 24], pattern) and (sql[at].word != "(" or sql[at].before):
+    on_its_line = "|".join(
+        [pattern, _WHOLE_TABLE, *[_FROM_FIRST] * (not starting(sql, _HAS_A_FROM))]
+    )
+    for at in (at for at in outermost(sql) if at >= start and not _is_a_part(sql, at)):
+        if starting(sql[at : at + 24], on_its_line if "\n" in sql[at].before else pattern):
             raise CannotPriceError("another statement seems to follow it; end it with a semicolon")
+
+
+def _is_a_part(sql: Sql, at: int) -> bool:
+    """Whether the word before this one shows that the statement goes on."""
+    previous, token = sql[at - 1].word, sql[at]
+    if token.word == "(" and (previous in _BEFORE_A_SUBQUERY or not token.before):
+        return True
+    is_object = token.word == "TABLE" and previous in _BEFORE_A_TABLE
+    return is_object or previous in _BEFORE_A_PART or previous in ".=+-/||,<>"

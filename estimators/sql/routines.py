@@ -69,7 +69,9 @@ class Routines:
 
     def define_function(self, sql: Sql) -> None:
         if not (function := as_function(sql, self.traits)):
-            return require_one_statement(sql[: find(sql, "BEGIN", "DECLARE", "AS")])
+            body = find(sql, "AS '") + 1  # one that is not in quotes has statements of its own
+            end = len(sql) if body < len(sql) else find(sql, "BEGIN", "DECLARE", "AS")
+            return require_one_statement(sql[:end])
         signature = function.name, len(function.parameters)
         known = self.functions.get(function.name[-1], [])
         replaces = starting(sql, "CREATE OR REPLACE")
@@ -176,9 +178,7 @@ def as_function(sql: Sql, traits: Traits) -> Function | None:
     is_table = "TABLE" in (word_at(sql, start - 2), word_at(rest, at + 1), word_at(returns, 0))
     is_quoted = word_at(body, 0) == STRING and bool(returns)
     if is_quoted or word_at(body, 0) == "(":
-        require_one_statement(
-            compose("CREATE {}", body[1:] if is_quoted else body[find(body, ")") :])
-        )
+        require_one_statement(body if is_quoted else body[:1] + body[find(body, ")") :])
     if word_at(rest, find(rest, "LANGUAGE") + 1) not in ("", "SQL"):
         body = ()
     elif is_quoted:
@@ -187,8 +187,8 @@ def as_function(sql: Sql, traits: Traits) -> Function | None:
         body = body[:-1]
     else:
         body = body[: find(body, "OPTIONS")]
-        if body and not parse(body if is_query(body) else compose("SELECT {}", body), traits):
-            require_one_statement(compose("CREATE {}", body[1:]))
+        if body and not (is_query(body) and parse(body, traits)):
+            require_one_statement(body)
     body = body[:-1] if word_at(body, len(body) - 1) == ";" else body
     is_one = not any(token.word == ";" for token in body) and not as_write(body)
     return Function(

@@ -22,6 +22,7 @@ from kapso_cost.estimators.sql.variables import has_query
 from kapso_cost.estimators.sql.writes import as_write, is_query
 
 _CHECKS_ITS_OWN_END = (Kind.OTHER, Kind.ROUTINE, Kind.BLOCK, Kind.CLIENT_COMMAND, Kind.UNFOLLOWED)
+_HOLDS_A_QUERY = r"CREATE( OR REPLACE)? TEMP\w*( AGGREGATE)? FUNCTION|DESC\w* (SELECT|WITH|FROM|\()"
 
 
 class Script(State):
@@ -61,7 +62,7 @@ class Script(State):
         self.require_values(t for t in sql if t.key and re.fullmatch(self.traits.template, t.text))
         kind = kind_of(sql, self.traits)
         self.statements.append((kind, sql))
-        if kind not in _CHECKS_ITS_OWN_END and not starting(sql, r"CREATE( \w+)* FUNCTION|DESC\w*"):
+        if kind not in _CHECKS_ITS_OWN_END and not starting(sql, _HOLDS_A_QUERY):
             require_one_statement(sql)
         match kind:
             case Kind.FREE if starting(sql, r"USE (SECONDARY )?ROLES?"):

@@ -187,3 +187,32 @@ def test_a_join_of_a_new_table_costs_about_what_that_of_a_stored_one_does(cost):
         "CREATE TEMP TABLE x AS TABLE t",
     )
     assert 0.5 < (cost(f"{build}; {join.format('x')}") - cost(build)) / cost(join.format("t")) < 2
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "SET work_mem = '1GB'",
+        "SHOW work_mem",
+        "DESCRIBE t",
+        "DROP TABLE x",
+        "COMMENT ON TABLE t IS 'a'",
+        "GRANT SELECT ON t TO analyst",
+        "CREATE TYPE mood AS ENUM ('sad')",
+        "CREATE FUNCTION f() RETURNS int LANGUAGE sql AS $$ SELECT 1 $$",
+        "CREATE MACRO f(a) AS a + 1",
+        "CREATE PROCEDURE p() LANGUAGE sql AS $$ SELECT 1 $$",
+        "CREATE TRIGGER g AFTER INSERT OR UPDATE ON z FOR EACH ROW EXECUTE FUNCTION f()",
+        "CREATE INDEX i ON small.t (n)",
+        "CREATE TABLE z (a int)",
+        "CREATE VIEW z AS SELECT 1",
+        "ALTER TABLE t ADD COLUMN z int",
+        "TRUNCATE small.t",
+    ],
+)
+def test_a_lost_semicolon_hides_no_statement(duckdb_file, price, first):
+    seconds = ["UPDATE t SET n = 1", "DELETE FROM t", "TABLE t", "WITH a AS (TABLE t) TABLE a"]
+    files = {f"{n}.sql": f"{first}\n{second}" for n, second in enumerate(seconds)}
+    with pytest.raises(ValueError, match="^4 of 5 files have no price") as caught:
+        price(DuckDB(duckdb_file), files | {"whole.sql": f"{first};\nSELECT 1"})
+    assert "whole.sql" not in str(caught.value)
