@@ -18,9 +18,9 @@ from kapso_cost.estimators.sql.tokens import (
     lex,
     literal,
     spaced,
+    starting,
     word_at,
 )
-from kapso_cost.estimators.sql.writes import is_query
 from kapso_cost.estimators.values import Traits
 
 _LONGEST = 100_000  # tokens, as a variable that is set from itself twice doubles each time
@@ -39,8 +39,10 @@ class Variables:
         if statement[0].word == "SET" and word_at(statement, 1) == "(":
             names = [item[0].word for item in items(bracketed(statement, 1))]
             listed = bracketed(statement, find(statement, "=") + 1)
-            is_listed = not (is_query(listed) and find(listed, "FROM") < len(listed))
-            values = items(listed[word_at(listed, 0) == "SELECT" :]) if is_listed else []
+            start, end = starting(listed, "SELECT( AS STRUCT)?"), find(listed, "FROM")
+            values = items(listed[start:end])
+            if end < len(listed):  # each is priced as a query of its own
+                values = [compose("SELECT {} {}", value, listed[end:]) for value in values]
             if len(values) != len(names):
                 raise CannotPriceError("it sets several variables at once; set them one by one")
         elif statement[0].word == "SET":

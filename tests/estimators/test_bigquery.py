@@ -92,7 +92,7 @@ def test_an_upper_bound_is_noted(bigquery, estimate):
         "CALL sales.rebuild()",
         "CREATE MODEL sales.m AS SELECT id FROM events",
         "SET @@dataset_id = 'other'",
-        "DECLARE a, b INT64; SET (a, b) = (SELECT AS STRUCT 1, id FROM users)",
+        "DECLARE a, b INT64; SET (a, b) = (SELECT AS STRUCT * FROM users)",
         "SELECT * FROM EXTERNAL_QUERY('connection', 'SELECT 1')",
         "SELECT AI.GENERATE(id) FROM events",
     ],
