@@ -3,32 +3,36 @@
 import contextlib
 import difflib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kapso_cost.estimators.dbt.players import Player
 from kapso_cost.estimators.dbt.queries import Queries
 from kapso_cost.estimators.dbt.rehearsal import Rehearsal
 from kapso_cost.estimators.dbt.stage import TEMPORARY, Stage, words_of
 from kapso_cost.estimators.dbt.theatre import Theatre
 from kapso_cost.estimators.sql.overlay import Moment
-from kapso_cost.estimators.sql.tokens import lex
+from kapso_cost.estimators.sql.tokens import lex, starting
 from kapso_cost.estimators.values import Name
 
 if TYPE_CHECKING:
     from kapso_cost.estimators.dbt.estimator import Dbt
 
-_BUILT_WHOLE = ("table", "view", "seed", "external", "materialized_view", "dynamic_table")
+_BUILT_WHOLE = ("table", "view", "seed", "materialized_view", "dynamic_table")
+_HOUSEKEEPING = r"BEGIN|COMMIT|CREATE SCHEMA|USE WAREHOUSE|ALTER SESSION (UN)?SET QUERY_TAG"
 
 
 @dataclass(frozen=True)
 class Refreshed:
-    """A node that the change reaches, at one ref."""
+    """A node that the change reaches, at one ref. Its query is left out of the three tuples."""
 
     name: Name  # of the relation that it builds. Empty for a test or a hook.
-    effects: object  # equal at both refs if nothing but its query differs
     stage: Stage
     moment: Moment  # just after it
+    settings: tuple[object, ...] = ()  # its hooks and grants, or a test's query
+    elsewhere: tuple[object, ...] = ()  # what it does to other relations
+    later: tuple[object, ...] = ()  # what it does once its relation exists
 
 
 @dataclass(frozen=True)
@@ -36,19 +40,31 @@ class Refreshes:
     queries: Queries
     base: dict[str, Refreshed]  # by label, parents first
     head: dict[str, Refreshed]
+    unselected: Sequence[str] = ()  # the labels of changed nodes that the command leaves out
 
 
 @contextlib.contextmanager
-def refresh_both(dbt: "Dbt", base_root: Path, root: Path) -> Iterator[Refreshes]:
-    """What is above the change is read as it is stored, unless `built_from` built it otherwise."""
-    with Theatre(dbt, root.resolve(), others=1) as theatre:
+def refresh_both(dbt: "Dbt", base_root: Path | None, root: Path) -> Iterator[Refreshes]:
+    """Rehearse both refs. With no base, every selected node is reached.
+
+    What is above the change is read as it is stored, unless `built_from` built it otherwise.
+    """
+    dbt = replace(dbt, full_refresh=False)  # which would hide the incremental logic
+    with Theatre(dbt, root.resolve(), others=int(bool(base_root))) as theatre:
         reached: set[str] = set()
-        base, head = (
-            Rehearsal(player, theatre.built, theatre.queries, bool(dbt.vars), anew=reached)
-            for player in (theatre.player_in(base_root.resolve()), theatre.candidate)
-        )
+
+        def rehearsal(player: Player) -> Rehearsal:
+            return Rehearsal(player, theatre.built, theatre.queries, bool(dbt.vars), anew=reached)
+
+        head = rehearsal(theatre.candidate)
+        if not base_root:
+            reached |= head.wanted
+            yield Refreshes(theatre.queries, {}, _refreshed(head, reached))
+            return
+        base = rehearsal(theatre.player_in(base_root.resolve()))
         reached |= _reached(base, head)
-        yield Refreshes(theatre.queries, _refreshed(base, reached), _refreshed(head, reached))
+        both = _refreshed(base, reached), _refreshed(head, reached)
+        yield Refreshes(theatre.queries, *both, sorted(_unselected(base, head)))
 
 
 def _reached(base: Rehearsal, head: Rehearsal) -> set[str]:
@@ -64,11 +80,19 @@ def _reached(base: Rehearsal, head: Rehearsal) -> set[str]:
     return reached
 
 
+def _unselected(base: Rehearsal, head: Rehearsal) -> Iterator[str]:
+    for key in {*base.project.nodes, *head.project.nodes} - {*base.keys, *head.keys}:
+        old, new = base.project.nodes.get(key), head.project.nodes.get(key)
+        builds = any(node and node.kind != "test" and not node.sends_nothing for node in (old, new))
+        if builds and not (old and new and old.fingerprint == new.fingerprint):
+            yield (head if new else base).project.labels[key]
+
+
 def _tried(rehearsal: Rehearsal, key: str) -> object:
     stage = rehearsal.play(key, is_anew=True)
-    found = stage.problem or (stage.wording(), _effects(rehearsal, key, stage))
+    node = _described(rehearsal, key, stage)
     stage.undo()
-    return object() if stage.problem else found
+    return object() if stage.problem else (stage.wording(), node.elsewhere, node.later)
 
 
 def _refreshed(rehearsal: Rehearsal, reached: set[str]) -> dict[str, Refreshed]:
@@ -77,30 +101,35 @@ def _refreshed(rehearsal: Rehearsal, reached: set[str]) -> dict[str, Refreshed]:
     for key in rehearsal.keys:
         is_hook = project.nodes[key].kind == "operation"
         stage = rehearsal.follow(key, is_wanted=is_hook or key in reached)
-        if stage and key in reached and key in rehearsal.wanted:
-            effects = stage.problem or _effects(rehearsal, key, stage)
-            found[project.labels[key]] = Refreshed(
-                stage.name, effects, stage, rehearsal.overlay.now
-            )
+        if stage and key in reached:
+            found[project.labels[key]] = _described(rehearsal, key, stage)
     return found
 
 
-def _effects(rehearsal: Rehearsal, key: str, first: Stage) -> object:
-    """All that a node does beside building its relation from nothing."""
-    node = rehearsal.project.nodes[key]
-    if not first.name:
-        return first.wording()
-    others = [n for n in first.touched() if n != first.name and not TEMPORARY.search(n[-1])]
-    effects: list[object] = [node.hooks, _around_the_query(first) if others else None]
-    if node.materialized not in _BUILT_WHOLE:
-        second = rehearsal.play(key)
-        second.undo()
-        effects += [
-            second.problem,
-            _around_the_query(second),
-            _added(_query(first), _query(second)),
-        ]
-    return effects
+def _described(rehearsal: Rehearsal, key: str, first: Stage) -> Refreshed:
+    node, found = rehearsal.project.nodes[key], Refreshed(first.name, first, rehearsal.overlay.now)
+    if first.problem:
+        return found
+    if node.kind == "test":
+        return replace(found, settings=tuple(first.wording()))
+    elsewhere = tuple(_elsewhere(first))
+    found = replace(found, settings=(node.hooks,), elsewhere=elsewhere)
+    if not first.name or node.materialized in _BUILT_WHOLE:
+        return found
+    second = rehearsal.play(key)
+    second.undo()
+    added = _added(_query(first), _query(second))
+    return replace(found, later=(second.problem, *_around_the_query(second), *added))
+
+
+def _elsewhere(stage: Stage) -> Iterator[object]:
+    own = stage.name[-1].lower() if stage.name else None
+    if any(name != stage.name and not TEMPORARY.search(name[-1]) for name in stage.touched()):
+        yield from _around_the_query(stage)
+    for _, sql in stage.script.statements:
+        names = {TEMPORARY.sub("", token.text.strip('"`').lower()) for token in sql}
+        if own not in names and not starting(sql, _HOUSEKEEPING):
+            yield words_of(sql)
 
 
 def _query(stage: Stage) -> tuple[str, ...]:
@@ -108,7 +137,7 @@ def _query(stage: Stage) -> tuple[str, ...]:
 
 
 def _around_the_query(stage: Stage) -> list[str]:
-    query = " ".join(_query(stage))
+    query = " ".join(_query(stage)) or "..."
     return [" ".join(words).replace(query, "...") for words in stage.wording()]
 
 

@@ -9,7 +9,10 @@ from dataclasses import dataclass, field
 
 MIB, GIB, TIB = 2**20, 2**30, 2**40
 
-_MACROS = "CREATE MACRO farm_fingerprint(x) AS (hash(x)::HUGEINT - 9223372036854775808)::BIGINT"
+_MACROS = """
+    CREATE MACRO farm_fingerprint(x) AS (hash(x)::HUGEINT - 9223372036854775808)::BIGINT;
+    CREATE MACRO printf(template, x) AS coalesce('"' || x::VARCHAR || '"', 'NULL')  -- for %T
+"""
 
 
 class Invalid(Exception):

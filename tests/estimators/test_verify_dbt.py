@@ -1,0 +1,100 @@
+"""Verifying a dbt project. Starting dbt is slow, so each test changes many models at once."""
+
+import pytest
+
+from dbt_projects import model, profile, project, ref, require_adapter, table, view
+from kapso_cost.contract.proof import Terms
+from kapso_cost.estimators import Dbt
+from kapso_cost.estimators.verifying.task import verify
+from proofs import statuses
+from support import commit, git, init
+
+pytestmark = pytest.mark.heavy
+
+ROWS, SAME, FEWER = (f"select n, kind from small.t where n > {n}" for n in (0, -1, 1))
+AUDITED = (
+    "select *, '{{{{ run_started_at }}}}' as a, '{{{{ invocation_id }}}}' as b from ({})".format
+)
+GROWING = "{} {{% if is_incremental() %}} and n > (select {}(n) from {{{{ this }}}}) {{% endif %}}"
+
+
+def growing(name, query, since="max", **config):
+    return model(name, "incremental", GROWING.format(query, since), **config)
+
+
+def macro(query):
+    return {"macros/rows.sql": f"{{% macro rows() %}}{query}{{% endmacro %}}"}
+
+
+def verified(tmp_path, duckdb_file, monkeypatch, base, ours, **settings):
+    require_adapter("duckdb")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    files = project() | profile(type="duckdb", path=str(duckdb_file)) | base
+    old = git(folder := init(tmp_path / "shop", files), "rev-parse", "HEAD")
+    git(folder, "switch", "--create", "change")
+    commit(folder, ours)
+    return verify(Dbt(**settings), folder, old, Terms(cap=1e9, seconds=60))
+
+
+def test_changed_models_and_all_below_them_are_compared(tmp_path, duckdb_file, monkeypatch):
+    base = {
+        **table("right", ROWS),
+        **view("below_right", f"select kind from {ref('right')}"),
+        **model("inner", "ephemeral", ROWS),
+        **table("over_inner", f"select count(*) as c from {ref('inner')}"),
+        **macro(ROWS),
+        **view("by_macro", "{{ rows() }}"),
+        **table("audited", AUDITED(ROWS)),
+        **table("untouched", AUDITED(ROWS)),
+        **table("deleted", ROWS),
+        **table("now_a_view", ROWS),
+        **growing("growing", ROWS),
+        "seeds/rates.csv": "kind,rate\n1,2\n",
+    }
+    base |= table("rated", f"select * from {ref('rates')}")
+    ours = {
+        **table("right", SAME),
+        **model("inner", "ephemeral", FEWER),
+        **macro(FEWER),
+        **table("audited", AUDITED(SAME)),
+        "models/deleted.sql": None,
+        **view("now_a_view", SAME),
+        **growing("growing", ROWS.replace("n, kind", "n + 0 as n, kind")),
+        "seeds/rates.csv": "kind,rate\n1,3\n",
+        **table("added", ROWS),
+    }
+    proof = verified(tmp_path, duckdb_file, monkeypatch, base, ours)
+    assert statuses(proof) == {
+        **dict.fromkeys(["right", "below_right", "audited", "now_a_view", "growing"], "same"),
+        **dict.fromkeys(["over_inner", "by_macro", "deleted", "rates", "rated"], "differs"),
+        "added": "new",
+    }, proof.items
+
+
+def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, duckdb_file, monkeypatch):
+    write = "insert into sink values ({{ var('n') }}, 1)"
+    base = {
+        **project(vars={"n": 1}, **{"on-run-end": ["delete from sink where n = 1"]}),
+        **growing("logic", ROWS),
+        **growing("key", ROWS, unique_key="n"),
+        **table("hook", ROWS),
+        "models/hook_by_var.sql": f'{{{{ config(post_hook="{write}") }}}} {ROWS}',
+        **table("excluded", ROWS),
+        **table("moved", ROWS),
+        **table("set_apart", ROWS, pre_hook="set TimeZone = 'Asia/Tokyo'"),
+    }
+    ours = {
+        **project(vars={"n": 2}, **{"on-run-end": ["delete from sink where n = 2"]}),
+        **growing("logic", ROWS, "min"),
+        **growing("key", ROWS, unique_key="kind"),
+        **table("hook", ROWS, post_hook="delete from {{ this }} where n = 0"),
+        **table("excluded", SAME),
+        **table("moved", ROWS, alias="elsewhere"),
+        **table("set_apart", SAME, pre_hook="set TimeZone = 'Asia/Tokyo'"),
+        **table("new_hook", ROWS, post_hook="drop schema small cascade"),
+        **table("over_a_source", ROWS, alias="kinds"),
+    }
+    settings = {"exclude": "excluded", "full_refresh": True}
+    found = statuses(proof := verified(tmp_path, duckdb_file, monkeypatch, base, ours, **settings))
+    assert found.pop("moved") == "differs"
+    assert (len(found), set(found.values())) == (9, {"unverifiable"}), proof.items
