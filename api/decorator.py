@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, SupportsIndex, overload
 
-from kapso_cost.contract.context import Estimator
+from kapso_cost.contract.context import Estimator, Function
 from kapso_cost.contract.errors import EstimatorCrashedError, UnknownRefError
-from kapso_cost.contract.estimate import CostEstimate, for_caller
+from kapso_cost.contract.estimate import for_caller
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import (
     DEFAULT_MEMORY_LIMIT,
@@ -20,8 +20,8 @@ from kapso_cost.engine.options import (
     Options,
     require_function,
 )
-from kapso_cost.engine.recovery import Attempt, Recovery
-from kapso_cost.engine.trial import ESTIMATOR, FACTS, Trial
+from kapso_cost.engine.recovery import Recovery
+from kapso_cost.engine.trial import ESTIMATOR, FACTS, Result, Role, Trial
 from kapso_cost.runner import invocation
 from kapso_cost.worktree.pathspecs import Paths
 from kapso_cost.worktree.refs import Pinned, Refs
@@ -102,8 +102,15 @@ class _Isolated:
         self._recovery = recovery
 
     def __call__(self, context: Any) -> Any:
-        attempt = _attempts(context, self._options)
+        attempt = _attempts(ESTIMATOR, context, self._options)
         return for_caller(self._recovery.estimate(attempt, self._for_child()), context)
+
+    def forward_call(
+        self, role: Role[Result], bind: Callable[[Estimator], Function], context: Any
+    ) -> Result:
+        """Call what `bind` makes of the wrapped estimator: once, and in the caller's time."""
+        options = dataclasses.replace(self._options, timeout=None)
+        return _attempts(role, context, options)(bind(self._for_child()))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         return self._importable_name() or super().__reduce_ex__(protocol)
@@ -119,8 +126,8 @@ class _Isolated:
         return name if found is self and self.__module__ != "__main__" else None
 
 
-def _attempts(context: Any, options: Options) -> Attempt:
-    """Make a function that tries an estimator on the caller's commit, in our child and tree."""
+def _attempts(role: Role[Result], context: Any, options: Options) -> Callable[[Function], Result]:
+    """Make a function that tries another on the caller's commit, in our child and tree."""
     theirs = Repository.open(context.workspace_dir)
     pinned = _pin(Refs(theirs), context)
     engine = _engine_of(theirs.common_dir, os.getpid())
@@ -133,8 +140,8 @@ def _attempts(context: Any, options: Options) -> Attempt:
         paths=theirs.loan.paths if theirs.loan and options.paths is None else options.paths,
     )
 
-    def attempt(function: Estimator) -> CostEstimate:
-        trial = engine.call(ESTIMATOR, function, context.git_ref, pinned, options)
+    def attempt(function: Function) -> Result:
+        trial = engine.call(role, function, context.git_ref, pinned, options)
         if invocation.current:
             _report_to_outer_call(trial, options)
         return trial.unwrap()
@@ -142,7 +149,7 @@ def _attempts(context: Any, options: Options) -> Attempt:
     return attempt
 
 
-def _report_to_outer_call(trial: Trial[CostEstimate], options: Options) -> None:
+def _report_to_outer_call(trial: Trial[Any], options: Options) -> None:
     """Pass on what happened, for the contract checks, even where a fallback hides it."""
     invocation.observe(each for each in trial.observations if each[0] in FACTS)
     invocation.observe(("path", str(path)) for path in options.paths or ())

@@ -70,6 +70,10 @@ class _Calibrated:
             return self._calibrate_later(result, nodes, context)
         return self._calibrate(result, nodes, context)
 
+    def forward_call(self, role: object, bind: Callable[[Estimator], Any], context: Any) -> Any:
+        """Call what `bind` makes of the wrapped estimator. Nothing that it gives is scaled."""
+        return bind(self._estimator)(context)
+
     async def _calibrate_later(
         self, result: Awaitable[object], nodes: list[Node], context: object
     ) -> object:

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from kapso_cost.cli.output import say, say_table
-from kapso_cost.compare import Comparison, Side, cells
+from kapso_cost.cli.output import complain, say, say_table
+from kapso_cost.compare import Comparison, Proof, Side, cells, proofs
+from kapso_cost.contract.errors import EstimatorError
 from kapso_cost.contract.text import clip, one_line
 
 _LONGEST_TEXT = 2000
@@ -18,6 +19,34 @@ def show(comparisons: Sequence[Comparison]) -> None:
         say()
     for refs, note in notes:
         say(one_line(f"note{refs and f' on {refs}'}: {clip(note, _LONGEST_TEXT)}"))
+
+
+def show_proof(proof: Proof) -> None:
+    say(one_line(f"{proofs.title(proof)} {proofs.summary(proof)}"))
+    if items := proofs.worst_first(proof):
+        say()
+        rows = [proofs.row(proof, item) for item in items]
+        say_table(*cells.table(rows), numbers=("rows", "base", "measured"))
+    for item in items:
+        if item.reason:
+            say(f"\n{one_line(item.name)}: {one_line(item.reason)}")
+        for line in item.sample:
+            say(f"  {one_line(line)}")
+    ending = [*(f"note: {clip(note, _LONGEST_TEXT)}" for note in proof.notes), proofs.footer(proof)]
+    if any(ending):
+        say("\n" + "\n".join(map(one_line, filter(None, ending))))
+
+
+def explain_failure(result: Side | Comparison) -> None:
+    error = result.error
+    if isinstance(result, Comparison) and result.base and error is result.base.error:
+        return  # it was explained when the base was priced
+    if isinstance(error, EstimatorError):  # its output has been shown already
+        complain(f"error: {error.message}\n{error.traceback}".rstrip())
+        if "BdbQuit" in error.message:
+            complain("Add --pdb to stop at a breakpoint.")
+    elif error:
+        complain(f"error: {error}")
 
 
 def _show_alone(comparison: Comparison) -> None:

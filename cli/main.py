@@ -14,7 +14,7 @@ from kapso_cost.cli.output import Exit, complain
 from kapso_cost.contract.errors import KapsoCostError
 from kapso_cost.runner.client import shared_server
 
-_ESTIMATING = ("try", "check", "run")
+_ESTIMATING = ("try", "verify", "check", "run")
 _COMMANDS = ("init", *_ESTIMATING, "watch", "history", "show", "report", "clean", "mcp")
 _FEWEST_FILES = 16  # with fewer, libraries fail in ways that hide the cause
 _NO_STDOUT = "stdout is closed, so the answer cannot be written"

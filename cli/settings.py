@@ -23,7 +23,7 @@ else:
     import tomli as tomllib
 
 FILE = "kapso-cost.toml"
-_TABLES = ("try", "check", "run")
+_TABLES = ("try", "verify", "check", "run")
 PATHS = ("repo", "config")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from kapso_cost.cli import params
-from kapso_cost.cli.comparisons import show
+from kapso_cost.cli.comparisons import explain_failure, show
 from kapso_cost.cli.configured import Configured
 from kapso_cost.cli.output import Exit, complain, say, say_json, to_stderr
 from kapso_cost.compare import Comparison, Side
@@ -18,7 +18,7 @@ from kapso_cost.compare.gates import Gates, Limit
 from kapso_cost.compare.pairs import Pairs
 from kapso_cost.compare.pricing import price_pairs
 from kapso_cost.compare.records import base_record, record
-from kapso_cost.contract.errors import EstimatorError, UnknownRefError
+from kapso_cost.contract.errors import UnknownRefError
 from kapso_cost.engine.core import Engine
 from kapso_cost.worktree.refs import Refs
 from kapso_cost.worktree.repository import Repository
@@ -116,7 +116,7 @@ def command(
             ) as results,
         ):
             for result in results:
-                _explain_failure(result)
+                explain_failure(result)
                 advance()
                 if isinstance(result, Comparison):
                     comparisons.append(result)
@@ -150,18 +150,6 @@ def _matching_branches(repository: Repository, patterns: tuple[str, ...]) -> lis
             raise UnknownRefError(f"no branch matches {pattern!r}; see `git branch --all`")
         names += found
     return list(dict.fromkeys(names))
-
-
-def _explain_failure(result: Side | Comparison) -> None:
-    error = result.error
-    if isinstance(result, Comparison) and result.base and error is result.base.error:
-        return  # it was explained when the base was priced
-    if isinstance(error, EstimatorError):  # its output has been shown already
-        complain(f"error: {error.message}\n{error.traceback}".rstrip())
-        if "BdbQuit" in error.message:
-            complain("Add --pdb to stop at a breakpoint.")
-    elif error:
-        complain(f"error: {error}")
 
 
 @contextlib.contextmanager

@@ -17,12 +17,15 @@ Row = dict[str, str]
 
 WIDTH = 200
 _DEAREST = 10
-_COLUMNS = ("ref", "commit", "item", "was", "base", "amount", "share", "change", "refused", "basis")
+_COLUMNS = (
+    *("ref", "commit", "item", "was", "result", "rows", "base", "measured", "amount", "share"),
+    *("change", "refused", "basis", "metadata", "time"),
+)
 
 
 def table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     """A header and rows, without the columns that are empty."""
-    header = [name for name in (*_COLUMNS, "metadata", "time") if any(r.get(name) for r in rows)]
+    header = [name for name in _COLUMNS if any(r.get(name) for r in rows)]
     return header, [[row.get(name, "") for name in header] for row in rows]
 
 

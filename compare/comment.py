@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from kapso_cost.compare import cells
+from kapso_cost.compare import cells, proofs
 from kapso_cost.compare.gates import Breach, Gates
 from kapso_cost.compare.markup import code, prose, table
 from kapso_cost.contract.errors import EstimatorError
+from kapso_cost.contract.proof import Proof
 from kapso_cost.contract.text import clip
 
 if TYPE_CHECKING:  # `Comparison.markdown` imports this module
@@ -30,6 +31,11 @@ def comment(comparisons: Sequence["Comparison"]) -> str:
 
 def _blocks(comparisons: Sequence["Comparison"], most: int) -> Iterator[str]:
     worst = sorted(comparisons, key=_severity, reverse=True)
+    for comparison in comparisons:
+        if comparison.proof:
+            yield from _proof(comparison.proof, most)
+        elif comparison._proof_error:
+            yield "**Not verified.** Running the queries failed: see the log."
     yield _headline(worst)
     kept = set(map(id, worst[:most]))
     shown = [comparison for comparison in comparisons if id(comparison) in kept]
@@ -48,6 +54,20 @@ def _blocks(comparisons: Sequence["Comparison"], most: int) -> Iterator[str]:
         for names, note in notes[:most]
     )
     yield _left_out(len(notes) - most, "note")
+
+
+def _proof(proof: Proof, most: int) -> Iterator[str]:
+    yield f"**{proofs.title(proof)}** {prose(proofs.summary(proof))}"
+    items = proofs.worst_first(proof)[:most]
+    for item in items:
+        if item.reason:
+            rows = "".join(f"\n  - {code(line)}" for line in item.sample)
+            yield f"- {_name(item.name)}: {prose(clip(item.reason, 1000))}.{rows}"
+    yield from _folded([proofs.row(proof, item) for item in items])
+    yield _left_out(len(proof.items) - most, "item")
+    yield "\n".join(f"- Note: {prose(clip(note, 1000))}" for note in proof.notes[:most])
+    yield _left_out(len(proof.notes) - most, "note")
+    yield prose(proofs.footer(proof))
 
 
 def _severity(comparison: "Comparison") -> tuple[bool, bool, bool]:
@@ -117,14 +137,18 @@ def _changed_items(comparison: "Comparison", most: int) -> Iterator[str]:
     over = {name for breach in comparison._breaches for name in breach.items}
     ranked = sorted(items, key=lambda name: (name not in over, -abs(items[name].rise)))[:most]
 
-    def table_of(names: set[str]) -> str:
-        return _table(cells.changed_items(comparison, (name for name in items if name in names)))
-
-    yield table_of(set(ranked[:_UNFOLDED_ITEMS]))
-    if folded := set(ranked[_UNFOLDED_ITEMS:]):
-        title = f"<summary>{cells.count(len(folded), 'more item')}</summary>"
-        yield f"<details>{title}\n\n{table_of(folded)}\n\n</details>"
+    parts = set(ranked[:_UNFOLDED_ITEMS]), set(ranked[_UNFOLDED_ITEMS:])
+    names = (name for part in parts for name in items if name in part)
+    yield from _folded(cells.changed_items(comparison, names))
     yield _left_out(len(items) - most, "item")
+
+
+def _folded(rows: Sequence[cells.Row]) -> Iterator[str]:
+    """A table of the first rows, and one of the rest that a reader can open."""
+    yield _table(rows[:_UNFOLDED_ITEMS])
+    if rest := rows[_UNFOLDED_ITEMS:]:
+        title = f"<summary>{cells.count(len(rest), 'more item')}</summary>"
+        yield f"<details>{title}\n\n{_table(rest)}\n\n</details>"
 
 
 def _table(rows: Sequence[cells.Row]) -> str:

@@ -10,6 +10,7 @@ from kapso_cost.compare.gates import Breach, Gates
 from kapso_cost.compare.items import Change, breakdown_of, pair_items
 from kapso_cost.compare.side import Side
 from kapso_cost.contract.errors import KapsoCostError
+from kapso_cost.contract.proof import Proof
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,8 @@ class Comparison:
 
     head: Side
     base: Side | None = None  # None for a ref that is priced alone, or has no merge base
+    proof: Proof | None = None  # from `verify_refs`
+    _proof_error: KapsoCostError | None = field(default=None, repr=False)
     _gates: Gates = field(default_factory=Gates, repr=False)
     _renames: Mapping[str, str] = field(default_factory=dict, repr=False)
 
@@ -44,21 +47,25 @@ class Comparison:
 
     @property
     def verdict(self) -> Literal["passed", "refused", "unchecked"]:
-        """Whether the ref is within every limit. If it is "unchecked", `error` says why."""
+        """Whether the ref is within every limit, and has the same results if it was verified.
+
+        If it is "unchecked", `error` says why.
+        """
         if self.error:
             return "unchecked"
-        return "refused" if self._breaches else "passed"
+        is_disproved = self.proof and not self.proof.same_results
+        return "refused" if self._breaches or is_disproved else "passed"
 
     @property
     def error(self) -> KapsoCostError | None:
-        """Why there is no verdict: a side has no estimate, or a limit on items has no items."""
+        """Why there is no verdict: a side or the proof failed, or a limit on items has no items."""
         if self.base and self._lacks_breakdown:
             lacking = self.head if breakdown_of(self.head.estimate) is None else self.base
             return KapsoCostError(
                 f"--max-item-increase has nothing to check: the estimate of {lacking.name!r} "
                 'has no metadata["breakdown"] that maps names to amounts'
             )
-        return self.head.error or (self.base.error if self.base else None)
+        return self.head.error or (self.base.error if self.base else None) or self._proof_error
 
     @property
     def markdown(self) -> str:

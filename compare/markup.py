@@ -12,7 +12,7 @@ from kapso_cost.contract.text import one_line
 _WORD = r"[^\W\d_]+(?:['-][^\W\d_]+)*"
 _NUMBER = r"[-+]?\d{1,6}(?:[.,]\d{1,9})*(?:e[-+]\d+)?[%MBT]?"
 _HARMLESS = re.compile(rf"-|\(?(?:{_WORD}|{_NUMBER})\)?[,.;:]?")
-_NUMBER_COLUMNS = ("base", "amount", "share", "change")
+_NUMBER_COLUMNS = ("rows", "base", "measured", "amount", "share", "change")
 _CODE_COLUMNS = ("ref", "item", "was", "metadata")
 
 

@@ -86,7 +86,7 @@ def price_pairs(
     with contextlib.closing(_price_heads(engine, estimator, pairs, options, jobs)) as sides:
         heads = list(sides) if empty else sides  # an empty base takes its unit from them
         for base in empty:
-            bases[base.ref] = _at_zero(base, options.unit or _first_unit(heads))
+            bases[base.ref] = at_zero(base, options.unit or _first_unit(heads))
             yield bases[base.ref]
         for head in heads:
             yield _compare(engine, head, bases.get(pairs.base_of.get(head.ref)), options, gates)
@@ -122,9 +122,9 @@ def _first_unit(sides: Iterable[Side]) -> str:
     return next((side.estimate.unit for side in sides if side.estimate), "units")
 
 
-def _at_zero(base: Side, unit: str) -> Side:
+def at_zero(side: Side, unit: str) -> Side:
     estimate = CostEstimate(0, unit, "Nothing to price", _EMPTY)
-    return dataclasses.replace(base, estimate=estimate, error=None, empty=True)
+    return dataclasses.replace(side, estimate=estimate, error=None, empty=True)
 
 
 def _compare(

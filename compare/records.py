@@ -1,4 +1,4 @@
-"""Comparisons as the JSON objects that `try --json` prints."""
+"""Comparisons as the JSON objects that `try` and `verify` print."""
 
 from kapso_cost.compare.comparison import Comparison
 from kapso_cost.compare.items import Change
@@ -24,13 +24,27 @@ def record(comparison: Comparison) -> Record:
     return fields
 
 
+def proof_record(comparison: Comparison) -> Record:
+    head, base, proof = comparison.head, comparison.base, comparison.proof
+    fields: Record = {"same_results": bool(proof and proof.same_results)}
+    for name in ("measured", "base_measured", "seconds", "base_seconds"):
+        fields[name] = getattr(proof, name, 0.0)
+    fields |= {**dict(proof), "over_cap": proof.over_cap} if proof else {"items": []}
+    fields |= {"ref": head.ref, "commit": head.commit, "base_commit": base and base.commit}
+    return fields | ({"error": _error_record(comparison.error)} if comparison.error else {})
+
+
+def _error_record(error: Exception | None) -> Record:
+    message = error.message if isinstance(error, EstimatorError) else str(error)
+    return {"type": type(error).__name__, "message": message}
+
+
 def _side_record(side: Side) -> Record:
     fields: Record = {"ref": side.ref, "commit": side.commit}
     if side.estimate:
         fields |= {**dict(side.estimate), "seconds": round(side.seconds, 3)}
     else:
-        message = side.error.message if isinstance(side.error, EstimatorError) else str(side.error)
-        fields["error"] = {"type": type(side.error).__name__, "message": message}
+        fields["error"] = _error_record(side.error)
     if side.uncommitted:
         fields["uncommitted"] = True
     if side.empty:
