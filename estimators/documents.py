@@ -14,7 +14,7 @@ def load_json(content: bytes) -> object:
 
 
 def value_at(document: Any, key: str, source: str) -> object:
-    """Dots in `key` lead into nested mappings."""
+    """A document's value at `key`, where dots lead into nested mappings."""
     value = document
     for part in [key] if _has(value, key) else key.split("."):
         if not _has(value, part):

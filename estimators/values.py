@@ -24,7 +24,7 @@ class Traits:
     is_exclusive: bool = False  # whether a connection locks other processes out
     plans_writes: bool = False
     estimates_rows: bool = False
-    checks_constraints: bool = False
+    checks_constraints: bool = True
     row_written: float = 0
 
     # SQL for it to plan in the place of a table.

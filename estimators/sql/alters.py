@@ -86,7 +86,7 @@ def _follow(alter: Alter, action: Sql, traits: Traits) -> None:
 
 
 def _add(alter: Alter, item: Sql, scan: Sql, traits: Traits) -> None:
-    """A column or a constraint."""
+    """Follow the addition of a column or a constraint."""
     is_column = item[0].word not in CONSTRAINTS
     if is_column:
         alter.new_columns |= typed((item,), traits)
@@ -108,7 +108,7 @@ def _has_volatile_default(column: Sql) -> bool:
 
 
 def work_of_upkeep(sql: Sql) -> list[Sql]:
-    """`ANALYZE` reads only a sample, so for that this is an upper bound."""
+    """The scans or sorts that a `VACUUM` or its like does. For `ANALYZE`, an upper bound."""
     options = r"( (FULL|FREEZE|VERBOSE|ANALYZE|TABLE|CONCURRENTLY))*"
     start = starting(sql, rf"\w+( \( [\w ,]+? \))?{options}")
     tables = [(name_at(item, 0), item) for item in items(sql[start:])]

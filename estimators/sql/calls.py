@@ -53,7 +53,7 @@ def refuse_to_run(functions: Sequence[str] | set[str]) -> None:
 
 
 def _relations(sql: Sql, path: Sequence[tuple[str, str]], traits: Traits) -> Iterator[Name]:
-    """Every full name that it may mean. If it cannot be parsed, any name may be a relation's."""
+    """Each full name that a query may read. If it cannot be parsed, any name counts."""
     if parsed := parse(sql, traits):
         names = [table.name for table in parsed.tables]
     else:

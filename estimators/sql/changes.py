@@ -136,7 +136,7 @@ def follow_refresh(state: State, sql: Sql) -> None:
 
 
 def _name_for(state: State, create: Create) -> Name:
-    """Where an engine keeps temporary tables apart, the name of one has a single part."""
+    """The full name of what is created, or one part where temporary tables are kept apart."""
     written = name_of(create.name, state.traits)
     if create.is_temporary and state.traits.temporary_schemas:
         return written[-1:]
@@ -152,7 +152,7 @@ def _rename(state: State, old: Name, new: Name) -> None:
 
 
 def _change(state: State, name: Name, change: Callable[[Contents], Contents]) -> None:
-    """A write through a view is taken for one to a table that holds the view's rows."""
+    """Record a change to a table. A view is taken for a table that holds its rows."""
     table = _as_entry(state, name)
     if isinstance(table, View):
         contents = Created(Query(table.text, table.moment or state.overlay.now))

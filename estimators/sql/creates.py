@@ -136,7 +136,7 @@ def _typed_null(column: Sql) -> Sql:
 
 
 def as_query(rows: Sql, traits: Traits) -> Sql:
-    """A list of `VALUES` is not a query on every engine."""
+    """Rows as a query, which a bare list of `VALUES` is not on every engine."""
     if word_at(rows, 0) != "VALUES":
         return rows
     if dialect_of(traits).generator_class.VALUES_AS_TABLE and _names_columns(traits):
@@ -145,7 +145,7 @@ def as_query(rows: Sql, traits: Traits) -> Sql:
 
 
 def with_names(query: Sql, names: tuple[Sql, ...], traits: Traits) -> Sql:
-    """`query`, with these names for its columns."""
+    """A query with new names for its columns."""
     if not names:
         return query
     if _names_columns(traits):
@@ -175,5 +175,5 @@ def _without_order(key: Sql) -> Sql:
 
 
 def sort_of(table: Sql, keys: Sql) -> Sql:
-    """Building an index is sorting its keys."""
+    """The query that does the work of building an index: a sort of its keys."""
     return compose("SELECT {} FROM {} ORDER BY {}", keys, table, keys)

@@ -59,7 +59,7 @@ class File:
             self.problem = error.message
 
     def leaves(self) -> dict[Name, Table | View]:
-        """What it creates and leaves for other files to read."""
+        """What this file creates and leaves for others to read."""
         overlay = self.script.overlay
         entries = ((name, overlay.now.get(name)) for name in dict.fromkeys(overlay.log))
         return {

@@ -45,7 +45,7 @@ def end_of_name(sql: Sql, start: int) -> int:
 
 
 def dotted_names(sql: Sql) -> Iterator[tuple[int, int]]:
-    """Where each one starts and ends. A keyword counts as a name of one part."""
+    """Where each dotted name starts and ends. A keyword counts as a name of one part."""
     start = 0
     while start < len(sql):
         if (end := end_of_name(sql, start)) > start:
@@ -62,7 +62,7 @@ def is_part(word: str) -> bool:
 
 
 def _glued(sql: Sql) -> str:
-    """Its text as far as the first space."""
+    """The text of tokens that start with a dash, as far as the first space."""
     if not sql or sql[0].before or sql[0].word != "-":
         return ""
     return render(sql).split()[0]
@@ -87,7 +87,7 @@ def _name_of(tokens: tuple[tuple[str, bool], ...], traits: Traits) -> Name:
 
 
 def fold(part: str, is_quoted: bool, traits: Traits) -> str:
-    """One part of a relation's name. A dialect may treat these otherwise than a column's."""
+    """One part of a relation's name, in the case that the engine stores it in."""
     from sqlglot import exp
 
     table = exp.Table(this=exp.Identifier(this=part, quoted=is_quoted), db=exp.to_identifier("d"))

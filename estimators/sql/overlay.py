@@ -117,7 +117,7 @@ Entry = Table | View | Unsettled | Dropped
 
 
 class Overlay:
-    """It keeps every state that it has had, so a statement can be priced after the last one."""
+    """Entries by name, with all their history, so that any statement can be priced later."""
 
     def __init__(self, session: Session, outside: Mapping[Name, Entry] | None = None) -> None:
         self.session = session
@@ -130,7 +130,7 @@ class Overlay:
         return Moment(self, len(self.log))
 
     def put(self, name: Name, entry: Entry | None) -> None:
-        """With None, the name means the stored relation again."""
+        """Give a name a new meaning. With None, it means the stored relation again."""
         self._history.setdefault(name, []).append((len(self.log), entry))
         self.log.append(name)
 

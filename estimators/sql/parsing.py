@@ -40,7 +40,7 @@ class Parsed:
 
 @functools.lru_cache(maxsize=4096)
 def parse(sql: Sql, traits: Traits) -> Parsed | None:
-    """None if sqlglot cannot make one query or write of it."""
+    """The tables and keys of one query or write. None if sqlglot cannot parse it."""
     from sqlglot import exp
     from sqlglot.errors import SqlglotError
 

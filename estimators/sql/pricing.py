@@ -114,7 +114,7 @@ def plan_of(rewriter: Rewriter, query: Query, mode: Mode) -> Plan:
 
 
 def _is_planned_whole(rewriter: Rewriter, query: Query, write: Write, mode: Mode) -> bool:
-    """An engine can plan a write only to a table that it holds, with the columns that it holds."""
+    """Whether the engine can plan a write itself, having its table with the same columns."""
     if not rewriter.traits.plans_writes or mode is Mode.UNFILTERED:
         return False
     if query.moment.is_blank():
@@ -163,5 +163,5 @@ def estimate_of(
 
 
 def total(figures: Iterable[float], rate: float = 1, per: int = 1) -> float:
-    """In decimal, so that 3 rows at 0.1 do not pass a cap of 0.3."""
+    """A sum times a rate, in decimal, so that 3 rows at 0.1 do not pass a cap of 0.3."""
     return float(sum(map(exact, figures)) * exact(rate) / per)

@@ -103,7 +103,7 @@ class Readings:
         return self._with_layout(name, table, stored, piece)
 
     def _with_layout(self, name: Name, table: Table, stored: Relation, piece: Piece) -> Piece:
-        """No engine plans for a layout that a table does not have yet."""
+        """Allow for a table's new layout, which no engine plans for: unpruned, or with a note."""
         if first_state(table.contents) == Stored(name):
             return piece
         if isinstance(table.contents, Borrowed) and not table.layout and not piece.notes:
@@ -122,7 +122,7 @@ class Readings:
         return piece
 
     def _can_grow(self, name: Name) -> bool:
-        """A partitioned table cannot, as its plan names only its partitions."""
+        """Whether plans honour a table's growth. That of a partitioned one names only its parts."""
         return bool(self._traits.row_id) and (
             self._tables.plan_of_stored(name, 2).rows > self._tables.plan_of_stored(name).rows
         )

@@ -52,7 +52,7 @@ class _Views:
 
 
 class Rewriter:
-    """Thread-safe. It asks the warehouse only for descriptions and plans."""
+    """Writes the overlay into statements, from any thread. It describes and plans, never runs."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -75,7 +75,7 @@ class Rewriter:
             return finish(self._read(name, moment, mode))
 
     def columns(self, name: Name, moment: Moment) -> stand_ins.Columns | None:
-        """Those of a relation as the overlay would leave it. None if there is none."""
+        """A relation's columns as the overlay would leave them. None if it does not exist."""
         entry = moment.get(name)
         if isinstance(entry, Table):
             with self._lock:
@@ -87,7 +87,7 @@ class Rewriter:
         return stored.columns if stored else None
 
     def _expand(self, query: Query, mode: Mode, is_inner: bool = True) -> Steps[Piece]:
-        """Stored tables get their full names if it `is_inner`, so they mean the same anywhere."""
+        """Write the overlay into a query. An inner one gets full names, to mean the same anywhere."""
         text, moment = query.text, query.moment
         whole = Piece(text.sql, text.notes, preamble=text.preamble)
         if moment.is_blank() and not (is_inner or text.place.path or mode is Mode.UNFILTERED):

@@ -232,7 +232,7 @@ def _filled(function: Function, arguments: list[Sql]) -> Sql:
 
 
 def _for_each_row(function: Function, arguments: list[Sql], statement: Sql, which: str) -> Sql:
-    """Its arguments are named outside the body, or the body's own tables could capture them."""
+    """A call as a subquery. Arguments are named outside it, or its tables could capture them."""
     if not any(is_part(token.word) for argument in arguments for token in argument):
         if any(token.word == "FROM" for token in statement):
             raise CannotPriceError(f"no plan shows how often the query in {which} runs")

@@ -19,24 +19,24 @@ _VERBS = re.compile(r"\b(INSERT|UPDATE|DELETE|MERGE)\b")
 
 
 class OverLimit(Exception):
-    """Its argument is the figure of the query that was not run."""
+    """A query was too dear to run. The argument is its figure."""
 
 
 @dataclass
 class Allowance:
-    """`limit` and `spent` are in the warehouse's own figure."""
+    """Runs queries while their sum is within `limit`, in the warehouse's own figure."""
 
     session: Session
     limit: float
     spent: float = 0
 
     def price(self, statement: Statement) -> float:
-        """Raises `CannotPriceError` unless it is one query that only reads."""
+        """The figure of a statement, which must be one query that only reads."""
         require_read_only(lex(statement.sql, self.session.traits), self.session)
         return self.session.plan(replace(statement, most_rows=Statement.most_rows)).figure
 
     def run(self, statement: Statement, is_free: bool = False) -> Rows:
-        """A query that `is_free` reads no stored rows, so only its time is limited."""
+        """Run a query, or raise `OverLimit`. One that `is_free` is limited only in time."""
         figure = self.price(statement)
         if is_free:
             return self.session.run(statement)
@@ -47,7 +47,7 @@ class Allowance:
 
 
 def require_read_only(sql: Sql, session: Session) -> None:
-    """Each engine's `run` also refuses the functions that it does not know to be harmless."""
+    """Refuse all but one query that only reads. Its functions are for the engine to check."""
     parsed = parse(sql, session.traits)
     words = outline(sql)
     writes = any(table.is_target for table in parsed.tables) if parsed else _VERBS.search(words)

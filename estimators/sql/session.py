@@ -22,7 +22,7 @@ _Out = TypeVar("_Out")
 
 
 class Session:
-    """It connects when it is first asked something, and again after `close`."""
+    """A warehouse's connection, made when it is first needed, and again after `close`."""
 
     def __init__(self, warehouse: "Warehouse") -> None:
         self.warehouse = warehouse
@@ -87,7 +87,7 @@ class Session:
             return self.warehouse.run(self.connect(), statement)
 
     def map(self, function: Callable[[_In], _Out], inputs: Iterable[_In]) -> list[_Out]:
-        """Side by side where the engine is remote. A failure cancels what has not started."""
+        """Call a function on each input, on the engine's workers. A failure stops the rest."""
         if self.traits.workers == 1:
             return [function(each) for each in inputs]
         failures: list[Exception] = []

@@ -33,7 +33,7 @@ def set_up(state: State, sql: Sql) -> None:
 
 
 def create_schema(state: State, sql: Sql) -> None:
-    """Where a database has a default schema, as on Snowflake, creating either one enters it."""
+    """Enter a new schema or database, on an engine where creating one does, as on Snowflake."""
     if state.traits.default_schema:
         start = starting(sql, r"CREATE( \w+)*? (SCHEMA|DATABASE)( IF NOT EXISTS)?")
         entered = _schema_named(state, name_at(sql, start), "DATABASE" in outline(sql[:start]))
@@ -43,7 +43,7 @@ def create_schema(state: State, sql: Sql) -> None:
 
 
 def _enters_own_schema(state: State, sql: Sql) -> bool:
-    """No engine can use a schema that does not exist yet, so we keep the path ourselves."""
+    """Follow a `USE` ourselves, and say so, if its schema may not exist yet."""
     start = starting(sql, "USE( DATABASE| SCHEMA)?(?= )")
     if not start or not (state.has_own_schema and (name := name_at(sql, start))):
         return False

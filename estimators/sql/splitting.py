@@ -44,7 +44,7 @@ def filled_in(text: str, traits: Traits, params: Mapping[str, object]) -> str:
 
 
 def _parts(text: str, traits: Traits) -> Iterator[Sql]:
-    """A client's command need not be made of SQL's tokens, so it is taken out first."""
+    """A script's tokens, cut after each client's command, which need not be made of SQL's."""
     done = 0
     for command in re.finditer(rf"(?m)^[ \t]*(?:{traits.client_command}).*", text):
         try:
@@ -58,7 +58,7 @@ def _parts(text: str, traits: Traits) -> Iterator[Sql]:
 
 
 def _end_of_statement(sql: Sql, start: int) -> int:
-    """A routine's body may have semicolons of its own."""
+    """Where the statement at `start` ends. A routine's body may have semicolons of its own."""
     has_a_body, depth, is_declaring = starting(sql[start : start + 8], _HAS_A_BODY), 0, False
     for at in range(start, len(sql)):
         word = sql[at].word

@@ -34,7 +34,7 @@ def made_up(columns: Columns, rows: float, distinct: Mapping[str, float], traits
 
 
 def from_stored(table: Sql, stored: Columns, columns: Columns, traits: Traits) -> Sql:
-    """The stored table keeps its statistics and indexes, so readers' plans stay comparable."""
+    """A stored table with new columns. It keeps its statistics, so plans stay comparable."""
     kept = {name: quoted(name, traits) for name in columns if _is_like(name, stored, columns)}
     listed = _select_list(columns, kept, _as_text(traits.row_id), traits)
     return compose("SELECT {} FROM {}", listed, table)
@@ -45,15 +45,16 @@ def has_same_columns(stored: Columns, columns: Columns) -> bool:
 
 
 def expected_rows(stored: float, old: float, new: float) -> float:
-    """`old` and `new` are the planner's guesses for two queries, and `old` gave `stored` rows.
+    """How many rows a table will have once it is built by a new query.
 
+    `old` and `new` are the planner's guesses for the two queries, and `old` gave `stored` rows.
     The size moves the way that the guess does, and stays if the guess does.
     """
     return new if not old or old < stored < new else stored * new / old
 
 
 def _is_like(name: str, stored: Columns, columns: Columns) -> bool:
-    """A length or a precision makes no difference to a plan."""
+    """Whether a column keeps its type, apart from a length or a precision."""
     kinds = (each.get(name, "").partition("(")[0].upper() for each in (stored, columns))
     return len(set(kinds)) == 1
 

@@ -31,7 +31,7 @@ class Mode(enum.Enum):
 
 
 class Tables:
-    """`expand` gives a query with the overlay written into it."""
+    """Asks the warehouse about the overlay's tables. `expand` writes the overlay into a query."""
 
     def __init__(self, session: Session, expand: Callable[[Query, Mode], Steps[Piece]]) -> None:
         self.session, self.expand = session, expand
@@ -89,7 +89,7 @@ class Tables:
         return (Token(str(len(self._made_up) - 1), _MADE_UP),)
 
     def statement(self, piece: Piece, setup: tuple[str, ...]) -> Steps[Statement]:
-        """Only now is it known which columns of made-up rows are keys."""
+        """A whole piece as a statement. Rows are made up only now, when their keys are known."""
         tokens: list[Token] = []
         for token in piece.sql:
             if token.word == _MADE_UP:

@@ -24,7 +24,7 @@ _LONE_DOLLAR = re.compile(r"(?<![\w$])\$(?=\w+\b(?!\$))")
 
 
 class Token(NamedTuple):
-    """`word` is a keyword, name or symbol in upper case, or else one of the kinds above."""
+    """A piece of text. `word` is that in upper case, or `STRING`, `QUOTED` or `PLACEHOLDER`."""
 
     text: str
     word: str
@@ -36,7 +36,7 @@ Sql = tuple[Token, ...]
 
 
 def lex(text: str, traits: Traits) -> Sql:
-    """Raises `CannotPriceError` if a quote or a comment is not closed."""
+    """A text's tokens. Raises `CannotPriceError` if a quote or a comment is not closed."""
     return tuple(_lex(text, traits))
 
 
@@ -87,7 +87,7 @@ def literal(value: object, traits: Traits) -> str:
 
 
 def _words(text: str, words: list[str], before: str) -> list[Token]:
-    """To sqlglot, `ORDER BY` is one token, with any comment that stands between the two."""
+    """Split what sqlglot takes for one token, such as `ORDER BY` with any comment inside it."""
     if len(words) <= 1:
         return [Token(text, text.upper(), before)]
     pattern = "(.+)".join(f"({re.escape(word)})" for word in words)
@@ -133,7 +133,7 @@ def render(sql: Sql, bind: Callable[[Token], str] = lambda token: token.text) ->
 
 
 def bare(sql: Sql) -> str:
-    """Its text with no comments, and nothing in its strings, one of which may be a password."""
+    """SQL as text, with no comments and nothing in its strings, which may hold a password."""
     texts = (" " * bool(t.before) + ("'...'" if t.word == STRING else t.text) for t in sql)
     return "".join(texts).strip()
 
@@ -143,7 +143,7 @@ def shown(sql: Sql) -> str:
 
 
 def outline(sql: Sql) -> str:
-    """Its words with one space between them, and without the contents of quotes."""
+    """A statement's words with one space between them, and without the contents of quotes."""
     return " ".join(token.word for token in sql)
 
 

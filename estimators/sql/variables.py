@@ -98,7 +98,7 @@ class Variables:
         return (first._replace(before=token.before), *rest)
 
     def _is_declared(self, sql: Sql, at: int) -> bool:
-        """A declared variable is used by its bare name, as a column, alias or function is."""
+        """Whether a bare name here is a declared variable, and not a field, alias or function."""
         if sql[at].word not in self._declared:
             return False
         return word_at(sql, at - 1) not in (".", "AS") and word_at(sql, at + 1) != "("

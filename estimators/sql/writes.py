@@ -33,7 +33,7 @@ class Write:
 
     @property
     def columns(self) -> list[Sql]:
-        """Those that an `INSERT` lists."""
+        """The columns that an `INSERT` lists."""
         listed = self.rest[: _start_of_query(self.rest)]
         return items(bracketed(listed, find(listed, "(")))
 
@@ -50,7 +50,7 @@ class Write:
 
     @property
     def unplanned(self) -> Sql:
-        """Its end, which is no part of the query that does its work."""
+        """The end of the write, which is no part of the query that does its work."""
         return self.rest[find(self.rest, "ON CONFLICT", "RETURNING", "WHEN MATCHED", "WHEN NOT") :]
 
 

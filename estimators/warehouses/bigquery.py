@@ -57,6 +57,7 @@ TRAITS = Traits(
     per=TIB,
     workers=8,
     plans_writes=True,
+    checks_constraints=False,
     exact_text="FORMAT('%T', {})",
     temporary_schemas=("_session",),
     placeholder=r"(?<!@)@(\w+)|(\?)",
@@ -153,7 +154,7 @@ class BigQuery(Warehouse):
         return [(project or self.project or connection.project, dataset)]
 
     def _unsafe(self, client: "bigquery.Client", statement: Statement) -> set[str]:
-        """A stored function has a dataset in its name. A temporary one in SQL is only its body."""
+        """The calls that are not built in. A temporary function in SQL counts as its body."""
         calls, own = self.calls(client, statement), set[str]()
         for function in (lex(text, TRAITS) for text in statement.setup):
             start = find(function, "(")
@@ -182,7 +183,7 @@ class BigQuery(Warehouse):
 
 
 def _text(statement: Statement) -> str:
-    """Temporary functions and the query that calls them are still one query."""
+    """A query after its temporary functions, which BigQuery still takes for one query."""
     return ";\n".join([*statement.setup, statement.sql])
 
 

@@ -39,7 +39,6 @@ TRAITS = Traits(
     basis="DuckDB's estimated rows",
     is_exclusive=True,
     estimates_rows=True,
-    checks_constraints=True,
     row_written=1,
     series="repeat(0, {rows})",
     row_id="rowid",

@@ -40,7 +40,7 @@ def reads_in(queries: Iterable[Sql]) -> Iterator[tuple[str, str]]:
 
 
 def count_rows(ask: Callable[[str], list[Any]], function: str, source: str, paths: str) -> float:
-    """From Parquet's footers, or else from the files' sizes and their first rows."""
+    """The rows of some files, by Parquet's footers, or else by their sizes and first rows."""
     if "PARQUET" in function:
         return float(ask(f"SELECT sum(num_rows) FROM parquet_file_metadata({paths})")[0][0] or 0)
     text = _ROW_AS_TEXT["JSON" in function]
@@ -56,7 +56,7 @@ def count_rows(ask: Callable[[str], list[Any]], function: str, source: str, path
 
 
 def closest(sources: Iterable[Source], function: str, guess: float) -> Source | None:
-    """A plan does not name its files, so a scan is known by its function and the guess for it."""
+    """The source that a scan reads. A plan names no files, so go by its function and guess."""
 
     def distance(source: Source) -> tuple[float, float]:
         return abs(math.log((source.guess or 1) / (guess or 1))), -source.rows

@@ -37,7 +37,7 @@ class Keys:
     statistics: Callable[[str, str], Statistics | None]  # of a table's column
 
     def rows(self, step: Step, correlated: Sequence[str]) -> float | None:
-        """None leaves it to the planner. `correlated` names the keys of the subquery it is in."""
+        """A step's rows, or None to trust the planner. `correlated` has its subquery's keys."""
         if step.name == "HASH_JOIN":
             return self._matches(step)
         return self._groups(step, correlated) if step.name.endswith("HASH_GROUP_BY") else None
@@ -80,7 +80,7 @@ class Keys:
         return rows
 
     def _values(self, key: str, side: Step) -> float | None:
-        """How many different ones the key has, at most. None if it has some unknown few."""
+        """How many different values a key has, at most. None if it has some unknown few."""
         if _is_grouped(side):
             return side.rows
         expression = self.aliases.get(_column(key), key)
@@ -91,7 +91,7 @@ class Keys:
         return min(self._known_values(key, side) or side.rows, side.rows)
 
     def _known_values(self, key: str, side: Step) -> float | None:
-        """How many different ones the key has, where a remainder or the statistics tell."""
+        """How many different values a key has, where a remainder or the statistics tell."""
         expression = self.aliases.get(_column(key), key)
         if remainder := _REMAINDER.search(expression):
             return int(remainder[1]) * 2 - 1 if "-" in expression else int(remainder[1])
@@ -132,7 +132,7 @@ def _column(key: str) -> str:
 
 
 def _is_grouped(side: Step) -> bool:
-    """Or else made of something other than stored rows, so that their statistics say nothing."""
+    """Whether a side's rows are groups, of which the stored statistics say nothing."""
     while len(side.inputs) == 1 and "GROUP_BY" not in side.name:
         side = side.inputs[0]
     return "GROUP_BY" in side.name or side.name == "DELIM_SCAN"
@@ -158,5 +158,5 @@ def _aliases(sql: Sql) -> Iterator[tuple[str, str]]:
 
 
 def _with_units(expression: Sql) -> str:
-    """Its text, with only those strings that are one word, as the unit of `date_trunc` is."""
+    """An expression's text, keeping only strings of one word, such as the unit of `date_trunc`."""
     return bare(tuple(t._replace(word="") if t.text[1:-1].isalpha() else t for t in expression))

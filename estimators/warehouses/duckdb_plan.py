@@ -91,7 +91,7 @@ def as_run(profile: Operator) -> Step:
 
 @dataclass
 class PlanReader:
-    """`by_keys` gives the rows of a join or a grouping, where it knows better than the planner."""
+    """Turns a plan into steps. `by_keys` corrects the rows of a join or a grouping."""
 
     sizes: Mapping[str, int]
     growth: Mapping[str, float]
@@ -181,7 +181,7 @@ class PlanReader:
 
 
 def _pairs_in_range(join: Step) -> float | None:
-    """Each condition keeps half of the pairs, as the planner has it where it does estimate."""
+    """The rows of a range join that the planner left out: half the pairs for each condition."""
     if join.details.get("Join Type") not in MULTIPLYING:
         return None
     pairs = math.prod(each.rows for each in join.inputs) / 2 ** len(join.listed("Conditions"))

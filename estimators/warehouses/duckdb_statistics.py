@@ -21,7 +21,7 @@ class Statistics(NamedTuple):
     days: int | None  # from the first date to the last
 
     def values(self, period: float) -> float:
-        """How many different ones there are once each is cut down to a period of so many days."""
+        """How many different values are left once each is cut down to a period of some days."""
         if not period or self.days is None:
             return self.distinct
         return min(self.distinct, (self.days + 1) // period + 1)

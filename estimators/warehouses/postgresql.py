@@ -47,7 +47,6 @@ TRAITS = Traits(
     basis="PostgreSQL's planner cost",
     plans_writes=True,
     estimates_rows=True,
-    checks_constraints=True,
     row_written=0.02,
     row_id="ctid",
     unpruned="OFFSET 0",
@@ -167,7 +166,7 @@ class PostgreSQL(Warehouse):
         return [(database, schema) for schema in schemas or [""]]
 
     def _plan_as_allowed(self, connection: "Connection[Any]", statement: Statement) -> Plan:
-        """With `row_security` off, the server refuses whatever a policy would change."""
+        """Plan, and see whether a policy applies: with `row_security` off, the server says so."""
         try:
             return self._plan_any(connection, statement, _NO_POLICIES)
         except _Denied as denied:
@@ -179,7 +178,7 @@ class PostgreSQL(Warehouse):
         return replace(plan, notes=(*plan.notes, note))
 
     def _plan_any(self, connection: "Connection[Any]", statement: Statement, *setup: str) -> Plan:
-        """A login that may not write may not plan a write either, but can plan its query."""
+        """Plan a statement or, if our login may not plan that write, the query inside it."""
         statement = replace(statement, setup=(*statement.setup, *setup))
         try:
             return self._plan(connection, statement)
@@ -235,7 +234,7 @@ def _doubts(plan: PlanNode, statement: Statement) -> Iterator[str]:
 
 
 def _with_sql(statement: Statement, sql: str) -> Statement:
-    """The server cannot tell the type of a parameter that is no longer used."""
+    """A statement with other SQL, less the parameters it lacks, which would have no type."""
     tokens = lex(sql, TRAITS)
     used = list(dict.fromkeys(token.text for token in tokens if token.key))
     values = dict(statement.params)
@@ -256,7 +255,7 @@ def _explain(cursor: "Cursor[Any]", statement: Statement, options: str) -> list[
 
 
 def _columns(cursor: "Cursor[Any]", statement: Statement) -> list[tuple[str, str]]:
-    """The server parses the query, and neither plans nor runs it."""
+    """A query's columns, for which the server parses it, and neither plans nor runs it."""
     from psycopg import errors, pq
 
     server = cursor.connection.pgconn

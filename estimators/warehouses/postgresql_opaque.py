@@ -92,7 +92,7 @@ _CALL = re.compile(r'((?:(?:"[^"]+"|[\w$]+)\s*\.\s*)?(?:"[^"]+"|[\w$]+))\s*\(')
 
 
 def in_text(cursor: "Cursor[Any]", code: str) -> list[str]:
-    """Asked before planning, which may run a function and leave no trace of it."""
+    """The opaque functions that SQL names. Planning may run one, and leave no trace of it."""
     return _ask(cursor, _FUNCTIONS + _IS_CALLED + _IS_NEVER_INLINED, _calls(code))
 
 
@@ -115,7 +115,7 @@ def in_write(cursor: "Cursor[Any]", table: tuple[str, str], verb: str, upserts: 
 
 
 def unsafe_in(cursor: "Cursor[Any]", code: str) -> list[str]:
-    """What it calls that is not built in, or that may have a side effect."""
+    """The functions in some SQL that are not built in, or that may have a side effect."""
     if re.search(r'(?i)\bU ?& ?"', code):
         return ["a name with Unicode escapes"]
     fields = re.findall(r'\.\s*"?([\w$]+)', code.lower())

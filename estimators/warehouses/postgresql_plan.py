@@ -29,7 +29,7 @@ def nodes(node: PlanNode) -> Iterator[PlanNode]:
 
 
 def scaled(node: PlanNode, growth: Mapping[Name, float]) -> Scaled:
-    """A node's own cost grows as its inputs do. `growth` is by schema and table."""
+    """A node's cost and rows, once tables have grown. `growth` is by schema and table."""
     children = node.get("Plans", ())
     inputs = [scaled(child, growth) for child in children]
     table = (node.get("Schema", ""), node.get("Relation Name", ""))
@@ -71,7 +71,7 @@ def _scale_of(inputs: list[Scaled]) -> float:
 
 
 def _scale_of_rows(node: PlanNode, inputs: list[Scaled], scale: float) -> float:
-    """A subquery, or the other side of a semi-join, takes longer as it grows, but adds no rows."""
+    """How a node's rows grow. A subquery, or the other side of a semi-join, adds none."""
     roles = [child["Parent Relationship"] for child in node.get("Plans", ())]
     kept = {"Semi": "Outer", "Anti": "Outer", "Right Semi": "Inner", "Right Anti": "Inner"}
     if (side := kept.get(node.get("Join Type", ""))) in roles:
@@ -81,7 +81,7 @@ def _scale_of_rows(node: PlanNode, inputs: list[Scaled], scale: float) -> float:
 
 
 def _compares_every_pair(node: PlanNode) -> bool:
-    """And would go on doing so at any size, having no key to hash or to look up."""
+    """Whether a join would be a nested loop at any size, having no key to hash or to look up."""
     if node["Node Type"] != "Nested Loop" or " = " in node.get("Join Filter", ""):
         return False
     return not any("Index Cond" in each for each in nodes(node["Plans"][-1]))
@@ -106,7 +106,7 @@ def _condition(join: PlanNode) -> str:
 
 
 def _groups(node: PlanNode, inputs: list[Scaled]) -> float:
-    """Those of made-up rows. 0 leaves it to the planner."""
+    """How many groups made-up rows fall into. 0 leaves it to the planner."""
     keys = node.get("Group Key", ())
     if not keys or not inputs or not all(STAND_IN in key for key in keys):
         return 0

@@ -34,7 +34,7 @@ def require_statistics(cursor: "Cursor[Any]") -> None:
 
 
 def require_visible_rows(cursor: "Cursor[Any]") -> None:
-    """A table that its policies hide whole is planned as empty, even inside a larger query."""
+    """Refuse a table that its policies hide whole, which is planned as if it were empty."""
     for table, written in cursor.execute(_UNDER_POLICIES).fetchall():
         [[[found]]] = cursor.execute(f"EXPLAIN (FORMAT JSON) SELECT FROM {written}")
         if not found["Plan"]["Plan Rows"]:

@@ -55,6 +55,7 @@ TRAITS = Traits(
     per=TIB,
     workers=8,
     plans_writes=True,
+    checks_constraints=False,
     exact_text="COLLATE(TO_JSON(TO_VARIANT({})), '')",
     default_schema="PUBLIC",
     placeholder=r"""%\((\w+)\)s|(?<![\w:"'\[\])]):(\w+)|\$([^\W\d]\w*)|(\?)|""" + _TEMPLATE,
@@ -169,7 +170,7 @@ class Snowflake(Warehouse):
 
 
 class _Sessions:
-    """A `USE` lasts for a session, so a file that has one cannot share the others'."""
+    """One connection for each series of `USE`s, since those last for a session."""
 
     def __init__(self, connect: "Callable[[], SnowflakeConnection]") -> None:
         self._connect = connect
@@ -213,7 +214,7 @@ def _records(found: Rows) -> list[dict[str, Any]]:
 
 
 def _unsafe(sql: Sql, own_functions: set[str]) -> set[str]:
-    """No built-in function has a schema in its name. A name in a string could be anything's."""
+    """The calls that have an effect or are not built in, as none with a schema is."""
     calls = {".".join(name) for name in calls_in(sql, TRAITS)}
     hidden = {word.lower() for word in _HAS_AN_EFFECT.findall(outline(sql))}
     return hidden | {name for name in calls if "." in name or name in own_functions}

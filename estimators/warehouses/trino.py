@@ -146,7 +146,7 @@ class _NotFound(CannotPriceError):
 
 
 def _limited(sessions: Sessions, statement: Statement) -> "Connection":
-    """The server ends a query in time, even if we have gone by then."""
+    """A connection whose queries the server ends in time, even if we have gone by then."""
     return sessions((*statement.setup, f"SET SESSION query_max_run_time = '{statement.seconds}s'"))
 
 
@@ -188,7 +188,7 @@ class _Step(NamedTuple):
 
 
 def _estimated(operator: Mapping[str, Any], limit: float = math.inf) -> _Step:
-    """A step that has no estimate, such as a window, is worked out from its inputs."""
+    """Read a plan. A step with no estimate, such as a window, is worked out from its inputs."""
     name, about = operator["name"], operator["descriptor"]
     is_counted = not _UNCOUNTED.fullmatch(name) and about.get("type") != "PARTIAL"
     if "Limit" in name or is_counted:
