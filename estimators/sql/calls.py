@@ -26,22 +26,21 @@ def calls_in(sql: Sql, traits: Traits) -> set[Name]:
 def queries_under(warehouse: "Warehouse", connection: Any, statement: Statement) -> Iterator[Sql]:
     """A statement's query, and that of each stored view that it may read."""
     traits = warehouse.traits
-    path = [
-        (fold(database, True, traits), fold(schema, True, traits))
-        for database, schema in warehouse.search_path(connection, statement.setup)
-    ]
-    pending, seen = [(statement.sql, path)], set[Name]()
+    pending, seen = [(statement.sql, list[tuple[str, str]]())], set[Name]()
     while pending:
-        text, places = pending.pop()
+        text, home = pending.pop()
         sql = tuple(token for token in lex(text, traits) if token.word != ";")
         yield (sql := create.query if (create := as_create(sql)) else sql)
-        for name in sorted(set(_relations(sql, places, traits)) - seen):
+        if not (names := _relations(sql, traits)):
+            continue  # before the search path is asked for, which may itself take a run
+        path = [*home, *warehouse.search_path(connection, statement.setup)]
+        for name in sorted(_full_names(names, path, traits) - seen):
             seen.add(name)
             stored = warehouse.describe(connection, name)
             if stored and stored.kind == "view":
                 if not stored.query:
                     raise CannotPriceError(f"the view {name[-1]} hides its query, so it is not run")
-                pending.append((stored.query, [(name[0], name[1]), *path]))
+                pending.append((stored.query, [(name[0], name[1])]))
 
 
 def refuse_to_run(functions: Sequence[str] | set[str]) -> None:
@@ -52,11 +51,14 @@ def refuse_to_run(functions: Sequence[str] | set[str]) -> None:
         )
 
 
-def _relations(sql: Sql, path: Sequence[tuple[str, str]], traits: Traits) -> Iterator[Name]:
-    """Each full name that a query may read. If it cannot be parsed, any name counts."""
+def _relations(sql: Sql, traits: Traits) -> list[Name]:
+    """The names that a query reads. If it cannot be parsed, any name counts."""
     if parsed := parse(sql, traits):
-        names = [table.name for table in parsed.tables]
-    else:
-        names = [name_of(sql[start:end], traits) for start, end in dotted_names(sql)]
-    full = ((*place[: max(3 - len(name), 0)], *name) for name in names for place in path)
-    return (name for name in full if len(name) == 3 and all(name))
+        return [table.name for table in parsed.tables]
+    return [name_of(sql[start:end], traits) for start, end in dotted_names(sql)]
+
+
+def _full_names(names: list[Name], path: Sequence[tuple[str, str]], traits: Traits) -> set[Name]:
+    places = [[fold(part, True, traits) for part in place] for place in path]
+    full = ((*place[: max(3 - len(name), 0)], *name) for name in names for place in places)
+    return {name for name in full if len(name) == 3 and all(name)}

@@ -17,7 +17,7 @@ from kapso_cost.estimators.sql.overlay import Overlay, Place
 from kapso_cost.estimators.sql.routines import Routines
 from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.state import State
-from kapso_cost.estimators.sql.tokens import Sql, compose, find, shown, starting
+from kapso_cost.estimators.sql.tokens import Sql, compose, find, outline, shown, starting
 from kapso_cost.estimators.sql.variables import has_query
 from kapso_cost.estimators.sql.writes import as_write, is_query
 
@@ -57,7 +57,7 @@ class Script(State):
                 raise CannotPriceError(f"{where}, {error.message}: {shown(sql)}") from None
 
     def _follow(self, sql: Sql) -> None:
-        if sql[0].word not in ("SET", "DECLARE"):
+        if not re.match(self.traits.variable, outline(sql[:8])):
             sql = self.variables.with_names(sql)
         self.require_values(t for t in sql if t.key and re.fullmatch(self.traits.template, t.text))
         kind = kind_of(sql, self.traits)

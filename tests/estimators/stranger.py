@@ -36,6 +36,8 @@ class Metered(Warehouse):
         return None
 
     def run(self, connection, statement):
+        if any(len(name) > 1 for name in self.calls(connection, statement)):
+            raise CannotPriceError("it calls a function that is not built in")
         found = ask(connection, statement.sql)
         figure = self.plan(connection, statement).figure
         return Rows(found.columns, found.rows[: statement.most_rows], figure)

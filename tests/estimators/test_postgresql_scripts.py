@@ -48,6 +48,7 @@ def test_housekeeping_that_reads_no_rows_costs_nothing(cost, free):
         ("VACUUM (FULL, ANALYZE) t", "TABLE t"),
         ("CLUSTER t USING by_n", "TABLE t ORDER BY 1"),
         ("\\set source t\nTABLE :source", "TABLE t"),
+        ("\\set place small\nSET search_path TO :place; TABLE t", "TABLE small.t"),
         ("\\set most 5\nSELECT * FROM t WHERE n < :most", "SELECT * FROM t WHERE n < 5"),
     ],
 )
