@@ -87,7 +87,7 @@ class Rewriter:
         return stored.columns if stored else None
 
     def _expand(self, query: Query, mode: Mode, is_inner: bool = True) -> Steps[Piece]:
-        """Write the overlay into a query. An inner one gets full names, to mean the same anywhere."""
+        """Write the overlay into a query. An inner one gets full names, valid anywhere."""
         text, moment = query.text, query.moment
         whole = Piece(text.sql, text.notes, preamble=text.preamble)
         if moment.is_blank() and not (is_inner or text.place.path or mode is Mode.UNFILTERED):
