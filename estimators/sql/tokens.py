@@ -102,7 +102,9 @@ def _tokenizer(dialect: str) -> "type[Tokenizer]":
 
     usual = sqlglot.Dialect.get_or_raise(dialect).tokenizer_class
     # After a "command" such as REFRESH, the usual one makes a single token of the rest.
-    return type(usual.__name__, (usual,), {"COMMANDS": set()})
+    # sqlglot 30.8 does not let a subclass inherit the escapes of E'...'.
+    changes = {"COMMANDS": set(), "BYTE_STRING_ESCAPES": usual.BYTE_STRING_ESCAPES}
+    return type(usual.__name__, (usual,), changes)
 
 
 def compose(template: str, *parts: Sql) -> Sql:
