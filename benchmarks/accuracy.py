@@ -1,11 +1,13 @@
 """How well each engine's figure follows the CPU time of real runs. Needs scipy.
 
-PostgreSQL is reached by the PG* variables, and must be a throwaway server on this machine:
+PostgreSQL is reached by the PG* variables, and must be a throwaway server on this machine.
+Trino is installed and started as for `tox -e trino`.
 
     pg_virtualenv python benchmarks/accuracy.py
 """
 
 import argparse
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,11 +17,16 @@ from unittest import mock
 import duckdb
 import numpy as np
 import psycopg
+import sqlglot
+import trino
 from scipy import optimize, stats
 
 from harness import table
-from kapso_cost.estimators import DuckDB, PostgreSQL
+from kapso_cost.estimators import DuckDB, PostgreSQL, Trino
 from kapso_cost.estimators.warehouses.duckdb_weights import WEIGHTS
+
+sys.path.append(str(Path(__file__).parents[1] / "tests/estimators"))
+from trino_server import running_trino
 
 SQL = Path(__file__).with_name("accuracy_sql")
 ROUNDS = 3
@@ -70,6 +77,37 @@ def run_on_postgresql(conninfo, queries):
         )
 
 
+def copy_to_trino(database, cursor):
+    """Its SQL differs, so it gets DuckDB's rows, as Parquet files beside that database."""
+    cursor.execute("CREATE SCHEMA shop").fetchall()
+    with duckdb.connect(database) as source:
+        for [name] in source.execute("SHOW TABLES").fetchall():
+            folder = database.with_name(name)
+            source.execute(f"COPY {name} TO '{folder}' (FORMAT parquet, PER_THREAD_OUTPUT)")
+            columns = ", ".join(f"{n} {kind}" for n, kind, *_ in source.table(name).description)
+            where = f"format = 'PARQUET', external_location = 'file://{folder}'"
+            cursor.execute(f"CREATE TABLE {name} ({columns}) WITH ({where})").fetchall()
+            cursor.execute(f"ANALYZE {name}").fetchall()
+
+
+def on_trino(database, queries):
+    """Its figures, and the CPU time that it reports for each query's tasks."""
+    queries = {
+        name: sqlglot.transpile(sql, "postgres", "trino")[0] for name, sql in queries.items()
+    }
+    with running_trino() as (port, _):
+        place = {"port": port, "user": "benchmark", "catalog": "hive", "schema": "shop"}
+        cursor, spent = trino.dbapi.connect("127.0.0.1", **place).cursor(), []
+        copy_to_trino(database, cursor)
+
+        def run(sql):
+            cursor.execute(f"EXPLAIN ANALYZE {sql}").fetchall()
+            spent.append(max(cursor.stats["cpuTimeMillis"], 1) / 1000)
+
+        estimates = figures(Trino("127.0.0.1", **place), queries)
+        return estimates, cpu_seconds(run, lambda: sum(spent), queries)
+
+
 def accuracy(estimates, seconds, queries):
     """An error is a factor, either way, after the one rate that centres them."""
     ratios = np.log(estimates / seconds)
@@ -85,14 +123,16 @@ def report(database):
     queries = read_queries("held_out.sql")
     on_duckdb = run_on_duckdb(database, queries)
     serial = "options=-cmax_parallel_workers_per_gather=0"  # so that one process has all the time
+    on_postgresql = run_on_postgresql(serial, queries)
     engines = {
-        "`DuckDB`": (DuckDB(database), on_duckdb),
-        "`DuckDB(weighted=True)`": (DuckDB(database, weighted=True), on_duckdb),
-        "`PostgreSQL`": (PostgreSQL(serial), run_on_postgresql(serial, queries)),
+        "`DuckDB`": (figures(DuckDB(database), queries), on_duckdb),
+        "`DuckDB(weighted=True)`": (figures(DuckDB(database, weighted=True), queries), on_duckdb),
+        "`PostgreSQL`": (figures(PostgreSQL(serial), queries), on_postgresql),
+        "`Trino`": on_trino(database, queries),
     }
     rows = [
-        [name, len(queries), *accuracy(figures(estimator, queries), seconds, queries)]
-        for name, (estimator, seconds) in engines.items()
+        [name, len(queries), *accuracy(estimates, seconds, queries)]
+        for name, (estimates, seconds) in engines.items()
     ]
     table(["Estimator", "Queries", "Rank correlation", "Median error", "Worst error"], rows)
 
