@@ -1,7 +1,8 @@
 """From the work of each file or model to an estimate."""
 
+import contextlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kapso_cost.contract.errors import CannotPriceError
@@ -19,7 +20,7 @@ from kapso_cost.estimators.sql.overlay import (
     first_state,
 )
 from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.sql.state import Work
+from kapso_cost.estimators.sql.state import COMPUTED, Work
 from kapso_cost.estimators.sql.tables import Mode
 from kapso_cost.estimators.sql.tokens import outline, shown
 from kapso_cost.estimators.sql.writes import Write, as_write, work_of
@@ -86,16 +87,23 @@ def _first_plan(rewriter: Rewriter, work: Work) -> Plan:
         return plan_of(rewriter, work.query, Mode.PLAN if work.is_charged else Mode.EMPTY)
     except CannotPriceError as error:
         problem = error
-    if (
-        not rewriter.traits.estimates_rows and not work.query.moment.is_blank()
-    ) or work.has_variables:
-        for mode in [Mode.THROUGH, *[Mode.UNFILTERED] * work.has_variables]:
-            try:
+    if not rewriter.traits.estimates_rows:
+        for mode in _fallbacks(rewriter, work):
+            with contextlib.suppress(CannotPriceError):
                 plan = plan_of(rewriter, work.query, mode)
                 return replace(plan, notes=(*plan.notes, _FALLBACKS[mode]))
-            except CannotPriceError:
-                pass
     raise problem
+
+
+def _fallbacks(rewriter: Rewriter, work: Work) -> Iterator[Mode]:
+    """A variable that only a query can tell may be what would satisfy a required filter."""
+    if not work.query.moment.is_blank():
+        yield Mode.THROUGH
+    with contextlib.suppress(CannotPriceError):
+        write = as_write(work.query.text.sql)
+        text = replace(work.query.text, sql=work_of(write)) if write else work.query.text
+        if COMPUTED in rewriter.rewrite(Query(text, work.query.moment), Mode.UNFILTERED)[1].notes:
+            yield Mode.UNFILTERED
 
 
 def plan_of(rewriter: Rewriter, query: Query, mode: Mode) -> Plan:

@@ -11,7 +11,7 @@ from kapso_cost.estimators.sql.tokens import Sql, Token, find, render
 from kapso_cost.estimators.sql.variables import Variables
 from kapso_cost.estimators.values import Name
 
-_COMPUTED = "A variable is priced as its query wherever it is used, so it prunes nothing."
+COMPUTED = "A variable is priced as its query wherever it is used, so it prunes nothing."
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,6 @@ class Work:
     query: Query
     stores_rows: bool = False
     is_charged: bool = True  # or else it is planned only to see that it is valid
-
-    @property
-    def has_variables(self) -> bool:
-        """Whether it uses values that only a query can tell, and that may be what prunes it."""
-        return _COMPUTED in self.query.text.notes
 
 
 class State:
@@ -44,7 +39,7 @@ class State:
 
     def query(self, sql: Sql) -> Query:
         """A query as it stands at this point, with its variables and functions written out."""
-        notes = [_COMPUTED] if self.variables.is_computed(sql) else []
+        notes = [COMPUTED] if self.variables.is_computed(sql) else []
         sql = self.routines.written_out(self.variables.written_out(sql), notes)
         self.require_values(sql)
         return Query(Text(sql, self.place, self._preamble(sql), tuple(notes)), self.overlay.now)
