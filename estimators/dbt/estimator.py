@@ -4,19 +4,18 @@ import os
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 
 from kapso_cost.contract.errors import NothingToPriceError
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import non_negative
 from kapso_cost.estimators.base import ReadyMade, require_extra
-from kapso_cost.estimators.dbt.login import DbtProfile
 from kapso_cost.estimators.dbt.project import Project
 from kapso_cost.estimators.dbt.rehearsal import Rehearsal
-from kapso_cost.estimators.dbt.target import UNITS
+from kapso_cost.estimators.dbt.stage import TEMPORARY
 from kapso_cost.estimators.dbt.theatre import Theatre, listed
-from kapso_cost.estimators.sql.pricing import estimate_of, price_items, require_prices
+from kapso_cost.estimators.sql.pricing import Item, estimate_of, price_items, require_prices
 from kapso_cost.estimators.warehouse import Warehouse
 
 PROGRESS = "KAPSO_COST_PROGRESS"  # the command sets it when a person is watching
@@ -33,6 +32,7 @@ class Dbt(ReadyMade):
     else on dbt's own target. The warehouse is taken to hold the relations of the ref `built_from`.
     A macro's queries over data are run while their prices add up to no more than `query_limit`.
     `project_dir` is from the repository's root. The profile and the packages are the caller's.
+    With no engine, `unit` gives the default unit another name.
     """
 
     engine: Warehouse | None = None
@@ -48,6 +48,7 @@ class Dbt(ReadyMade):
     exclude: str | Sequence[str] = ()
     query_limit: float | None = None
     install_packages: bool = False
+    unit: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.engine, Warehouse | None):
@@ -71,14 +72,10 @@ class Dbt(ReadyMade):
             non_negative(0 if self.query_limit is None else self.query_limit)
         except ValueError as error:
             raise ValueError(f"query_limit {error}") from None
-
-    @property
-    def unit(self) -> str:
-        """That of its estimates."""
+        if self.engine and self.unit not in (None, self.engine.unit):
+            raise ValueError(f"unit is {self.unit!r}, but the engine's is {self.engine.unit!r}")
         if self.engine:
-            return self.engine.unit
-        profile = DbtProfile(self.project_dir, profiles_dir=self.profiles_dir, target=self.target)
-        return UNITS.get(profile.type, "credits")
+            object.__setattr__(self, "unit", self.engine.unit)
 
     def _estimate(self, root: Path) -> CostEstimate:
         require_extra("dbt", "dbt.cli", "sqlglot")
@@ -92,9 +89,8 @@ class Dbt(ReadyMade):
             )
             items = price_items(rewriter, rehearsal.items(_progress()), counts_writing=True)
         require_prices(items, "nodes", _REMEDY)
-        priced = estimate_of(
-            rewriter, dict(sorted(items.items())), self._notes(project, theatre.built.problem)
-        )
+        items = {name: _without_temporary_names(items[name]) for name in sorted(items)}
+        priced = estimate_of(rewriter, items, self._notes(project, theatre.built.problem))
         paths = {project.labels[key]: node.path for key, node in project.nodes.items() if node.path}
         metadata = priced.metadata | {
             "dbt_version": project.dbt_version,
@@ -109,6 +105,12 @@ class Dbt(ReadyMade):
         notes = [f"Excluded, and not priced: {', '.join(names)}."] if names else []
         why = f"Every model counts as changed, since built_from={self.built_from!r} does not parse"
         return notes + [f"{why}: {problem}"] * bool(problem)
+
+
+def _without_temporary_names(item: Item) -> Item:
+    """They end in the time of day. The size of a node's own temporary table needs no note."""
+    kept = (n for n in item.notes if not (TEMPORARY.search(n) and "at its estimated size" in n))
+    return replace(item, notes=list(dict.fromkeys(TEMPORARY.sub("__dbt_tmp", n) for n in kept)))
 
 
 def _progress() -> Callable[[int, int], None]:

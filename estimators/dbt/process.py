@@ -70,7 +70,12 @@ def start_dbt(folder: Path, adapter: str, count: int) -> Iterator[list[DbtProces
         process = subprocess.Popen(
             [sys.executable, "-c", _PROGRAM.format(sys.path), adapter, *map(str, theirs)],
             cwd=folder,
-            env={**os.environ, "DO_NOT_TRACK": "1", "PYTHONHASHSEED": "0"},
+            env={
+                **os.environ,
+                "DO_NOT_TRACK": "1",
+                "PYTHONHASHSEED": "0",
+                "PYTHONWARNINGS": "ignore",
+            },
             stdin=subprocess.DEVNULL,
             pass_fds=theirs,
         )

@@ -19,7 +19,7 @@ class DbtNode:
     fingerprint: str
     is_volatile: bool
     hooks: str  # a digest of its hooks, header and grants
-    settings: Mapping[str, str]  # that change the bill, and that no plan shows
+    settings: Mapping[str, str]  # that change the bill, and that a plan may not show
 
     @property
     def sends_nothing(self) -> bool:

@@ -68,9 +68,10 @@ class Rehearsal:
             return None
         name = self._stage(node).name
         stored = self.session.describe(name) if name else None
-        is_stale = is_reached or (bool(name) and not stored) or self._calls_changed_hooks(node)
+        is_stale = is_reached or (bool(name) and not stored)
         is_stale |= bool(stored and stored.kind == "view" and self.has_vars)
-        if is_same and not is_stale and not is_wanted:
+        functions = self._changed_functions()
+        if is_same and not (is_stale or is_wanted or functions):
             return None
         stage = self.play(key, is_anew=key in self.anew)
         if stage.problem:
@@ -80,6 +81,7 @@ class Rehearsal:
         stage.tidy()
         if node.kind in ("test", "operation"):
             return stage
+        is_stale |= any(stage.mentions(function) for function in functions)
         was = None
         if old and (stored or not name) and (is_stale or not is_same) and key not in self.anew:
             was = self._as_built(key, old)
@@ -133,13 +135,11 @@ class Rehearsal:
             if isinstance(entry, Table) and isinstance(before, Table):
                 self.overlay.put(name, replace(entry, was=before))
 
-    def _calls_changed_hooks(self, node: DbtNode) -> bool:
-        """Any model may call a function that a changed on-run-start hook defines."""
-        ours, theirs = (
-            [each.nodes[key].fingerprint for key in each.first]
-            for each in (self.project, self.built.project)
-        )
-        return bool(self._routines.functions) and ours != theirs and node.kind == "model"
+    def _changed_functions(self) -> set[str]:
+        """Those that an on-run-start hook defines, unless `built_from` has the same hooks."""
+        projects = self.project, self.built.project
+        ours, theirs = ([p.nodes[key].fingerprint for key in p.first] for p in projects)
+        return set(self._routines.functions) if ours != theirs else set()
 
     def _item(self, key: str, stage: Stage | None) -> Item:
         node, notes = self.project.nodes[key], self._setting_notes(key)
@@ -157,11 +157,10 @@ class Rehearsal:
         return Item(work, notes, total([stage.figure, *unpaid.values()]), problem)
 
     def _setting_notes(self, key: str) -> list[str]:
-        old = self.built.project.nodes.get(key)
-        ours, theirs = self.project.nodes[key].settings, old.settings if old else {}
+        ours, old = self.project.nodes[key].settings, self.built.project.nodes.get(key)
+        theirs = old.settings if old else {}
         return [
-            f"Its {name} changes from {theirs.get(name, 'the default')} to "
-            f"{ours.get(name, 'the default')}, which no plan shows."
+            f"Its {name} is {'new' if name in ours else 'gone'}, which a plan may not show."
             for name in sorted({*ours, *theirs})
             if ours.get(name) != theirs.get(name)
         ]

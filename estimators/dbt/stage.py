@@ -1,5 +1,6 @@
 """What a dbt node finds in the place of a warehouse. Writes are followed, and reads answered."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Callable, Sequence
@@ -30,7 +31,7 @@ from kapso_cost.estimators.sql.tokens import (
     word_at,
 )
 from kapso_cost.estimators.sql.writes import as_write, is_query
-from kapso_cost.estimators.values import Name
+from kapso_cost.estimators.values import Name, Traits
 
 # dbt's names for what it builds or sets aside on the way. Some end in the time of day.
 TEMPORARY = re.compile(r"(?i)__dbt_(tmp|backup|int)\w*")
@@ -73,6 +74,10 @@ class Stage:
     def touched(self) -> set[Name]:
         return set(self.script.overlay.log[self._start.version :])
 
+    def mentions(self, word: str) -> bool:
+        texts = (token.text for _, sql in self.script.statements for token in sql)
+        return any(text.strip('"`').rpartition(".")[2].upper() == word for text in texts)
+
     def wording(self) -> list[tuple[str, ...]]:
         """What shapes its relations, without comments, case, or names that differ by the run."""
         statements = (sql for kind, sql in self.script.statements if kind in _SHAPING)
@@ -80,7 +85,7 @@ class Stage:
         return [*map(words_of, lasting), (self._seed,)]
 
     def _on_execute(self, text: str, fetch: bool) -> Answer | None:
-        statements = [(line, sql) for line, sql in split(text, self._traits)]
+        statements = _statements_in(text, self._traits)
         last = statements[-1][1] if statements and fetch else ()
         is_asked = is_query(last) and not (as_write(last) or as_create(last))
         if not is_asked and not starting(last, "SHOW|DESC|DESCRIBE|PRAGMA"):
@@ -164,7 +169,7 @@ class Stage:
         return self._queries.answer(self.script.query(lex(text, self._traits))).answer
 
     def _resolve(self, relation: str) -> Name:
-        return self.script.resolve(lex(relation, self._traits))
+        return self.script.resolve(_statements_in(relation, self._traits)[0][1])
 
     def _columns(self, name: Name) -> list[tuple[str, str]]:
         return list((self._queries.rewriter.columns(name, self.script.overlay.now) or {}).items())
@@ -189,6 +194,11 @@ class Stage:
             return compose("NULL")
         is_plain = re.fullmatch(r"[\w .,:+@/-]*", value)  # as most are, and sqlglot is slow
         return (Token(f"'{value}'" if is_plain else literal(value, self._traits), STRING),)
+
+
+@functools.lru_cache(maxsize=256)  # as a node is played for `built_from` too
+def _statements_in(text: str, traits: Traits) -> list[tuple[int, Sql]]:
+    return list(split(text, traits))
 
 
 def words_of(sql: Sql) -> tuple[str, ...]:

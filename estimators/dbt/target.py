@@ -1,6 +1,7 @@
 """From the fields of a dbt target to a warehouse that logs in as dbt would."""
 
 import contextlib
+import importlib
 import os
 import re
 from collections.abc import Mapping
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from google.cloud import bigquery
     from snowflake.connector import SnowflakeConnection
 
-UNITS = {"bigquery": "usd", "duckdb": "credits", "postgres": "credits", "snowflake": "GiB"}
+_UNITS = {"bigquery": "usd", "duckdb": "credits", "postgres": "credits", "snowflake": "GiB"}
 
 _SECONDS = 15
 _LIBPQ = ("host", "port", "user", "dbname", "password", "connect_timeout", "application_name")
@@ -41,8 +42,8 @@ class Target:
     project: Path  # the caller's, which its relative paths lead from
     where: str = "dbt's target"
 
-    def warehouse(self, adapter: str, scratch: Path) -> Warehouse:
-        unit = UNITS[adapter]
+    def warehouse(self, adapter: str, unit: str | None, scratch: Path) -> Warehouse:
+        unit = unit or _UNITS[adapter]
         if adapter == "bigquery":
             return BigQuery(client=self.bigquery_client, unit=unit)
         if adapter == "snowflake":
@@ -98,7 +99,7 @@ class Target:
         from snowflake import connector
 
         given = self._credentials(SnowflakeCredentials)
-        passed = ("account", "database", "schema", "warehouse", "role", "insecure_mode")
+        passed = ("account", "database", "schema", "warehouse", "role")
         session = {
             "QUERY_TAG": given.query_tag,
             "S3_STAGE_VPCE_DNS_NAME": given.s3_stage_vpce_dns_name,
@@ -106,6 +107,7 @@ class Target:
         return connector.connect(
             **{key: getattr(given, key) for key in (*passed, "platform_detection_timeout_seconds")},
             **given.auth_args(),
+            disable_ocsp_checks=bool(given.insecure_mode),
             session_parameters={key: value for key, value in session.items() if value},
             login_timeout=_SECONDS,
             network_timeout=_SECONDS,
@@ -148,6 +150,14 @@ class _ProfiledDuckDB(DuckDB):
                 file = literal(str(path), self.traits)
                 connection.execute(f"ATTACH IF NOT EXISTS {file} AS {alias} (READ_ONLY)")
         return connection
+
+
+def import_clients(adapter: str) -> None:
+    """Import what a warehouse for this adapter will need, which takes seconds."""
+    clients = {"duckdb": "duckdb", "postgres": "psycopg"}
+    for name in (f"sqlglot.dialects.{adapter}", clients.get(adapter, f"dbt.adapters.{adapter}")):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
 
 
 def _with_inherited(options: list[str], fields: Mapping[str, Any]) -> list[str]:

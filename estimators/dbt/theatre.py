@@ -21,7 +21,7 @@ from kapso_cost.estimators.dbt.packages import Copy, installed_digest, lacks_pac
 from kapso_cost.estimators.dbt.players import BuiltFrom, Player
 from kapso_cost.estimators.dbt.process import DbtProcess, start_dbt
 from kapso_cost.estimators.dbt.queries import Queries
-from kapso_cost.estimators.dbt.target import Target
+from kapso_cost.estimators.dbt.target import Target, import_clients
 from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.session import Session
 from kapso_cost.estimators.warehouse import Warehouse
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _IDLE_SECONDS = 0.1
 
 
-class _BriefSession(Session):
+class BriefSession(Session):
     """Where a connection locks others out, it is given up while only dbt is at work."""
 
     _used = 0.0
@@ -78,13 +78,15 @@ class Theatre:
             self._stack = stack
             scratch = tempfile.TemporaryDirectory(prefix=".kapso-cost-", dir=self._root)
             self._scratch = Path(stack.enter_context(scratch))
-            started = start_dbt(self._scratch, self._adapter(), 2 + self._others)
+            started = start_dbt(self._scratch, self._adapter, 2 + self._others)
             self._processes = list(stack.enter_context(started))
             self._idle = list(self._processes)
+            if not self._dbt.engine:
+                import_clients(self._adapter)  # while dbt starts
             self.built = BuiltFrom(self._player_of(self._commit), self._cache())
             stack.callback(self.built.save)
             self.candidate = self._player(lambda _: self._ours)
-            session = _BriefSession(self._warehouse())
+            session = BriefSession(self._warehouse())
             stack.callback(session.close)
             for process in self._processes:
                 process.meanwhile = session.rest
@@ -146,6 +148,7 @@ class Theatre:
         refresh = ["--full-refresh"] * self._dbt.full_refresh
         return [self._dbt.command, *self._profile_options, *select, *refresh]
 
+    @functools.cached_property
     def _adapter(self) -> str:
         """A guess, so that it is imported only once."""
         with contextlib.suppress(ValueError):
@@ -156,7 +159,7 @@ class Theatre:
     def _cache(self) -> Cache | None:
         if self._dbt.install_packages and lacks_packages(self._ours, self._caller):
             return None
-        packages = ("dbt-core", "dbt-adapters", "dbt-common", f"dbt-{self._adapter()}")
+        packages = ("dbt-core", "dbt-adapters", "dbt-common", f"dbt-{self._adapter}")
         own_code = sorted(Path(__file__).with_name("insides").glob("*.py"))
         facts = [
             *(self._commit, self._ours.project_dir, self._caller.project, self._command),
@@ -175,7 +178,7 @@ class Theatre:
         adapter, engine = self.candidate.project.adapter, self._dbt.engine
         if engine is None:
             target = Target(self.candidate.parsed["target"], self._caller.project)
-            return target.warehouse(adapter, self._scratch)
+            return target.warehouse(adapter, self._dbt.unit, self._scratch)
         if adapter != engine.traits.dialect:
             raise ValueError(
                 f"dbt's target is of the type {adapter}, "

@@ -2,69 +2,143 @@
 
 import pytest
 
-from clouds import GIB, PASSWORD, TIB
+from clouds import GIB, PASSWORD
 from dbt_projects import model, notes_on, profile, project, ref, require_adapter, table, view
 from kapso_cost import estimate_in_worktree
-from kapso_cost.estimators import BigQuery, Dbt, Snowflake
+from kapso_cost.estimators import Dbt
 from support import branch, init
 
 pytestmark = pytest.mark.heavy
 
-NEXT_RUN = "select id from {% if is_incremental() %} users {% else %} events {% endif %}"
+NEXT_RUN = (
+    "select id from {% if is_incremental() %} sales.users {% else %} sales.events {% endif %}"
+)
+DOCS = {"relation": True, "columns": True}
+ASKING = """
+    select id from sales.users where id <
+        {{ run_query("select max(id) from sales.users")[0][0] if execute }}
+"""
 MAIN = {
     **project(),
-    **view("staged", "select id from users"),
+    **view("staged", "select id from sales.users"),
     **table("facts", f"select id from {ref('staged')}"),
     **table("report", f"select id from {ref('facts')}"),
     **table("daily", f"select id from {ref('facts')}"),
     **model("merged", "incremental", NEXT_RUN, unique_key="id"),
-    **table("mended", "{% do run_query('delete from events') %} select id from users"),
+    **table("mended", "{% do run_query('delete from sales.events') %} select id from sales.users"),
 }
 CANDIDATE = {
-    **view("staged", "select id, day from events"),
+    **view("staged", "select id, day from sales.events"),
     **table("facts", f"select id, day from {ref('staged')}"),
     **table("daily", f"select day from {ref('facts')}"),
-    **table("fresh", "select id from users", post_hook="delete from users where id = 1"),
+    **table(
+        "fresh", "select id from sales.users", post_hook="delete from sales.users where id = 1"
+    ),
     **table("fresher", f"select id from {ref('fresh')}"),
-    **table("mended", "select id from users"),
+    **table(
+        "mended", "select id from sales.users", grants={"select": ["analyst"]}, persist_docs=DOCS
+    ),
+    **table("asking", ASKING),
+    **table("seeded", f"select id from {ref('codes')}"),
+    "seeds/codes.csv": "id\n1\n2\n",
+    "models/tests.yml": {
+        "models": [{"name": "fresh", "columns": [{"name": "id", "data_tests": ["unique"]}]}]
+    },
 }
+BY_DAY = {"field": "day", "data_type": "date"}
+OVERWRITING = {"incremental_strategy": "insert_overwrite", "partition_by": BY_DAY}
+NEW_DAYS = """
+    select id, day from sales.parted
+    {% if is_incremental() %} where day >= _dbt_max_partition {% endif %}
+"""
+ONE_DAY = f"select id from {ref('days')} where day = '2026-01-01'"
+STORED = {"facts": 2, "report": 3, "daily": 4, "merged": 5, "mended": 6}
 
 
 def on_bigquery(server):
+    """Returns the target, each ref's own models, and how many GiB a unit is."""
+    partitioned = "PARTITION BY day OPTIONS (require_partition_filter=true) AS SELECT * FROM events"
+    for name in ("parted", "days", "overwritten", "copied"):
+        server.execute(f"CREATE TABLE {name} {partitioned}", size=8 * GIB)
+    server.execute("CREATE TABLE one_day AS SELECT 1 AS id")
     endpoint = f"http://127.0.0.1:{server.server_port}"
     output = {"method": "oauth-secrets", "token": PASSWORD, "api_endpoint": endpoint}
-    profiles = profile(type="bigquery", project="shop", dataset="sales", **output)
-    return BigQuery(client=server.client, rate=TIB / GIB), profiles
+    rows = "select id, day from sales.events"
+    main = {
+        **table("days", rows, partition_by=BY_DAY, require_partition_filter=True),
+        **table("one_day", ONE_DAY),
+        **model(
+            "overwritten", "incremental", NEW_DAYS, require_partition_filter=True, **OVERWRITING
+        ),
+    }
+    copying = OVERWRITING | {"partition_by": BY_DAY | {"copy_partitions": True}}
+    candidate = table("days", rows, reservation="other") | model(
+        "copied", "incremental", rows, **copying
+    )
+    return {"type": "bigquery", "project": "shop", "dataset": "sales", **output}, main, candidate
 
 
 def on_snowflake(server):
-    profiles = profile(type="snowflake", database="shop", schema="sales", **server.settings)
-    return Snowflake(connect=server.connect, rate=TIB / GIB), profiles
+    output = {"type": "snowflake", "database": "shop", "schema": "sales", **server.settings}
+    dynamic = {"target_lag": "1 minute", "snowflake_warehouse": "big"}
+    candidate = table(
+        "days", "select id from sales.users", snowflake_warehouse="big", query_tag="a"
+    )
+    return (
+        output,
+        {},
+        candidate | model("dynamic", "dynamic_table", "select id from sales.users", **dynamic),
+    )
 
 
 @pytest.mark.parametrize("set_up", [on_bigquery, on_snowflake])
 def test_a_branch_is_priced_on_a_stale_warehouse(request, tmp_path, set_up):
     server = request.getfixturevalue(platform := set_up.__name__.removeprefix("on_"))
     require_adapter(platform)
-    stored = {"staged": 1, "facts": 2, "report": 3, "daily": 4, "merged": 5, "mended": 6}
-    server.tables |= {name: (size * GIB, ["id"]) for name, size in stored.items()}
-    engine, profiles = set_up(server)
-    branch(repo := init(tmp_path / "repo", MAIN | profiles), "candidate", CANDIDATE)
+    for name, size in STORED.items():
+        server.execute(f"CREATE TABLE {name} AS SELECT 1 AS id", size=size * GIB)
+    server.execute("CREATE VIEW staged AS SELECT id FROM shop.sales.users")
+    output, main, candidate = set_up(server)
+    repo = init(tmp_path / "repo", MAIN | main | profile(**output))
+    branch(repo, "candidate", CANDIDATE | candidate)
 
-    estimate = estimate_in_worktree(Dbt(engine), repo=repo, ref="candidate", timeout=150)
-    assert estimate.metadata["breakdown"] == {
+    estimator = Dbt(command="build", query_limit=1)
+    estimate = estimate_in_worktree(estimator, repo=repo, ref="candidate", timeout=150)
+    figures = estimate.metadata["bytes_billed" if platform == "bigquery" else "bytes_assigned"]
+    found = {name: figure / GIB for name, figure in figures.items()}
+    expected = {
         "staged": 0,
         "facts": 1024,  # through the changed view
         "report": 2,  # the stored `facts`
         "daily": 1024,  # which lacks the column
         "fresh": 1 + 1,  # and its hook
         "fresher": 1,
+        "unique_fresh_id": 1,
         "merged": 1 + 5,  # the next run, and its own table
         "mended": 1,
+        "asking": 1 + 1,  # and its macro's query
+        "codes": 0,
+        "seeded": 0,
     }
-    assert "reads facts at its stored size" in notes_on(estimate, "report")
-    assert "through the changed models' queries" in notes_on(estimate, "daily")
-    assert "reads fresh through its query" in notes_on(estimate, "fresher")
+    assert {name: found[name] for name in expected} == expected
+    assert "reads facts at its stored size" in notes_on(estimate, "report").lower()
+    assert "reads fresh through its query" in notes_on(estimate, "fresher").lower()
     assert PASSWORD not in repr(estimate)
-    assert not [sql for sql in server.statements if "delete from events" in sql]
-    assert server.ran() == []
+    [ran] = server.ran()
+    assert "select max(id) from" in str(ran)
+    assert not [
+        sql for sql in server.statements if "delete from sales.events" in sql or "big" in sql
+    ]
+    if platform == "bigquery":
+        assert {method for method, _ in server.requests} == {"GET", "POST"}
+        assert all(path.endswith("/jobs") for method, path in server.requests if method == "POST")
+        assert (estimate.unit, estimate.metadata["spent_on_pricing"]) == ("usd", 6.25 / 1024)
+        assert found["one_day"] == 8  # and not the quarter that the stored partitions would leave
+        assert "read unpruned" in notes_on(estimate, "one_day")
+        assert "reservation is new" in notes_on(estimate, "days")
+        assert found["overwritten"] >= 8 + 8
+        assert found["copied"] >= 1024
+    else:
+        assert (estimate.unit, estimate.metadata["breakdown"]["dynamic"]) == ("GiB", 1)
+        assert "snowflake_warehouse is new" in notes_on(estimate, "days")
+        assert "target_lag is new" in notes_on(estimate, "dynamic")

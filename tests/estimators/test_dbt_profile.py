@@ -8,6 +8,7 @@ from support import write
 def profile(tmp_path, monkeypatch):
     for name in ("DBT_PROFILES_DIR", "DBT_PROFILE", "DBT_TARGET"):
         monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.replace("DBT", "DBT_ENGINE"), raising=False)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     pytest.importorskip("jinja2")
 
@@ -36,6 +37,8 @@ def test_the_target_is_chosen_as_dbt_chooses_it(profile, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="variable DATA, which is not set"):
         profile(text).duckdb_file()
     assert profile(text, target="dev").duckdb_file().name == "dev.duckdb"
+    monkeypatch.setenv("DBT_ENGINE_TARGET", "ci")
+    assert str(profile(text).duckdb_file()) == "/ci.duckdb"
 
 
 def test_postgresql_logs_in_with_the_profiles_password_and_path(profile, postgresql, monkeypatch):
@@ -44,7 +47,7 @@ def test_postgresql_logs_in_with_the_profiles_password_and_path(profile, postgre
     known = psycopg.conninfo.conninfo_to_dict(postgresql)
     monkeypatch.setenv("PW", known.pop("password"))
     output = {"type": "postgres", "pass": "{{ env_var('PW') }}", "search_path": "a, public"}
-    output |= known | {"port": "{{ env_var('PORT', '5432') | as_number }}", "role": known["user"]}
+    output |= known | {"port": "{{ env_var('PORT', '5432') | as_number }}", "role": "TESTER"}
     with psycopg.connect(profile(output).postgresql_conninfo()) as connection:
         asked = "SELECT current_setting('search_path'), current_setting('role')"
         assert connection.execute(asked).fetchone() == ("a, public", known["user"])
@@ -57,7 +60,7 @@ def test_bigquery_is_asked_in_the_profiles_project_and_location(profile, bigquer
     output |= {"method": "oauth-secrets", "token": "hunter2", "execution_project": "payer"}
     output["api_endpoint"] = f"http://127.0.0.1:{bigquery.server_port}"
     assert (
-        price(BigQuery(client=profile(output).bigquery_client), "SELECT id FROM events").amount
+        price(BigQuery(client=profile(output).bigquery_client), "FROM shop.sales.events").amount
         == 6.25
     )
     assert {"projectId": "payer", "location": "EU"}.items() <= bigquery.jobs[0][
@@ -71,6 +74,8 @@ def test_snowflake_logs_in_with_the_profiles_password(profile, snowflake, price)
     output = {"type": "snowflake", "database": "shop", "schema": "sales", **snowflake.settings}
     engine = Snowflake(connect=profile(output).snowflake_connection, rate=1024)
     assert price(engine, "SELECT id FROM users").amount == 1
+    with profile(output | {"insecure_mode": True}).snowflake_connection() as connection:
+        assert connection.disable_ocsp_checks
     with pytest.raises(ValueError, match="is not valid; `dbt debug` says why$"):
         profile(output | {"port": "hunter2"}).snowflake_connection()
 

@@ -1,14 +1,20 @@
 """Where `Dbt` finds the project, the profile, the packages and the ref that built the warehouse."""
 
-from types import SimpleNamespace
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dbt_projects import profile, project, ref, require_adapter, table
-from kapso_cost import EstimatorRaisedError, estimate_in_worktree
+from dbt_projects import model, profile, project, ref, require_adapter, table, view
+from kapso_cost import CannotPriceError, EstimatorRaisedError, estimate_in_worktree
 from kapso_cost.estimators import Dbt, DuckDB, plan_file
-from kapso_cost.estimators.dbt import driver
-from support import branch, commit, git, init, write
+from kapso_cost.estimators.dbt.cache import Cache
+from kapso_cost.estimators.dbt.process import DbtProcess
+from kapso_cost.estimators.dbt.theatre import BriefSession
+from support import branch, commit, git, init, wait_until, write
 
 pytestmark = pytest.mark.heavy
 HUB = {"packages.yml": {"packages": [{"package": "shop/helpers", "version": "1.0.0"}]}}
@@ -52,12 +58,104 @@ def test_a_clone_of_a_larger_repository_with_packages(tmp_path, duckdb_file):
     assert [path.name for path in (tmp_path / "home").iterdir()] == ["profiles.yml"]
 
 
-def test_a_model_that_queries_as_it_compiles_is_named_with_the_remedy(shop, duckdb_file, tmp_path):
-    query = f"{{% do run_query(\"copy (select 1) to '{tmp_path}/ran'\") %}} from {ref('all')}"
-    branch(shop, "asks", table("curious", query))
-    with pytest.raises(EstimatorRaisedError, match="curious cannot be priced: .*run_query.*`vars`"):
-        estimate_in_worktree(Dbt(DuckDB(duckdb_file)), repo=shop, ref="asks", timeout=150)
+def test_each_node_that_has_no_price_is_named_at_once(shop, duckdb_file, tmp_path):
+    def asking(query):
+        return f'{{% do run_query("{query}") %}} from {ref("all")}'
+
+    plugin = {"sources": [{"name": "s", "meta": {"plugin": "excel"}, "tables": [{"name": "x"}]}]}
+    causes = {
+        "writing": (asking(f"copy (select 1) to '{tmp_path}/ran'"), "copy .select 1. to"),
+        "curious": (
+            asking("select max(n) from t where n % 2 = 0"),
+            "credits, and query_limit is None",
+        ),
+        "sneaky": (asking("select nextval('calls')"), "no side effect"),
+        "swallowing": (
+            "{% do adapter.location_exists('gone.csv') if execute %} from t",
+            "gone|disabled",
+        ),
+        "plugged": ("from {{ source('s', 'x') }}", "load_source, which we do not answer"),
+        "broken": ("{{ gone() }}", "'gone' is undefined"),
+        "below": (f"from {ref('broken')}", "reads broken, which is not stored and has no price"),
+        "hidden": (f"select totl from {ref('all')}", "totl"),
+    }
+    files = {"models/sources.yml": plugin, "models/snake.py": "def model(dbt, session): return 1"}
+    for name, (query, _) in causes.items():
+        files |= table(name, query)
+    branch(shop, "bad", files | view("typo", "select totl from t") | table("out", "{{ gone() }}"))
+    write(shop, profile(type="duckdb", path=str(duckdb_file)))
+    with pytest.raises(CannotPriceError, match=r"(?s)10 of 11 nodes.*exclude=") as caught:
+        estimate_in_worktree(Dbt(exclude="out"), repo=shop, ref="bad", timeout=150)
+    causes |= {"snake": ("", "a Python model has no plan"), "typo": ("", "totl")}
+    for name, (_, cause) in causes.items():
+        caught.match(f"(?m)^{name} cannot be priced: .*({cause})")
     assert {path.name for path in tmp_path.iterdir()} == {"shop"}
+
+
+def test_a_project_that_was_never_built_is_priced_confined_with_its_own_packages(shop, tmp_path):
+    init(tmp_path / "helpers", package("helpers", "rows", "range(1000) as r(n)"))
+    requested = {"packages": [{"git": (tmp_path / "helpers").as_uri(), "revision": "main"}]}
+    listing = """
+        {% set found = run_query("select table_name from information_schema.tables order by 1") %}
+        {% for row in (found or []) %} select n from {{ row[0] }} union all {% endfor %}
+        select n from {{ ref('all') }} where n < {{ run_query("select 2 + 3")[0][0] if execute }}
+    """
+    files = table("all", "from {{ helpers.rows() }}") | table("listed", listing)
+    files |= table("out", "{{ gone() }}") | model("exported", "external", f"from {ref('listed')}")
+    branch(shop, "packaged", files | {"packages.yml": requested})
+    estimator = Dbt(install_packages=True, exclude=["out", "tag:none"], unit="rows")
+    estimate = estimate_in_worktree(estimator, repo=shop, ref="packaged", timeout=150, writable=())
+    breakdown = estimate.metadata["breakdown"]
+    assert (breakdown["all"], estimate.unit) == (2 * 1000, "rows")
+    assert breakdown["listed"] > 2 * 1000  # it reads `all` twice, as the catalog lists it
+    assert breakdown["exported"] > 3 * 1000  # read, written, and copied to a file
+    assert "Excluded, and not priced: out." in estimate.metadata["notes"]
+    assert not (tmp_path / "never-opened.duckdb").exists()
+
+
+def test_duckdb_is_let_go_while_only_dbt_is_at_work(duckdb_file, tmp_path):
+    (database := tmp_path / "shop.duckdb").write_bytes(duckdb_file.read_bytes())
+    writer = [sys.executable, "-c", f"import duckdb; duckdb.connect({str(database)!r})"]
+    session, (ours, theirs) = BriefSession(DuckDB(database)), socket.socketpair()
+    process = DbtProcess(ours)
+    process.meanwhile = session.rest
+    session.connect()
+    assert subprocess.run(writer, capture_output=True).returncode
+
+    def dbt():
+        wait_until(lambda: not subprocess.run(writer, capture_output=True).returncode)
+        theirs.sendall(b'["done", {"error": ""}]\n')
+
+    with ours, theirs, ThreadPoolExecutor() as pool:
+        pool.submit(dbt)
+        assert process.run("model.shop.slow", None) == {"error": ""}
+
+
+def test_a_locked_table_is_not_taken_for_a_missing_one(tmp_path, postgresql):
+    require_adapter("postgres")
+    import psycopg
+
+    output = psycopg.conninfo.conninfo_to_dict(postgresql) | {"port": 5432, "schema": "small"}
+    files = model("t", "incremental", "select * from public.t", unique_key="n")
+    repo = init(tmp_path / "shop", project() | profile(type="postgres", **output) | files)
+    with psycopg.connect(postgresql) as holder:
+        holder.execute("LOCK small.t")
+        with pytest.raises(EstimatorRaisedError, match="lock timeout") as caught:
+            estimate_in_worktree(Dbt(), repo=repo, env={"PGOPTIONS": "-c lock_timeout=50"})
+    assert not isinstance(caught.value, CannotPriceError)
+
+
+def test_the_cache_keeps_to_its_size_and_does_without_a_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("kapso_cost.estimators.dbt.cache.MOST_BYTES", 2500)
+    (parse := tmp_path / "parse").write_bytes(b"\n" * 1000)
+    for key in "abc":
+        Cache(key).write({"key": key}, parse)
+        time.sleep(0.02)  # for the files' times to differ
+    assert [bool(Cache(key).read(tmp_path / "copy")) for key in "abc"] == [False, True, True]
+    assert (tmp_path / "copy").read_bytes() == parse.read_bytes()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(parse))
+    Cache("d").write({}, parse)
+    assert Cache("d").read(tmp_path / "copy") is None
 
 
 @pytest.mark.parametrize(
@@ -66,7 +164,7 @@ def test_a_model_that_queries_as_it_compiles_is_named_with_the_remedy(shop, duck
         ({}, {"project_dir": "dbt"}, "has no dbt/dbt_project.yml; set project_dir"),
         ({}, {"built_from": "prod"}, "neither that nor origin/prod names a commit"),
         ({}, {"profiles_dir": "nowhere"}, "no profiles.yml in nowhere; set profiles_dir"),
-        (HUB, {}, "asks for other dbt packages"),
+        (HUB, {}, "asks for other dbt packages.* set install_packages=True"),
         ({"packages.yml": "packages: [a"}, {}, "packages.yml cannot be read"),
     ],
 )
@@ -74,18 +172,6 @@ def test_what_is_missing_is_named(shop, duckdb_file, change, settings, message):
     branch(shop, "candidate", change)
     with pytest.raises(EstimatorRaisedError, match=message):
         estimate_in_worktree(Dbt(DuckDB(duckdb_file), **settings), repo=shop, ref="candidate")
-
-
-def test_a_materialization_that_replaces_one_of_dbts_is_told_apart():
-    macros = [
-        "macro.dbt.materialization_view_default",
-        "macro.shop.materialization_table_duckdb",
-        "macro.shop.materialization_materialized_view_default",
-        "macro.shop.materialization_incremental_bigquery",
-    ]
-    metadata = SimpleNamespace(project_name="shop", adapter_type="duckdb")
-    manifest = SimpleNamespace(macros=macros, metadata=metadata)
-    assert driver._own_materializations(manifest) == {"table", "materialized_view"}
 
 
 def test_packages_are_never_downloaded(shop, duckdb_file):
@@ -107,6 +193,10 @@ def test_a_broken_profile_is_not_quoted(shop, duckdb_file):
         (plan_file, {}, "engine must be a BigQuery"),
         (DuckDB("a"), {"project_dir": "/srv/dbt"}, "must lead down from the repository's root"),
         (DuckDB("a"), {"vars": "day: 1"}, "vars must be a dict"),
+        (None, {"command": "test"}, "command must be 'run' or 'build'"),
+        (None, {"query_limit": -1}, "query_limit must not be negative"),
+        (None, {"exclude": {"a": 1}}, "exclude must be a selector"),
+        (DuckDB("a"), {"unit": "rows"}, "the engine's is 'credits'"),
     ],
 )
 def test_a_bad_setting_is_refused_at_once(engine, settings, message):

@@ -1,6 +1,8 @@
 """dbt's end of the socket to the estimator. It sends JSON, since it runs a candidate's Jinja."""
 
+import contextlib
 import json
+import os
 import pickle
 import socket
 from typing import Any
@@ -11,14 +13,15 @@ class Channel:
         self._file = socket.socket(fileno=descriptor).makefile("rwb")
 
     def send(self, *message: object) -> None:
-        self._file.write(json.dumps(message, default=str).encode() + b"\n")
-        self._file.flush()
+        with contextlib.suppress(ConnectionError):  # the next read will tell
+            self._file.write(json.dumps(message, default=str).encode() + b"\n")
+            self._file.flush()
 
     def receive(self) -> Any:
         try:
             return pickle.load(self._file)
         except (EOFError, ConnectionError):
-            raise SystemExit from None
+            os._exit(0)  # dbt would catch an exception, and go on to report it
 
     def ask(self, *question: object) -> Any:
         """The estimator remembers each refusal, so it does no harm if an adapter swallows one."""

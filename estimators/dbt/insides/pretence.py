@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from dbt.adapters.contracts.connection import AdapterResponse, ConnectionState
 from dbt.clients.jinja import MacroGenerator
-from dbt_common.clients.agate_helper import table_from_data_flat
+from dbt_common.clients.agate_helper import empty_table, table_from_data_flat
 
 from kapso_cost.estimators.dbt.insides.channel import Channel
 
@@ -70,6 +70,7 @@ class Pretence:
             **dict.fromkeys(["cache_added", "cache_dropped", "cache_renamed"], lambda *_: ""),
         )
         self._intercept_seeds()
+        self._keep_macro_contexts()
         for owner, name in ((socket.socket, "connect"), (socket, "getaddrinfo")):
             setattr(owner, name, lambda *_, **__: self.refuse("a socket"))
 
@@ -105,7 +106,7 @@ class Pretence:
         ]
         records = [dict(zip(unique, row, strict=True)) for row in rows[:limit]]
         response = AdapterResponse(_message="OK", code="SUCCESS", rows_affected=len(records))
-        return response, table_from_data_flat(records, unique)
+        return response, table_from_data_flat(records, unique) if unique else empty_table()
 
     def add_query(
         self, sql: str, auto_begin: bool = True, bindings: object = None, *_: object, **__: object
@@ -185,3 +186,14 @@ class Pretence:
             return call(generator, *args, **kwargs)
 
         MacroGenerator.__call__ = call_macro
+
+    def _keep_macro_contexts(self) -> None:
+        """dbt makes one for each drop and rename, which is a third of a rehearsal's time."""
+        make, contexts = self.adapter._macro_context_generator, {}
+
+        def context_for(macro: Any, *others: object) -> Any:
+            if macro.unique_id not in contexts:
+                contexts[macro.unique_id] = make(macro, *others)
+            return contexts[macro.unique_id]
+
+        self.adapter.set_macro_context_generator(context_for)

@@ -37,10 +37,8 @@ class DuckDB(Pretence):
     def install(self) -> None:
         super().install()
         self._exported = ""
-        manager = type(self.adapter.connections)
-        manager.env = classmethod(
-            lambda _: Unanswered(self)
-        )  # a plugin writes as `source()` renders
+        # A source with a plugin would be loaded through this, as `source()` renders.
+        type(self.adapter.connections)._ENV = Unanswered(self)
         self.replace(store_relation=lambda *_, **__: None, get_binding_char=lambda: "?")
 
     def column(self, name: str, kind: str) -> Any:

@@ -22,10 +22,11 @@ from kapso_cost.estimators.dbt.insides.pretence import Pretence
 from kapso_cost.estimators.dbt.insides.pretences import pretence_for
 
 _RUNNABLE = (NodeType.Model, NodeType.Seed, NodeType.Snapshot, NodeType.Test, "function")
-# Settings that change the bill, and that no plan shows.
+# Settings that change the bill, and that a plan may not show.
 _UNPLANNED = (
     *("snowflake_warehouse", "refresh_warehouse", "target_lag", "refresh_mode", "reservation"),
     *("enable_refresh", "refresh_interval_minutes", "max_staleness", "automatic_clustering"),
+    *("incremental_predicates", "predicates"),
 )
 _NO_THREADS = types.SimpleNamespace(is_closed=lambda: False, max_threads=0)
 
@@ -86,6 +87,7 @@ class Rehearser:
             for kind in RunHookType
         }
         kinds = (*_RUNNABLE, NodeType.Unit, NodeType.Operation)
+        target = config.credentials.to_dict(omit_none=True)
         read = [*manifest.env_vars, *config.project_env_vars, *config.profile_env_vars]
         return {
             "name": config.project_name,
@@ -101,7 +103,7 @@ class Rehearser:
             "first": hooks[RunHookType.Start],
             "last": hooks[RunHookType.End],
             "variables": {name: digest(os.environ.get(name)) for name in read},
-            "target": config.credentials.to_dict(omit_none=True),
+            "target": {k: v for k, v in target.items() if k not in config.credentials._ALIASES},
         }
 
     def _describe_node(self, node: Any, fingerprints: Fingerprints) -> dict[str, Any]:
