@@ -45,7 +45,7 @@ def command(*, kind: str | None, github: bool) -> int:
     texts = {
         "costs.py": files.costs(recipe),
         FILE: files.settings(recipe, _CONFIG if (top / _CONFIG).is_file() else None),
-        "test_costs.py": files.CONTRACT_TEST,
+        "test_costs.py": files.contract_test(recipe),
     }
     if github:
         texts[".github/workflows/cost.yml"] = workflow(recipe)

@@ -63,6 +63,8 @@ def main() -> int:
     warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
     try:
         _check_surroundings()
+        if sys.stderr.isatty():  # a slow estimator, such as Dbt, then says how far it has come
+            os.environ.setdefault("KAPSO_COST_PROGRESS", "1")
         return int(cli.main(prog_name="kapso-cost", standalone_mode=False) or Exit.FINE)
     except click.ClickException as error:
         error.show()

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from kapso_cost.cli.scaffold.login import GOOGLE_KEY, Login, SecretFile
+from kapso_cost.estimators.dbt.login import dbt_variable, profile_name
 from kapso_cost.worktree.survey import is_ignored
 
 _ENV_VAR = re.compile(r"""env_var\(\s*['"](\w+)['"]\s*([,)])""")
@@ -80,9 +81,9 @@ def dbt_login(project: Path, profiles: Path) -> Login:
 
 
 def _target(project: Path, profiles: Path) -> _Target:
-    name = os.environ.get("DBT_PROFILE") or _render(_load(project / "dbt_project.yml")["profile"])
+    name = profile_name(project)
     profile = _load(profiles)[name]
-    if chosen := os.environ.get("DBT_TARGET"):
+    if chosen := dbt_variable("TARGET"):
         return _Target(chosen, profile["outputs"][chosen], ["DBT_TARGET"])
     written = str(profile.get("target", "default"))
     chosen_by = sorted({variable for variable, _ in _ENV_VAR.findall(written)})
@@ -107,7 +108,7 @@ def _obstacles(fields: Mapping[str, Any]) -> Iterator[str]:
             yield "The workflow cannot log in yet: the profile's host is this machine."
         if not any(map(fields.get, ("password", "pass", "sslkey"))):
             yield "The profile has no password, and GitHub has no ~/.pgpass to take one from."
-    if os.environ.get("DBT_PROFILE"):
+    if dbt_variable("PROFILE"):
         yield "DBT_PROFILE is set here, so set it in the workflow too."
 
 

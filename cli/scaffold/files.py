@@ -18,12 +18,14 @@ def costs(recipe: Recipe) -> str:
 def settings(recipe: Recipe, config: str | None) -> str:
     """kapso-cost.toml. It has a cost policy, unless `config` names a file that has one."""
     per_item = 'max-item-increase = "50%"  # for any one file or model\n' * recipe.has_items
+    timeout = f"timeout = {recipe.timeout}  # seconds\n" * bool(recipe.timeout)
+    check = f"[check]\n{timeout}\n" * bool(timeout)
     return f"""\
-# [try] and [run] hold those commands' flags, by their names. The command line wins.
+# Each table holds that command's flags, by their names. The command line wins.
 estimator = "costs.estimate"
 
-[try]
-# confine = true  # the estimator cannot write to your files; needs Linux 6.2
+{check}[try]
+{timeout}# confine = true  # the estimator cannot write to your files; needs Linux 6.2
 # The rest apply when there is a --base to compare with.
 merge-base = true
 max-increase = "10%"
@@ -31,7 +33,7 @@ max-increase = "10%"
 # ignore-below = 1  # in {recipe.unit}: a rise this small fails no percentage
 
 [run]  # for campaigns
-# confine = true
+{timeout}# confine = true
 keep-going = true  # a candidate that cannot be priced fails, and the campaign goes on
 max-failures = 3  # in a row, and the campaign stops
 # patience = 5  # in a row that do not beat the best, and the campaign stops
@@ -51,7 +53,9 @@ unit = {literal(recipe.unit)}  # as in costs.py
 weight = 0  # how much score one unit of cost is worth"""
 
 
-CONTRACT_TEST = '''\
+def contract_test(recipe: Recipe) -> str:
+    timeout = f", timeout={recipe.timeout}" * bool(recipe.timeout)
+    return f'''\
 """Run by pytest. It fails if the estimator does, or prices one commit in two ways."""
 
 from pathlib import Path
@@ -60,5 +64,5 @@ from kapso_cost.testing import assert_contract
 
 
 def test_the_estimator_keeps_the_contract():
-    assert_contract("costs.estimate", repo=Path(__file__).parent)
+    assert_contract("costs.estimate", repo=Path(__file__).parent{timeout})
 '''

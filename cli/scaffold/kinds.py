@@ -80,23 +80,23 @@ def _duckdb(root: Path) -> Recipe:
     )
 
 
-# For each dbt adapter: the kind that has the same warehouse, and the code that logs in to it.
+# For each dbt adapter: the kind that has the same warehouse, and a limit for macros' queries.
 _DBT_WAREHOUSES = {
-    "bigquery": (
-        "bigquery",
-        f'{_BIGQUERY_RATE}engine = BigQuery(client=profile.bigquery_client, rate=6.25, unit="usd")',
-    ),
-    "snowflake": (
-        "snowflake",
-        _SNOWFLAKE_RATE
-        + 'engine = Snowflake(connect=profile.snowflake_connection, rate=1024, unit="GiB")',
-    ),
-    "duckdb": ("duckdb", 'engine = DuckDB(profile.duckdb_file(), unit="rows")'),
-    "postgres": (
-        "postgresql",
-        'engine = PostgreSQL(profile.postgresql_conninfo(), unit="cost units")',
-    ),
+    "bigquery": ("bigquery", "# query_limit=0.1,"),
+    "snowflake": ("snowflake", "# query_limit=10,"),
+    "duckdb": ("duckdb", "query_limit=10_000_000,"),
+    "postgres": ("postgresql", "query_limit=1_000_000,"),
 }
+_DBT = """\
+# It logs in as dbt does, so the login stays in profiles.yml.
+estimate = Dbt(
+{settings}    built_from={branch},  # the branch whose models the warehouse holds
+    command="run",  # "build" adds tests, snapshots and seeds
+    unit={unit},
+    # What macros' queries over data may cost in all. A candidate can then read your data.
+    {limit}
+)"""
+_SECONDS_A_FILE = 1  # several times what a model and its tests take, for a remote warehouse's sake
 
 
 def _dbt(root: Path) -> Recipe:
@@ -112,19 +112,17 @@ def _dbt(root: Path) -> Recipe:
             f"dbt's target is of the type {adapter}, and only {', '.join(_DBT_WAREHOUSES)} can be "
             "priced; choose another in DBT_TARGET, or use `kapso-cost init command`"
         )
-    kind, warehouse_code = _DBT_WAREHOUSES[adapter]
+    kind, limit = _DBT_WAREHOUSES[adapter]
     warehouse = KINDS[kind](root)
     branch, folder = default_branch(root), str(project.relative_to(root))
-    below, inside = "", ""
-    if project != root:
-        below, inside = f" / {literal(folder)}", f", project_dir={literal(folder)}"
+    inside = f"    project_dir={literal(folder)},\n" * (project != root)
     return dataclasses.replace(
         warehouse,
-        estimators=sorted(["Dbt", "DbtProfile", *warehouse.estimators]),
-        code=f"profile = DbtProfile(HERE{below})  # the login stays in profiles.yml\n"
-        f"{warehouse_code}\n"
-        "# built_from is the branch whose models the warehouse holds.\n"
-        f"estimate = Dbt(engine{inside}, built_from={literal(branch)})",
+        estimators=["Dbt"],
+        code=_DBT.format(
+            settings=inside, branch=literal(branch), unit=literal(warehouse.unit), limit=limit
+        ),
+        timeout=60 * (2 + _SECONDS_A_FILE * _count_models(project) // 60),
         advice="",
         extras=["dbt", *warehouse.extras],
         adapter=f"dbt-{adapter}",
@@ -132,6 +130,13 @@ def _dbt(root: Path) -> Recipe:
         built_from=branch,
         login=dbt_login(project, profile.file),
     )
+
+
+def _count_models(project: Path) -> int:
+    """Its SQL files and its packages', of which one may be a link to a folder above."""
+    folders = {project.resolve(), *(path.resolve() for path in project.glob("dbt_packages/*"))}
+    files = {path for folder in folders for path in folder.rglob("*.sql")}
+    return sum({"macros", "target"}.isdisjoint(path.parts[-8:]) for path in files)
 
 
 def _dbt_project(root: Path) -> Path | None:

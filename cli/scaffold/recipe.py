@@ -20,6 +20,7 @@ class Recipe:
     adapter: str = ""  # dbt's package for the warehouse
     project_dir: str = "."
     built_from: str = ""  # the branch whose dbt models the warehouse holds
+    timeout: int | None = None  # in seconds, where the default is too short
     login: Login = field(default_factory=Login)
 
 

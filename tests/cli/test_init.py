@@ -99,14 +99,25 @@ def test_a_campaign_ends_an_overrun_and_goes_on_past_a_typo_and_what_does_not_fi
 )
 @pytest.mark.parametrize("through_dbt", [False, True])
 def test_each_engine_has_an_honest_unit_and_no_secret(here, repo, kind, adapter, unit, through_dbt):
-    if through_dbt and kind == "postgresql":
-        pytest.importorskip("psycopg")
     write(repo, dbt(type=adapter, path="shop.duckdb", password="hunter2"))
     assert here("init", "--github", *([] if through_dbt else [kind])).code == 0
-    engine = estimator_in(repo).engine if through_dbt else estimator_in(repo)
-    assert (type(engine).__name__.lower(), engine.unit) == (kind, unit)
+    estimator = estimator_in(repo)
+    assert (type(estimator).__name__.lower(), estimator.unit) == (
+        "dbt" if through_dbt else kind,
+        unit,
+    )
+    if through_dbt:  # macros' queries run only where they send no bill
+        limits = {"duckdb": 10_000_000, "postgresql": 1_000_000}
+        assert (estimator.engine, estimator.query_limit) == (None, limits.get(kind))
     assert Settings.find(repo).policy().unit == unit
     assert git(repo, "grep", "--untracked", "-l", "hunter2") == "profiles.yml"
+
+
+def test_the_timeout_fits_the_size_of_a_dbt_project(here, repo):
+    write(repo, dbt(type="duckdb") | {f"models/m{n}.sql": "select 1" for n in range(600)})
+    here("init")
+    assert (repo / "kapso-cost.toml").read_text().count("timeout = 720 ") == 3
+    assert "timeout=720)" in (repo / "test_costs.py").read_text()
 
 
 def test_a_command_has_no_price_until_it_is_filled_in(here):
