@@ -1,7 +1,9 @@
-"""Pricing a dbt project of 200 models, against one `dbt compile` of it. Needs dbt-duckdb."""
+"""Pricing dbt projects of 200 and 1,000 models, against one `dbt compile`. Needs dbt-duckdb."""
 
+import argparse
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,57 +13,67 @@ import duckdb
 
 from harness import git, import_branches, medians, table
 from kapso_cost import estimate_in_worktree
-from kapso_cost.estimators import Dbt, DuckDB
+from kapso_cost.estimators import Dbt
 
-LAYERS, WIDTH = 10, 20
+LAYERS, EDITS, ROUNDS = 10, 5, 3
 PROFILE = "bench: {target: dev, outputs: {dev: {type: duckdb, path: bench.duckdb}}}"
 
 
-def project(floor):
-    """Layers of views and of tables, in turn. Each model joins two of the layer below."""
-    rng = random.Random(0)
-    files = {
-        "dbt_project.yml": f"{{name: bench, profile: bench, vars: {{floor: {floor}}}}}",
-        "profiles.yml": PROFILE,
-    }
+def project(count, edit=0):
+    """Layers of views and of tables, in turn. Each model joins two of the layer below.
+
+    `edit` chooses five models, from any layer, to get a filter.
+    """
+    rng, width = random.Random(0), count // LAYERS
+    edited = random.Random(edit).sample(range(count), EDITS) if edit else ()
+    files = {"dbt_project.yml": "{name: bench, profile: bench}", "profiles.yml": PROFILE}
     for layer in range(LAYERS):
-        for number in range(WIDTH):
-            a, b = (f"{{{{ ref('m{layer - 1}_{n}') }}}}" for n in rng.sample(range(WIDTH), 2))
+        for number in range(width):
+            a, b = (f"{{{{ ref('m{layer - 1}_{n}') }}}}" for n in rng.sample(range(width), 2))
             query = f"select id, a.amount + b.amount as amount from {a} a join {b} b using (id)"
-            if not layer:
-                query = "select id, amount from events where id >= {{ var('floor') }}"
+            query = query if layer else "select id, amount from events"
+            query += " where id > 10" * (layer * width + number in edited)
             config = f"{{{{ config(materialized='{'table' if layer % 2 else 'view'}') }}}}"
             files[f"models/m{layer}_{number}.sql"] = f"{config}\n{query}"
     return {name: text.encode() for name, text in files.items()}
 
 
-def main(repo):
+def measure(repo, count):
+    os.environ["XDG_CACHE_HOME"] = str(cache := repo / "cache")
+    edits = iter(range(1, 2 * ROUNDS + 3))
+
     def dbt(*args):
         command = [Path(sys.executable).with_name("dbt"), *args, "--quiet"]
         subprocess.run(command, cwd=repo, env=os.environ | {"DO_NOT_TRACK": "1"}, check=True)
 
-    def price(ref):
-        estimate = estimate_in_worktree(Dbt(DuckDB(repo / "bench.duckdb")), repo=repo, ref=ref)
-        assert len(estimate.metadata["breakdown"]) == LAYERS * WIDTH
+    def price(is_first):
+        if is_first:
+            shutil.rmtree(cache, ignore_errors=True)
+        estimate = estimate_in_worktree(Dbt(), repo=repo, ref=f"edit-{next(edits)}", timeout=None)
+        assert len(estimate.metadata["breakdown"]) == count
 
     git(repo, "init", "--quiet", "--initial-branch=main")
-    import_branches(repo, {"main": project(floor=50_000), "all-changed": project(floor=0)})
+    branches = {f"edit-{n}": project(count, n) for n in range(1, 2 * ROUNDS + 3)}
+    import_branches(repo, {"main": project(count), **branches})
     git(repo, "checkout", "--quiet", "--force", "main")
     with duckdb.connect(repo / "bench.duckdb") as connection:
-        connection.execute(
-            "CREATE TABLE events AS SELECT id, id AS amount FROM range(1e5::int) t(id)"
-        )
+        connection.execute("CREATE TABLE events AS SELECT id, id AS amount FROM range(1000) t(id)")
     dbt("run")
     ways = {
-        "`dbt compile`, as in a fresh checkout": lambda _: dbt("compile", "--no-partial-parse"),
-        "`dbt compile`, with its last parse saved": lambda _: dbt("compile"),
-        "Pricing, with no model changed": lambda _: price("main"),
-        "Pricing, with every model changed": lambda _: price("all-changed"),
+        "compile": lambda _: dbt("compile", "--no-partial-parse"),
+        "first": lambda _: price(is_first=True),
+        "next": lambda _: price(is_first=False),
     }
-    times = medians(ways, rounds=3)
-    table(["Way", "Seconds"], [[name, f"{ms / 1000:.1f}"] for name, ms in times.items()])
+    times = {name: ms / 1000 for name, ms in medians(ways, ROUNDS).items()}
+    cells = [f"{times[way]:.1f} s ({times[way] / times['compile']:.2f})" for way in ways]
+    return [f"{count:,}", f"{times['compile']:.1f} s", *cells[1:]]
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", type=int, nargs="+", default=[200, 1000])
+    rows = []
+    for size in parser.parse_args().models:
+        with tempfile.TemporaryDirectory() as folder:
+            rows.append(measure(Path(folder), size))
+    table(["Models", "Fresh `dbt compile`", "First estimate", "The next"], rows)
