@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 STRING, QUOTED, PLACEHOLDER = "'", '"', "<placeholder>"
 
+_NO_BREAK = "\N{NO-BREAK SPACE}"
 # sqlglot would read `$1,$2` as the start of a dollar-quoted string.
 _LONE_DOLLAR = re.compile(r"(?<![\w$])\$(?=\w+\b(?!\$))")
 
@@ -37,7 +38,10 @@ Sql = tuple[Token, ...]
 
 def lex(text: str, traits: Traits) -> Sql:
     """A text's tokens. Raises `CannotPriceError` if a quote or a comment is not closed."""
-    return tuple(_lex(text, traits))
+    tokens = _lex(text, traits)
+    if _NO_BREAK in text:  # as pasted from a web page
+        tokens = (token._replace(before=token.before.replace(_NO_BREAK, " ")) for token in tokens)
+    return tuple(tokens)
 
 
 def _lex(text: str, traits: Traits) -> Iterator[Token]:

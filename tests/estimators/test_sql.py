@@ -33,6 +33,7 @@ def test_the_amount_is_each_files_figure_times_the_rate(estimator, price):
         f"-- Größe\r\n{SCAN};\r\n".encode("utf-16"),
         f"\ufeff{SCAN}".encode("utf-16-be"),
         f"-- an old Mac's\r{SCAN}".encode(),
+        SCAN.replace(" ", "\N{NO-BREAK SPACE}"),
         f"/* a; b */ {SCAN} -- c; d",
         f";{SCAN};;\n-- the end",
         SCAN.replace("sum(n)", 'sum(n) AS "a;b"'),
