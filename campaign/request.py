@@ -115,6 +115,8 @@ class Request:
     skip_over_budget: bool
     stop_overruns: bool
     cost_per_hour: float | None
+    verify: bool
+    show_rows: bool
     on_line: Callable[[str], object]
     # Only recorded, for a resume: where the policy came from, and see `RunOptions.typed`.
     config: str | os.PathLike[str] | None
@@ -140,6 +142,8 @@ class Request:
         for name in ("iterations", "max_failures", "patience", "max_commit_size"):
             if (number := getattr(self, name)) is not None:
                 require_count(name, number, least=1)
+        if self.verify:
+            self._require_verifiable()
         require_count("lanes", self.lanes, least=1)
         require_limit("deadline", self.deadline)
         if self.cost_per_hour is not None:
@@ -147,6 +151,19 @@ class Request:
                 non_negative(self.cost_per_hour)
             except ValueError as error:
                 raise ValueError(f"cost_per_hour {error}") from None
+
+    def _require_verifiable(self) -> None:
+        policy = self.policy
+        if not policy.enabled or (policy.cap_per_candidate, policy.campaign_budget) == (None, None):
+            raise ValueError(
+                "verifying runs queries, so the cost policy must be enabled, with a "
+                "cap_per_candidate or a campaign_budget"
+            )
+        rivals = {"an evaluator": self.evaluator, "a judge": self.judge}
+        if given := [name for name, value in rivals.items() if value is not None]:
+            raise ValueError(f"verifying scores each candidate itself, so leave out {given[0]}")
+        if not self.maximize or self.cost_per_hour is not None:
+            raise ValueError("verifying can neither minimize its score nor be charged by the hour")
 
     @property
     def seconds(self) -> float:
@@ -190,5 +207,5 @@ class Request:
         """The options for calling one of the user's functions about a node."""
         fields = NodeFields(node.model_dump())
         return dataclasses.replace(
-            self.estimating, iteration=node.node_id + 1, goal=self.goal, node=fields
+            self.estimating, iteration=node.iteration, goal=self.goal, node=fields
         )

@@ -26,6 +26,7 @@ from kapso_cost.campaign.steps.estimate import Pricer
 from kapso_cost.campaign.steps.judge import Judge
 from kapso_cost.campaign.steps.links import Links
 from kapso_cost.campaign.steps.shell import Shell, require_runnable
+from kapso_cost.campaign.steps.verifier import Verifier, VerifyingPricer
 from kapso_cost.campaign.store.files import FOLDER
 from kapso_cost.campaign.store.lock import Lock
 from kapso_cost.campaign.store.writer import Store
@@ -69,13 +70,16 @@ def run_campaign(
     cost_per_hour: float | None = None,
     patience: int | None = None,
     writable: Paths | None = None,
+    verify: bool = False,
+    show_rows: bool = False,
 ) -> Campaign:
     """Estimate, admit, evaluate and rank `refs`, and then what `builder` makes.
 
     The options are those of `kapso-cost run`, and `on_line` is handed each line
     that it would print, from the lanes' threads. Every estimate is on disk as charged
     before its evaluator starts, so whatever ends this call, `resume=True` goes on.
-    Unlike the command, it recalls no option: give them all again.
+    Unlike the command, it recalls no option: give them all again. With `verify`,
+    `show_rows` lets feedback quote rows that differ.
 
     Raises `ConfigError`, `CampaignError`, `WorktreeError` or `EstimatorError`,
     and `ValueError` or `TypeError` for a wrong argument.
@@ -88,6 +92,7 @@ def run_campaign(
         raise_limits=raise_limits, on_line=on_line, link=link, max_commit_size=max_commit_size,
         max_failures=max_failures, skip_duplicates=skip_duplicates, patience=patience,
         config=None if isinstance(config, CostPolicy) else config, mode=mode,
+        verify=bool(verify), show_rows=bool(show_rows),
         skip_over_budget=skip_over_budget, stop_overruns=stop_overruns, cost_per_hour=cost_per_hour,
         estimating=Options(timeout=timeout, memory_limit=memory_limit, writable=writable),
     )  # fmt: skip
@@ -113,7 +118,9 @@ def _run(engine: Engine, request: Request, folder: Path, lock: Lock) -> Book:
     require_runnable(request)
     book, links = Book(campaign), Links(engine.repository, request.link)
     queue = Queue(request, commits, book, setup)
-    pricer = Pricer(engine, commits, request, setup, stop.is_set)
+    pricer = (VerifyingPricer if setup.verify else Pricer)(
+        engine, commits, request, setup, stop.is_set
+    )
     if request.iterations and not setup.baseline_estimate:
         setup = setup.model_copy(update={"baseline_estimate": pricer.baseline()})
     with contextlib.closing(Store(lock, folder, book, setup, journal_bytes)) as store:
@@ -126,12 +133,16 @@ def _run(engine: Engine, request: Request, folder: Path, lock: Lock) -> Book:
                 hints=hints, briefing=briefing, folder=folder / setup.name, stop=stop,
                 builder=Builder(shell, commits, links),
                 pricer=pricer,
-                evaluator=CommandEvaluator(shell, engine.trees, commits, setup, links),
+                evaluator=Verifier(pricer, ledger.node, ledger.baseline)
+                if isinstance(pricer, VerifyingPricer)
+                else CommandEvaluator(shell, engine.trees, commits, setup, links),
                 judge=Judge(engine, request, stop.is_set),
             )
             for shell in (Shell(engine.server, request, n, stop) for n in range(request.lanes))
         ]  # fmt: skip
         run_all([lanes[0].catch_up], ledger, stop)  # first, so that the spend is known
+        if setup.verify and not ledger.error:
+            run_all([lanes[0].measure_baseline], ledger, stop)
         run_all([lane.work for lane in lanes], ledger, stop)
         ledger.close()
     return book

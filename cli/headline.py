@@ -8,6 +8,7 @@ from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.store.checkpoint import Checkpoint
 from kapso_cost.campaign.views.result import Saving, cheaper_tie, lineage, saving_of
 from kapso_cost.campaign.views.wording import count
+from kapso_cost.compare import Proof, cells, proofs
 from kapso_cost.compare.figures import percent, rounded, with_unit
 from kapso_cost.contract.errors import CampaignError, KapsoCostError
 from kapso_cost.contract.text import clip
@@ -22,6 +23,8 @@ def headline(checkpoint: Checkpoint, node: Node) -> Iterator[tuple[str, str]]:
     campaign = checkpoint.campaign
     if found := saving(checkpoint, node):
         yield "Saving", _describe(found, campaign.policy.unit)
+    if node.proof and not node.is_baseline:
+        yield "Proof", _proof(node.proof)
     if node == campaign.best and (tie := cheaper_tie(campaign)) and tie.cost:
         name = f"{tie.branch_name} (node {tie.node_id})"
         cost = with_unit(tie.cost.amount, tie.cost.unit)
@@ -62,6 +65,14 @@ def whole_diff(repo: Path, checkpoint: Checkpoint, node: Node) -> str:
 
 def commit_gone(node: Node) -> str:
     return f"its commit {node.commit[:12]} is no longer in the repository"
+
+
+def _proof(proof: Proof) -> str:
+    same = [item for item in proof.items if item.status == "same"]
+    if not (proof.same_results and same):
+        return f"none, as {proofs.title(proof).lower().removesuffix('.')}"
+    listed = ", ".join(f"{item.name} ({cells.count(item.rows or 0, 'row')})" for item in same)
+    return f"the same results in {clip(listed, 500)}, on the data of the day that it ran"
 
 
 def _describe(saving: Saving, unit: str) -> str:

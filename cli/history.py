@@ -63,6 +63,8 @@ def command(
 
 def as_record(campaign: Campaign, node: Node) -> dict[str, Any]:
     fields = _FIELDS | COST_FIELDS if campaign.policy.enabled else _FIELDS
+    if campaign.nodes[0].is_baseline:
+        fields = fields | {"is_baseline", "proof"}
     return {"node_id": node.node_id, "outcome": outcome(node), **node.model_dump(include=fields)}
 
 

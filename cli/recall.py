@@ -60,5 +60,5 @@ def _stored(setup: Setup, home: Path) -> dict[str, Any]:
         if path := options.get(name):
             options[name] = os.path.normpath(home / path)
     return options | setup.model_dump(
-        include={"evaluator", "judge", "cost_per_hour", "skip_over_budget"}
+        include={"evaluator", "judge", "cost_per_hour", "skip_over_budget", "verify"}
     )

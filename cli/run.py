@@ -13,12 +13,19 @@ from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.request import Request, read_config
 from kapso_cost.campaign.run import execute
 from kapso_cost.campaign.store.files import folder_of
-from kapso_cost.campaign.views.wording import count, describe_spend, duration
-from kapso_cost.cli import params
+from kapso_cost.campaign.views.wording import (
+    count,
+    count_candidates,
+    describe_spend,
+    duration,
+    no_winner,
+)
+from kapso_cost.cli import params, verify
 from kapso_cost.cli.configured import Configured, grouped
 from kapso_cost.cli.output import Exit, complain, say
 from kapso_cost.cli.recall import recall, typed_parameters
 from kapso_cost.cli.settings import FILE, Settings
+from kapso_cost.compare.figures import percent
 from kapso_cost.contract.errors import EstimatorError
 from kapso_cost.contract.text import one_line
 from kapso_cost.worktree.repository import Repository
@@ -43,6 +50,8 @@ _GROUPS = {
                      metavar="SIZE", help="Commit at most this much of a build, or 'none'."),
     ),
     "Scoring": (
+        click.option("--verify", is_flag=True,
+                     help="Score by the measured saving, of those that give the baseline's rows."),
         click.option("--evaluator", metavar="CMD",
                      help="A shell command.  [default: each one's kapso_evaluation/evaluate.py]"),
         click.option("--minimize", is_flag=True, help="A lower score is better."),
@@ -110,7 +119,8 @@ def command(*, repo: str, **given: Any) -> int:
     if folder and os.path.isdir(folder) and not os.path.samefile(folder, os.curdir):
         repo = os.path.abspath(repo)
         os.chdir(folder)  # where the campaign's estimator and judge were imported from
-    request = _request(source=given.pop("config") or policy, **given)
+    show_rows = bool(settings and settings.defaults(verify.command).get("show_rows"))
+    request = _request(source=given.pop("config") or policy, show_rows=show_rows, **given)
     try:
         campaign = execute(repo, request)
     except EstimatorError as error:
@@ -157,11 +167,13 @@ def _request(
 
 
 def _summary(campaign: Campaign, repo: str) -> list[str]:
-    lines = [f"Stopped: {campaign.stopped_reason}, at {count(len(campaign.nodes), 'candidate')}"]
+    lines = [f"Stopped: {campaign.stopped_reason}, at {count_candidates(campaign.nodes)}"]
     if best := campaign.best:
         lines.append(f"Best: {best.branch_name} (node {best.node_id}), score {best.score}")
+        if best.proof:
+            lines.append(f"It gives the same results, and saves {percent(best.score or 0)}.")
     else:
-        lines.append("Best: none, as no candidate has a valid score")
+        lines.append(f"Best: none, as {no_winner(campaign.nodes)}")
     if budget := PlatformBudget.of(campaign):
         lines.append(f"Platform cost: {describe_spend(budget)}")
     if (seconds := time_building(campaign.nodes)) is not None:

@@ -13,7 +13,7 @@ from kapso_cost.campaign.store import files
 from kapso_cost.campaign.store.reader import require_checkpoint
 from kapso_cost.campaign.views.history import entry
 from kapso_cost.campaign.views.result import lineage
-from kapso_cost.campaign.views.wording import count, duration, outcome, standing
+from kapso_cost.campaign.views.wording import count, duration, no_winner, outcome, standing
 from kapso_cost.cli.headline import commit_gone, headline, short_diff, whole_diff
 from kapso_cost.cli.history import as_record
 from kapso_cost.cli.location import folder_argument
@@ -63,7 +63,7 @@ def _find(campaign: Campaign, name: str | None) -> Node:
     if name is None:
         if best := campaign.best:
             return best
-        raise CampaignError(f"no candidate has a valid score, so name one; {listing}")
+        raise CampaignError(f"{no_winner(campaign.nodes)}, so name one; {listing}")
     nodes = {n.branch_name: n for n in campaign.nodes} | {str(n.node_id): n for n in campaign.nodes}
     if name not in nodes:
         raise CampaignError(f"the campaign has no node {name!r}; {listing}")
@@ -81,7 +81,8 @@ def _facts(campaign: Campaign, node: Node) -> Iterator[tuple[str, str]]:
         yield "Estimate", f"{with_unit(estimate.amount, estimate.unit)} ({estimate.basis})"
     if node.cost and not node.cost_refusal:
         kind = "measured" if node.measured_cost else "its estimate"
-        yield "Cost", f"{with_unit(node.cost.amount, node.cost.unit)} ({kind})"
+        label = "Cost of verifying" if node.proof else "Cost"
+        yield label, f"{with_unit(node.cost.amount, node.cost.unit)} ({kind})"
     if node.build_seconds is not None:
         yield "Time building", duration(node.build_seconds)
     yield "Metrics", ", ".join(f"{name} {figure(value)}" for name, value in node.metrics.items())
@@ -102,7 +103,7 @@ def _files(folder: Path, node: Node) -> Iterator[tuple[str, str]]:
 
 def _merge_command(repo: Path, node: Node) -> str:
     """The `git merge` of what was evaluated: by its branch, or its commit if that has moved."""
-    if outcome(node) not in ("ok", "unscored"):
+    if outcome(node) not in ("ok", "unscored") or (node.proof and node.score is None):
         return ""
     target = node.commit or node.branch_name  # Kapso records no commit
     with contextlib.suppress(WorktreeError):

@@ -22,6 +22,7 @@ def briefing_for(request: Request, folder: Path, setup: Setup, links: Links) -> 
         baseline_estimate=setup.baseline_estimate,
         folder=folder.parent,
         has_evaluator=setup.evaluator is not None,
+        verifies=setup.verify,
         links=links.paths,
         max_commit_size=request.max_commit_size,
         skips_over_budget=request.skip_over_budget,

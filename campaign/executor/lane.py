@@ -21,7 +21,7 @@ from kapso_cost.campaign.steps.judge import Judge
 from kapso_cost.campaign.store.files import NodeFiles
 from kapso_cost.campaign.views import console
 from kapso_cost.campaign.views.brief import Briefing
-from kapso_cost.contract.errors import EstimatorError, WorktreeError
+from kapso_cost.contract.errors import CampaignError, EstimatorError, WorktreeError
 from kapso_cost.engine.core import Engine
 from kapso_cost.worktree.commits import Commits
 
@@ -49,6 +49,20 @@ class Lane:
         for node in self.ledger.ask(lambda turns: list(turns.book.nodes)):
             if node.stage != "pending":
                 self._finish(node)
+
+    def measure_baseline(self) -> None:
+        """Take the baseline, which is first in the queue. Raises `CampaignError` if it fails."""
+        if self.ledger.baseline():
+            return
+        if node := self.ledger.take(self.queue):
+            self._finish(node)
+        if not self.ledger.baseline():
+            last = self.ledger.ask(lambda turns: turns.book.nodes[-1].feedback if node else "")
+            raise CampaignError(
+                "the baseline could not be measured, so no saving can be shown. "
+                f"{last or 'The budget is spent.'}\nPut that right, and add --resume, "
+                "with --raise-limits if you raise a limit."
+            )
 
     def work(self) -> None:
         while node := self.ledger.take(self.queue):

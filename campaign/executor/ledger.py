@@ -13,8 +13,10 @@ from kapso_cost.campaign.store.files import STATUS
 from kapso_cost.campaign.store.status import INTERRUPTED
 from kapso_cost.campaign.store.writer import Store
 from kapso_cost.campaign.views import console
+from kapso_cost.campaign.views.proving import measured_baseline
 from kapso_cost.contract.errors import CampaignError
 from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.proof import Proof
 from kapso_cost.contract.text import clip, one_line
 
 _Answer = TypeVar("_Answer")
@@ -41,6 +43,13 @@ class Ledger:
         """Look at the state while nothing changes it."""
         with self._changed:
             return question(self._turns)
+
+    def node(self, number: int) -> Node:
+        return self.ask(lambda turns: turns.book.nodes[number])
+
+    def baseline(self) -> Proof | None:
+        """What the baseline was measured at, if it has been."""
+        return self.ask(lambda turns: measured_baseline(turns.book.nodes))
 
     def take(self, queue: Iterator[events.Started]) -> Node | None:
         """The next candidate to work on, unless the campaign is over."""

@@ -80,6 +80,7 @@ def _start(commits: Commits, request: Request) -> Opened:
         judge=request.judge and name_of(request.judge),
         cost_per_hour=request.hourly_rate,
         skip_over_budget=request.skip_over_budget,
+        verify=request.verify,
         options=request.to_recall(commits.repository.folder),
     )
     campaign = Campaign(goal=request.goal, policy=_policy(request), maximize=request.maximize)
@@ -87,6 +88,11 @@ def _start(commits: Commits, request: Request) -> Opened:
 
 
 def _with_new_baseline(commits: Commits, setup: Setup) -> Setup:
+    if setup.verify:
+        raise CampaignError(
+            f"the baseline {setup.baseline_commit[:12]}, which every proof is against, is no "
+            "longer in the repository; fetch it, or start another campaign"
+        )
     has_branch = commits.refs.has_branch(setup.baseline_ref)
     commit = commits.refs.pin(f"refs/heads/{setup.baseline_ref}" if has_branch else "HEAD").commit
     ref = setup.baseline_ref if has_branch else commit
@@ -141,6 +147,7 @@ def _changes(
         ("the goal", campaign.goal, request.goal),
         ("the direction", direction[campaign.maximize], direction[request.maximize]),
         ("the evaluator", setup.evaluator, request.evaluator),
+        ("verifying (--verify)", setup.verify, request.verify),
         ("the cost per hour (--cost-per-hour)", setup.cost_per_hour, request.hourly_rate),
         ("the judge", setup.judge, request.judge and name_of(request.judge)),
     ]

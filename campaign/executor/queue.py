@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator
 
 from kapso_cost.admission.rules import refusal_after
@@ -22,6 +23,8 @@ _LINEAGE = {"branch_name", "solution", "parent_node_id", "parent_branch_name", "
 class Queue(Iterator[Started]):
     """The nodes left pending, refused ones that a raised limit admits, new refs, and builds.
 
+    A baseline that is still to be measured comes first, and counts as no iteration.
+
     Every ref is pinned at the start, so that a mistyped one is found before any
     money is spent. Take the next only while nothing changes the book.
     """
@@ -30,9 +33,13 @@ class Queue(Iterator[Started]):
         self._request, self._commits, self._book, self._setup = request, commits, book, setup
         self._pins: dict[str, Pinned] = {}
         self._gone: set[str] = set()
-        ready = self._ready()
+        ready = [*self._unmeasured_baseline(), *self._ready()]
+        self._wanted = request.iterations or 0
+        if self._wanted:
+            new = [node for node in ready if node.node_id == _UNNUMBERED]
+            self._wanted += sum(node.is_baseline for node in (*book.nodes, *new))
         listed = len(book.nodes) + sum(node.node_id == _UNNUMBERED for node in ready)
-        self.planned = max(listed, request.iterations or 0)  # nodes, if nothing stops the campaign
+        self.planned = max(listed, self._wanted)  # nodes, if nothing stops the campaign
         self._starts = self._in_order(ready)
 
     def __next__(self) -> Started:
@@ -44,10 +51,22 @@ class Queue(Iterator[Started]):
             return dataclasses.replace(pinned, parent_ref=node.parent_commit)
         return self._commits.refs.at(node.commit, node.branch_name, node.parent_commit)
 
+    def _unmeasured_baseline(self) -> list[Node]:
+        """A run of it that has ended and is not yet judged will be, before any node starts."""
+        nodes, commit = self._book.nodes, self._setup.baseline_commit
+        runs = (node for node in nodes if node.is_baseline and node.evaluation_valid)
+        if not self._setup.verify or any(run.manifest.get("valid", True) for run in runs):
+            return []
+        if self._book.pending:
+            return nodes[-1:]
+        name, tree = self._setup.baseline_ref, self._commits.trees([commit])[commit]
+        return [self._new(branch_name=name, commit=commit, tree=tree, is_baseline=True)]
+
     def _ready(self) -> list[Node]:
         """The candidates that can be listed at the start: all but the new builds."""
-        latest = {node.branch_name: node for node in self._book.nodes}
-        pending = [self._book.nodes[number] for number in sorted(self._book.pending)]
+        candidates = [node for node in self._book.nodes if not node.is_baseline]
+        latest = {node.branch_name: node for node in candidates}
+        pending = [node for node in candidates if node.stage == "pending"]
         retried = [self._again(node) for node in latest.values() if self._fits_now(node)]
         self._restore_branches([*(n for n in self._book.nodes if n.stage != "done"), *retried])
         old = [self._at_branch_tip(node) for node in pending + retried]
@@ -76,12 +95,14 @@ class Queue(Iterator[Started]):
 
     def _in_order(self, ready: list[Node]) -> Iterator[Started]:
         yield from map(self._start, ready)
-        while len(self._book.nodes) < (self._request.iterations or 0):
+        while len(self._book.nodes) < self._wanted:
             yield self._start(self._new(branch_name=self._setup.branch(len(self._book.nodes))))
 
     def _start(self, node: Node) -> Started:
         number = len(self._book.nodes) if node.node_id == _UNNUMBERED else node.node_id
-        fields = node.model_dump(include={*_LINEAGE, "commit", "tree"})
+        fields = node.model_dump(include={*_LINEAGE, "commit", "tree", "is_baseline"})
+        baselines = itertools.takewhile(lambda each: each.is_baseline, self._book.nodes)
+        fields["baselines_before"] = sum(each.node_id < number for each in baselines)
         return Started(node_id=number, **(fields if node.commit else fields | self._parent(number)))
 
     def _parent(self, number: int) -> dict[str, object]:

@@ -44,7 +44,7 @@ class StatusWriter:
             self._recent.append(f"{time.strftime('%H:%M')} {note}")
         if phase := console.phase(node, self._book.policy):
             self._fields |= {"phase": phase, "phase_started_at": event.at}
-            self._fields["iteration"] = node.node_id + 1
+            self._fields["iteration"] = node.iteration
 
     def end(self, error: str | None) -> None:
         self._due, reason = 0.0, self._book.stopped_reason

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from kapso_cost.admission import Candidate, CostPolicy, cost_used, rank
+from kapso_cost.contract.proof import Proof
 from kapso_cost.contract.values import Number
 
 BUDGET_STOP = "cost_budget_exhausted"
@@ -59,6 +60,14 @@ class Node(Candidate):
     built_commit: str = ""  # is not `commit` if the user has mended the branch since
     duplicate_of: int | None = None
     build_seconds: Number | None = None  # how long its builder ran
+    is_baseline: bool = False  # which a campaign that verifies measures first
+    baselines_before: int = 0
+    proof: Proof | None = None
+
+    @property
+    def iteration(self) -> int:
+        """Its place among the candidates, from 1."""
+        return self.node_id + 1 - self.baselines_before
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from kapso_cost.admission import CostRefusal, MeasuredCost
 from kapso_cost.campaign.model.campaign import EndReason, now
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.judging import Judgement, Metrics
+from kapso_cost.contract.proof import Proof
 from kapso_cost.contract.values import Amount
 
 
@@ -67,6 +68,8 @@ class Started(Event):
     commit: str = ""  # none until it is built
     tree: str = ""
     solution: str = ""
+    is_baseline: bool = False
+    baselines_before: int = 0
 
 
 class Built(Event):
@@ -133,6 +136,12 @@ class RunStopped(RunEnded):
     """We ended a run because its cost passed a limit."""
 
     overrun: Overrun
+
+
+class Verified(RunEnded):
+    """A run of `--verify` came to its end."""
+
+    proof: Proof
 
 
 class Judged(Event):

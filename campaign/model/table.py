@@ -123,6 +123,10 @@ def _stop_run(node: Node, event: events.RunStopped) -> Changes:
     }
 
 
+def _verify(node: Node, event: events.Verified) -> Changes:
+    return _end_run(node, event) | {"proof": event.proof}
+
+
 def _judge(node: Node, event: events.Judged) -> Changes:
     is_valid = node.evaluation_valid and event.judgement.valid
     changes: Changes = {
@@ -170,5 +174,6 @@ TABLE: dict[tuple[Stage | None, type[events.Event]], _Row] = {
     ("pending",    events.Admitted):     ("evaluating", _admit),
     ("evaluating", events.RunEnded):     ("evaluated",  _end_run),
     ("evaluating", events.RunStopped):   ("evaluated",  _stop_run),
+    ("evaluating", events.Verified):     ("evaluated",  _verify),
     ("evaluated",  events.Judged):       ("done",       _judge),
 }  # fmt: skip

@@ -65,6 +65,8 @@ class Turns:
             self._allowance[number] = self._above_estimate(node, event.limit)
         if type(event) is events.Refused and event.refusal.stops_campaign:
             self.stop = self.stop or BUDGET_STOP
+        elif node.is_baseline:
+            return
         elif node.stage == "evaluated" and node.ending not in ("interrupted", "overrun"):
             self.failures = 0 if node.evaluation_valid else self.failures + 1
             if self.failures == self.guards.max_failures:
@@ -83,7 +85,8 @@ class Turns:
         return None if self.book.is_spent and self.book.running else not self.book.is_spent
 
     def repeat(self, node: Node) -> events.Repeated | None:
-        original = self.book.original_of(node) if self.guards.skip_duplicates else None
+        may_skip = self.guards.skip_duplicates and not node.is_baseline
+        original = self.book.original_of(node) if may_skip else None
         return (
             None if original is None else events.Repeated(node_id=node.node_id, original=original)
         )

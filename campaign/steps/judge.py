@@ -54,7 +54,7 @@ class Judge:
     def _ask(self, judge: Function, node: Node, files: NodeFiles) -> Judgement:
         logs = files.logs("builder" if node.had_error else "evaluator").existing()
         run = Evaluation(
-            iteration=node.node_id + 1,
+            iteration=node.iteration,
             goal=self.request.goal,
             git_ref=node.branch_name,
             outcome=node.frame_run_outcome,
@@ -97,7 +97,7 @@ def _feedback_in(manifest: Mapping[str, object]) -> str:
 
 def _by_manifest(node: Node) -> Judgement:
     """The default judge."""
-    if not node.evaluation_valid:
+    if not node.evaluation_valid or (node.proof and "score" not in node.manifest):
         return Judgement()
     if (score := node.manifest.get("score")) is None:
         return Judgement(feedback=f"No line of its output starts with {MARKER} and has a score.")

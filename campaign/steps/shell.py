@@ -41,7 +41,7 @@ class Shell:
             "PYTHONUNBUFFERED": "1",  # or a kill would lose the cost that it had printed
             **self.request.params.environment(clean_environment(), self.lane),
             "PWD": str(cwd),
-            "KAPSO_ITERATION": str(node.node_id + 1),
+            "KAPSO_ITERATION": str(node.iteration),
         }
 
     def run(

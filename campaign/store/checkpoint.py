@@ -2,7 +2,8 @@
 
 Format 2 added the journal. The checkpoint has the events in its first `journal_bytes`.
 Format 3 added `setup.options`, `setup.baseline_estimate` and a node's `build_seconds`. An
-older campaign is read with None for each, which means that it is not known.
+older campaign is read with None for each, which means that it is not known. It also added
+`setup.verify`, a node's `is_baseline`, `baselines_before` and `proof`, and the event `Verified`.
 """
 
 import json
@@ -69,6 +70,7 @@ class Setup(BaseModel):
     named_branches: tuple[str, ...] = ()  # of its own, that were given as refs
     baseline_estimate: CostEstimate | None = None  # made before the first build, for its brief
     options: RunOptions | None = None
+    verify: bool = False
 
     def branch(self, node_id: int) -> str:
         return f"{self.name}/{node_id}"

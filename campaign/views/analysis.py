@@ -73,8 +73,11 @@ class Point:
 
 
 def has_comparable_cost(node: Node) -> bool:
-    """Whether a run's cost can judge its estimate: it completed, or was ended for its cost."""
-    return node.evaluation_valid or node.ending in ("completed", "overrun")
+    """Whether a run's cost can judge its estimate: it completed, or was ended for its cost.
+
+    That of a proof cannot, as its estimate is of all that it might have sent.
+    """
+    return not node.proof and (node.evaluation_valid or node.ending in ("completed", "overrun"))
 
 
 def accuracy(campaign: Campaign) -> Accuracy | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, EVALUATION_SCRIPT, MARKER, Node
 from kapso_cost.campaign.views import history
+from kapso_cost.campaign.views.proving import own_amount
 from kapso_cost.campaign.views.wording import count, dearest_items
 from kapso_cost.compare.figures import with_unit
 from kapso_cost.contract.estimate import CostEstimate
@@ -18,6 +19,14 @@ _WHOLE_BYTES = 100_000
 _MOST_BYTES = 195_000  # of all but the few lines that hold it together
 _LATEST = 10
 _FAILURES = 5
+
+_SAVING = "Make this SQL cheaper to run, and keep its results the same."
+_VERIFYING = (
+    "The score is the share of the baseline's measured cost that you save. Each file or model that "
+    "your change reaches is run beside the baseline's, and must give the same columns and rows, on "
+    "any data. Rewrite only queries: a deleted item, or a changed write, hook, setting, function "
+    "or incremental logic, makes the candidate invalid. Its estimate is the price of comparing."
+)
 
 _Sections = dict[int, dict[str, str]]
 
@@ -29,6 +38,7 @@ class Briefing:
     program: str  # the way to start kapso-cost
     folder: Path
     has_evaluator: bool
+    verifies: bool = False
     pricing: str | None = None  # a shell command that prices the current folder, but for its base
     baseline_estimate: CostEstimate | None = None
     links: Sequence[str] = ()
@@ -37,7 +47,7 @@ class Briefing:
 
     def brief(self, book: Book, node: Node) -> str:
         sections = _whole_history(book) or _digest(book, node)
-        goal = {"": book.goal or "None given."}
+        goal = {"": book.goal or (_SAVING if self.verifies else "None given.")}
         task = "\n".join(self._task(book, node))
         cost = "\n\n".join(self._cost(book, node))
         self._fit(goal, sections, _MOST_BYTES - _bytes(task) - _bytes(cost))
@@ -74,7 +84,7 @@ class Briefing:
     def _cost(self, book: Book, node: Node) -> Iterator[str]:
         parent = None if node.parent_node_id is None else book.nodes[node.parent_node_id]
         if estimate := parent.estimated_cost if parent else self.baseline_estimate:
-            total = one_line(clip(with_unit(estimate.amount, estimate.unit), 200))
+            total = one_line(clip(with_unit(own_amount(estimate), estimate.unit), 200))
             yield f"The files that you start from are estimated at {total}."
             yield from filter(None, [dearest_items(estimate)])
         if self.pricing:
@@ -95,7 +105,9 @@ class Briefing:
             "afterwards, and no result that you report counts."
         )
         yield f"A {'higher' if book.maximize else 'lower'} score is better."
-        if self.has_evaluator:
+        if self.verifies:
+            yield _VERIFYING
+        elif self.has_evaluator:
             yield f"Leave {EVALUATION_FOLDER}/ as it is, or the candidate is invalid."
         else:
             example = {"score": 0.9, **({"cost": f"2.5 {policy.unit}"} if policy.enabled else {})}

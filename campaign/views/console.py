@@ -39,7 +39,7 @@ def overrun_line(node: Node, overrun: events.Overrun) -> str:
 def note(event: events.Event, node: Node, policy: CostPolicy) -> str | None:
     """An event's entry in the status file's list of recent news, if it has one."""
     if isinstance(event, events.Started):
-        return f"iteration {node.node_id + 1} started"
+        return "baseline started" if node.is_baseline else f"iteration {node.iteration} started"
     if node.stage != "done":
         return None
     completed = f"node {node.node_id} completed score={node.score}"
@@ -65,7 +65,9 @@ def _evaluation_line(node: Node) -> str:
 
 
 def _result_line(node: Node) -> str:
-    start = f"[Orchestrator] iteration {node.node_id + 1}: {node.branch_name}"
+    start = f"[Orchestrator] iteration {node.iteration}: {node.branch_name}"
+    if node.is_baseline:
+        return f"[Orchestrator] {node.branch_name}: {node.feedback}"
     if node.score is not None:
         return f"{start} scored {node.score}"
     return f"{start} has no score. {node.feedback}".rstrip()

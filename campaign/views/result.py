@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from kapso_cost.admission.rules import EXACT, as_float, charge
 from kapso_cost.campaign.model.campaign import Campaign, Node, refusals
+from kapso_cost.campaign.views import proving
 from kapso_cost.campaign.views.calibration import raw_amount
 from kapso_cost.campaign.views.history import top
 from kapso_cost.campaign.views.wording import outcome
@@ -64,6 +65,9 @@ def saving_of(
     is_valid = outcome(node) in ("ok", "unscored")
     if not (campaign.policy.enabled and is_valid) or node.commit == baseline_commit:
         return None
+    if node.proof and (whole := proving.measured_baseline(campaign.nodes)):
+        total = max(whole.measured, node.proof.base_measured)
+        return Saving(total, _difference(total, proving.saved(node.proof)), is_measured=True)
     before = baseline.measured_cost if baseline and baseline.ending == "completed" else None
     if before and node.measured_cost:
         return Saving(before.amount, node.measured_cost.amount, is_measured=True)
@@ -78,6 +82,8 @@ def cheaper_tie(campaign: Campaign) -> Node | None:
     if not (campaign.policy.enabled and (best := campaign.best)):
         return None
     ties = [node for node in top(campaign, len(campaign.nodes)) if node.score == best.score]
+    if best.proof:  # whose cost is that of verifying it
+        return None
     cheapest = min(ties, key=lambda node: charge(campaign.policy, node))
     return None if cheapest is best else cheapest
 

@@ -1,6 +1,6 @@
 """The words and clauses that several views share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.model.spend import PlatformBudget
@@ -38,7 +38,20 @@ def outcome(node: Node) -> str:
 
 def standing(node: Node) -> str:
     """The `outcome` as people are shown it, where being interrupted is no failure."""
+    if node.proof and outcome(node) == "unscored":
+        return "baseline" if node.is_baseline else "no saving"
     return "interrupted" if node.ending == "interrupted" else outcome(node)
+
+
+def count_candidates(nodes: Iterable[Node]) -> str:
+    return count(sum(not node.is_baseline for node in nodes), "candidate")
+
+
+def no_winner(nodes: Iterable[Node]) -> str:
+    """Why a campaign has no best candidate."""
+    if any(node.is_baseline for node in nodes):
+        return "no candidate was proved to give the same results for less"
+    return "no candidate has a valid score"
 
 
 def dearest_items(estimate: CostEstimate) -> str:

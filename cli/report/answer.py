@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from kapso_cost.admission import budget_spent
 from kapso_cost.campaign.model.campaign import Campaign, Node, time_building
 from kapso_cost.campaign.views.result import Result
-from kapso_cost.campaign.views.wording import count, duration, standing
+from kapso_cost.campaign.views.wording import count, duration, no_winner, standing
 from kapso_cost.compare.figures import figure, with_unit
 
 
 def answer(campaign: Campaign, result: Result) -> Iterator[str]:
     if result.best:
         yield f"Best: {describe(campaign, result.best)}"
-        yield from _against_the_baseline(campaign, result)
+        yield from () if result.best.proof else _against_the_baseline(campaign, result)
     else:
-        yield "Best: none, as no candidate has a valid score."
+        yield f"Best: none, as {no_winner(campaign.nodes)}."
     if (policy := campaign.policy).enabled:
         budget = policy.campaign_budget
         of_budget = "" if budget is None else f" of its {with_unit(budget, policy.unit)}"
@@ -28,7 +28,7 @@ def answer(campaign: Campaign, result: Result) -> Iterator[str]:
 
 def describe(campaign: Campaign, node: Node) -> str:
     words = f"{node.branch_name} (node {node.node_id}), score {figure(node.score)}"
-    if campaign.policy.enabled and node.cost:
+    if campaign.policy.enabled and node.cost and not node.proof:
         return f"{words}, cost {with_unit(node.cost.amount, node.cost.unit)}"
     return words
 

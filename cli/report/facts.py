@@ -31,6 +31,7 @@ def facts(report: ReportData) -> dict[str, Any]:
     saved = result.best and saving(report.checkpoint, result.best)
     return common | {
         "saving": {"amount": saved.amount, **vars(saved)} if saved else None,
+        "proof": result.best and result.best.proof and result.best.proof.model_dump(),
         "cost_change": result.cost_change,
         "refused_estimate": result.refused_estimate,
         **_spend(campaign),

@@ -12,13 +12,14 @@ from kapso_cost.campaign.store.checkpoint import Checkpoint, RaisedLimit
 from kapso_cost.campaign.views import analysis, history
 from kapso_cost.campaign.views.calibration import has_learned, is_calibrated
 from kapso_cost.campaign.views.result import Result
-from kapso_cost.campaign.views.wording import count, describe_spend, duration
+from kapso_cost.campaign.views.wording import count, count_candidates, describe_spend, duration
 from kapso_cost.cli.headline import headline
 from kapso_cost.cli.history import short_standing
 from kapso_cost.cli.report.answer import answer, describe
+from kapso_cost.compare import Proof, cells, proofs
 from kapso_cost.compare.figures import figure, rounded
 
-NUMBERS = ("node", "score", "cost", "estimated", "measured", "ratio", "building")
+NUMBERS = ("node", "score", "cost", "estimated", "measured", "ratio", "building", "rows", "base")
 LISTED = 20
 _MOST_CANDIDATES = 100
 
@@ -50,7 +51,10 @@ def sections(report: ReportData) -> list[Section]:
     parts = [_result(report), _overview(report), _candidates(campaign)]
     if not campaign.policy.enabled:
         return [*parts, _ranking(campaign)]
-    parts += [_accuracy(campaign), _front(campaign)]
+    if not (report.checkpoint.setup and report.checkpoint.setup.verify):
+        parts += [_accuracy(campaign), _front(campaign)]
+    elif report.result.best and report.result.best.proof:
+        parts.insert(1, _proof(report.result.best.proof))
     return [*parts, _what_if(campaign, report.other)] if report.other else parts
 
 
@@ -61,11 +65,20 @@ def _result(report: ReportData) -> Section:
     return Section("answer", "Result", lines, listing=report.diff)
 
 
+def _proof(proof: Proof) -> Section:
+    items = proofs.worst_first(proof)[:_MOST_CANDIDATES]
+    header, rows = cells.table([proofs.row(proof, item) for item in items])
+    lines = [f"{proofs.title(proof)} {proofs.summary(proof)}", *proof.notes[:LISTED]]
+    return Section("proof", "Proof", [*lines, proofs.footer(proof)], header, rows)
+
+
 def _candidates(campaign: Campaign) -> Section:
     costs = ["estimated", "measured"] if campaign.policy.enabled else []
     times = [] if time_building(campaign.nodes) is None else ["building"]
     best, nodes = campaign.best, history.recent(campaign, _MOST_CANDIDATES)
     lines = [] if nodes else ["None yet."]
+    if any(node.is_baseline for node in campaign.nodes):
+        lines.append("A score is the share of cost saved. The costs are those of verifying.")
     if len(nodes) < len(campaign.nodes):
         lines.append(f"The best and the latest {len(nodes)}; `kapso-cost history` lists them all.")
         nodes = [best, *nodes] if best and best not in nodes else nodes
@@ -88,7 +101,7 @@ def _overview(report: ReportData) -> Section:
     campaign = report.checkpoint.campaign
     direction = "higher" if campaign.maximize else "lower"
     lines = [f"Goal: {campaign.goal}"] if campaign.goal else []
-    lines.append(f"{count(len(campaign.nodes), 'candidate')}; a {direction} score is better.")
+    lines.append(f"{count_candidates(campaign.nodes)}; a {direction} score is better.")
     if campaign.policy.enabled:
         lines.append(f"Policy: {_limits(campaign.policy)}")
     if report.checkpoint.setup and not campaign.stopped_reason:

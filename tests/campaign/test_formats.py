@@ -20,7 +20,7 @@ def restore(tmp_path, sample):
     return repo
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize(
     ("stage", "spent", "score"),
     [("pending", 3, 2), ("evaluating", 5, None), ("evaluated", 6, 2), ("done", 6, 2)],
@@ -43,3 +43,11 @@ def test_an_old_campaign_recalls_what_it_stored_and_says_what_it_did_not(cli, tm
     assert (done.code, "stored neither its config's" in done.err) == (0, True)
     assert [(n.score, n.build_seconds) for n in read_campaign(repo).nodes] == [(1, None), (2, None)]
     assert saved(repo)["format_version"] == 3
+
+
+def test_a_stored_proof_opens_whole(tmp_path):
+    shutil.copytree(ROOT / "tests/campaign/format_3/verified", tmp_path / ".kapso")
+    baseline, best = read_campaign(tmp_path).nodes
+    assert (baseline.is_baseline, baseline.proof.measured) == (True, 7004)
+    assert (best.iteration, best.stage, best.proof.same_results) == (1, "done", True)
+    assert [(item.name, item.rows) for item in best.proof.items] == [("query.sql", 2)]

@@ -119,7 +119,7 @@ def test_the_cost_policy_can_stand_in_the_settings_and_a_config_wins(project, re
             "[try]\nmax_increase = 1",
             "try.max_increase is not a setting; did you mean max-increase?",
         ),
-        ("cap = 1", "cap is not a setting; here go estimator, try, check, run"),
+        ("cap = 1", "cap is not a setting; here go estimator, try, verify, check"),
         ("run.lane = 2", "run.lane is not a setting; did you mean lanes?"),
         ("cost = 1", "cost must be a table"),
         ("cost.campaign-budget = 1", "did you mean campaign_budget?"),
