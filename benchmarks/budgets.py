@@ -29,7 +29,7 @@ POLICY = CostPolicy(
     enabled=True, estimator="simulated", campaign_budget=BUDGET, cap_per_candidate=CAP
 )
 SQL_BUDGET = 50.0
-DEMO = Path(__file__).parent.parent / "examples/sql_campaign/demo.py"
+FIRST_RUN = Path(__file__).parent / "budgets_sql/first_run.py"
 INIT = "Both flags, as `init` writes"
 WAYS = {
     "Kapso's rule, the default": set(),
@@ -132,8 +132,8 @@ def row(protections, count, lanes=1, obeys=False):
 
 
 def sql_example(folder):
-    """The example's eight queries, really run, under a budget that not all of them fit."""
-    subprocess.run([sys.executable, DEMO, folder], check=True, stdout=subprocess.DEVNULL)
+    """Eight queries, really run, under a budget that not all of them fit."""
+    subprocess.run([sys.executable, FIRST_RUN, folder], check=True, stdout=subprocess.DEVNULL)
     setup = json.loads((folder / ".kapso/run_state.json").read_text())["setup"]
     first = read_campaign(folder)
     wrapper = "from kapso_cost.campaign import calibrated\nestimate = calibrated({!r}, {!r})\n"
@@ -158,7 +158,7 @@ def sql_example(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--campaigns", type=int, default=1000)
-    parser.add_argument("--sql", action="store_true", help="run the SQL example instead")
+    parser.add_argument("--sql", action="store_true", help="really run eight queries instead")
     parser.add_argument("--lanes", action="store_true", help="simulate runs that obey their limit")
     given = parser.parse_args()
     if given.sql:

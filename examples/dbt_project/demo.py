@@ -13,15 +13,15 @@ from pathlib import Path
 
 import duckdb
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 
 SOURCES = """
 CREATE SCHEMA raw;
 CREATE TABLE raw.customers AS SELECT i AS id, i % 8 AS region FROM range(20000) AS t(i);
 CREATE TABLE raw.orders AS
     SELECT i AS id, (hash(i) % 20000)::BIGINT AS customer_id,
-           DATE '2025-01-01' + (i * 365 // 1000000)::INTEGER AS ordered_on, 5 + i % 200 AS amount
-    FROM range(1000000) AS t(i);
+           DATE '2025-01-01' + (i * 365 // {orders})::INTEGER AS ordered_on, 5 + i % 200 AS amount
+    FROM range({orders}) AS t(i);
 """
 
 
@@ -37,7 +37,7 @@ def make_repository(folder, branches):
         git("commit", "--quiet", "--message", message)
 
     folder.mkdir(parents=True)
-    (folder / ".gitignore").write_text("*.duckdb\n__pycache__/\nlogs/\ntarget/\n")
+    (folder / ".gitignore").write_text("*.duckdb\n*.html\n__pycache__/\nlogs/\ntarget/\n")
     git("init", "--quiet", "--initial-branch=main")
     commit(HERE / "project", "Add the project")
     for name in branches:
@@ -52,21 +52,22 @@ def run(folder, program, *args):
     subprocess.run(command, cwd=folder, env={**os.environ, "DO_NOT_TRACK": "1"}, check=True)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def make_project(description, branches):
+    """The repository in the folder that the command line names, with `main` built by dbt."""
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("folder", type=Path, help="a folder to create")
-    folder = parser.parse_args().folder.resolve()
-    if folder.exists():
+    parser.add_argument("--orders", type=int, default=1_000_000, help="how many rows of orders")
+    given = parser.parse_args()
+    if (folder := given.folder.resolve()).exists():
         parser.error(f"{folder} exists; name a new folder")
-    branches = sorted(path.name for path in (HERE / "branches").iterdir())
     make_repository(folder, branches)
     with duckdb.connect(folder / "shop.duckdb") as connection:
-        connection.execute(SOURCES)
-
+        connection.execute(SOURCES.format(orders=given.orders))
     run(folder, "dbt", "run", "--quiet")
-    refs = [f"--ref={name}" for name in branches]
-    run(folder, "kapso-cost", "try", "costs.estimate", "--base=main", *refs)
+    return folder
 
 
 if __name__ == "__main__":
-    main()
+    names = sorted(path.name for path in (HERE / "branches").iterdir())
+    refs = [f"--ref={name}" for name in names]
+    run(make_project(__doc__, names), "kapso-cost", "try", "costs.estimate", "--base=main", *refs)

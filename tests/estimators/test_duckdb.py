@@ -1,12 +1,6 @@
-import subprocess
-import sys
-from importlib.metadata import version
-
 import pytest
 
-from kapso_cost.campaign import read_campaign
-from kapso_cost.estimators import DuckDB
-from support import ROOT
+from kapso_cost.estimators import DuckDB, Statement
 
 
 @pytest.mark.parametrize(
@@ -52,22 +46,19 @@ def test_a_missing_database_is_not_created(duckdb_file, price, tmp_path):
     assert not (tmp_path / "absent.duckdb").exists()
 
 
-@pytest.mark.heavy
-@pytest.mark.usefixtures("duckdb_file")
-def test_the_example_refuses_the_cross_join_without_running_it(tmp_path):
-    demo = [sys.executable, ROOT / "examples/sql_campaign/demo.py", tmp_path / "demo"]
-    shown = subprocess.run(demo, check=True, stdout=subprocess.PIPE, text=True).stdout
-    campaign = read_campaign(tmp_path / "demo")
-    nodes = {node.branch_name: node for node in campaign.nodes}
-    refused = nodes.pop("cross-join")
-    assert refused.cost_refusal.reason == "cap_per_candidate"
-    assert not list(tmp_path.glob(f"demo/.kapso/*/{refused.node_id}.*"))
-    assert (len(nodes), nodes["exact"].score, campaign.best) == (7, 1, nodes["nightly-rollup"])
-    if version("duckdb").startswith("1."):  # whose profile counts the blocks that a sample skips
-        del nodes["sample-blocks"]
-    assert all(1 / 5 < n.measured_cost.amount / n.estimated_cost.amount < 5 for n in nodes.values())
-    assert "Pareto front" in shown
-    assert (tmp_path / "demo/report.html").exists()
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT id, sum(n) FROM t JOIN kinds ON id = kind GROUP BY id",
+        "SELECT id, s FROM (SELECT kind, sum(n) s FROM t GROUP BY 1) JOIN kinds ON id = kind",
+        "SELECT kind, sum(n) FROM t TABLESAMPLE 10% (bernoulli, 1) GROUP BY kind",
+    ],
+)
+def test_a_price_is_near_the_rows_that_a_run_handles(duckdb_file, price, sql):
+    engine = DuckDB(duckdb_file)
+    with engine.open() as connection:
+        measured = engine.run(connection, Statement(sql, most_rows=0)).figure
+    assert 1 / 5 < measured / price(engine, sql).amount < 5
 
 
 @pytest.mark.parametrize(

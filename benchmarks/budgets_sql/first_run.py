@@ -1,7 +1,4 @@
-"""Eight ways to ask for revenue by region, priced before any of them runs.
-
-python examples/sql_campaign/demo.py FOLDER
-"""
+"""Eight ways to ask for revenue by region, as a campaign for budgets.py to repeat."""
 
 import argparse
 import os
@@ -79,8 +76,6 @@ def main():
         *("run", ".", "--config", "cost.yaml", "--evaluator", shlex.join(evaluator)),
         *("--goal", "Revenue by region, accurately", *(f"--ref={name}" for name in queries)),
     )
-    kapso_cost(folder, "report", ".", "--html", "report.html")
-    print(f"\nThe report with plots is {folder / 'report.html'}")
 
 
 if __name__ == "__main__":
