@@ -18,7 +18,7 @@ from kapso_cost.estimators.sql.names import quoted
 from kapso_cost.estimators.sql.tokens import Sql, lex, render
 from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
 from kapso_cost.estimators.warehouse import Warehouse
-from kapso_cost.estimators.warehouses import duckdb_files, duckdb_functions
+from kapso_cost.estimators.warehouses import duckdb_files, duckdb_functions, duckdb_ranges
 from kapso_cost.estimators.warehouses.duckdb_joins import Keys, aliases_in
 from kapso_cost.estimators.warehouses.duckdb_plan import (
     PlanReader,
@@ -171,6 +171,7 @@ class _Database:
         for name, text in self.views.items():
             self._views_by_word[name[-1]] = f"{self._views_by_word.get(name[-1], '')} {text}"
         self._statistics = functools.cache(self._read_statistics)
+        self._row_groups = functools.cache(self._read_row_groups)
         self._source = functools.cache(self._read_source)
 
     @functools.cached_property
@@ -210,7 +211,9 @@ class _Database:
         growth = {".".join(name): factor for name, factor in statement.growth.items()}
         keys = Keys(aliases_in(queries), self._statistics)
         [root] = json.loads(text)
-        return PlanReader(self._sizes_by_path, growth, sources, keys.rows).read(root)
+        return PlanReader(self._sizes_by_path, growth, sources, keys.rows, self._row_groups).read(
+            root
+        )
 
     def with_views(self, text: str) -> Iterator[Sql]:
         """The statement, and each stored view that may be under it."""
@@ -274,6 +277,14 @@ class _Database:
     def _listed(self, query: str) -> dict[Name, Any]:
         rows = self._connection.execute(query).fetchall()
         return {tuple(part.lower() for part in name): value for *name, value in rows}
+
+    def _read_row_groups(self, table: str, column: str) -> dict[int, duckdb_ranges.Group]:
+        name = next(name for name in self.sizes if ".".join(name) == table)
+        params = (("$1", _written(name)), ("$2", column))
+        with contextlib.suppress(CannotPriceError):  # an attached database of another kind
+            segments = self.ask("", Statement(duckdb_ranges.STORAGE, (), params, most_rows=2**31))
+            return duckdb_ranges.row_groups(segments)
+        return {}
 
     def _read_statistics(self, table: str, column: str) -> Statistics | None:
         for name in (name for name in self.sizes if ".".join(name) == table):

@@ -5,6 +5,7 @@ CROSS_PRODUCT and UNION have no estimated cardinality, and whatever is near a sa
 estimated at all: each is said to give as many rows as its larger input.
 """
 
+import functools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from typing import Any
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.warehouses.duckdb_files import Source, closest
+from kapso_cost.estimators.warehouses.duckdb_ranges import Group, scan_of
 
 Operator = Mapping[str, Any]
 
@@ -97,6 +99,7 @@ class PlanReader:
     growth: Mapping[str, float]
     files: Sequence[Source]
     by_keys: Callable[[Step, Sequence[str]], float | None]
+    row_groups: Callable[[str, str], Mapping[int, Group]]  # of a table's column
     _most: float = 0
     _ctes: dict[str, Step] = field(default_factory=dict)
 
@@ -138,7 +141,12 @@ class PlanReader:
         if table in self.sizes:
             scale = self.growth.get(table, 1)
             size, part = self.sizes[table], _share(details) * scale
-            return Step(name, details, (), (stated or size) * part, size * part, scale)
+            scan = Step(name, details, (), (stated or size) * part, size * part, scale)
+            groups_of = functools.partial(self.row_groups, table)
+            if size and (known := scan_of(scan.listed("Filters"), size, stated or size, groups_of)):
+                scale *= known.kept / (stated or size)
+                return Step(name, details, (), known.kept * part, known.read * part, scale)
+            return scan
         passing = _FILTERED if "Filters" in details else 1
         if source := closest(self.files, name, stated / passing):
             read, of = map(int, details.get("Scanning Files", "1/1").split("/"))

@@ -136,3 +136,39 @@ def test_an_allowed_folder_is_not_written_to(lake, price, tmp_path):
     with pytest.raises(ValueError, match="COPY"):
         price(lake, f"COPY events TO '{tmp_path}/lake/copy.csv'")
     assert len(list((tmp_path / "lake").iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "day >= '2024-02-01'",
+        "day >= '2025-05-01'",
+        "day BETWEEN '2024-06-01' AND '2024-12-01'",
+        "day < '2024-12-01' AND parity = 'odd'",
+        "n > 100 AND day::TIMESTAMP < '2025-01-01'",
+    ],
+)
+def test_a_range_is_priced_by_the_rows_in_it(dated, price, condition):
+    duckdb, sql = pytest.importorskip("duckdb"), f"FROM dated WHERE {condition}"
+    with duckdb.connect(dated, read_only=True) as connection:
+        [[rows]] = connection.execute(f"SELECT count(*) {sql}").fetchall()
+    scan = price(DuckDB(dated), sql).amount
+    sorted_too = price(DuckDB(dated), f"SELECT n {sql} ORDER BY hash(n)").amount
+    assert rows <= scan <= 3 * rows + 2 * 122_880  # whole row groups are read
+    assert 1.5 * rows < sorted_too - scan < 5 * rows
+
+
+def test_an_outlier_does_not_make_a_range_look_empty(dated, price):
+    assert price(DuckDB(dated), "FROM dated WHERE skewed < 100 ORDER BY parity").amount > 1.1e6
+
+
+@pytest.fixture(scope="module")
+def dated(tmp_path_factory):
+    path = tmp_path_factory.mktemp("dated") / "dated.duckdb"
+    with pytest.importorskip("duckdb").connect(path) as connection:
+        connection.execute("""
+            CREATE TABLE dated AS SELECT n, DATE '2024-01-01' + (n // 2000)::INT AS day,
+                if(n % 2, 'odd', 'even') AS parity, if(n % 1000 = 0, 1e9, 1)::INT AS skewed
+            FROM range(1000000) AS s(n)
+        """)
+    return path
