@@ -2,6 +2,7 @@ import importlib
 import inspect
 import subprocess
 import sys
+from functools import cached_property
 from pathlib import Path
 
 import click
@@ -60,7 +61,8 @@ def describe(name, value):
     lines += [] if is_model else [f"{name}{arguments(value)}"]
     for member in sorted(set(dir(value)) - set(dir(BaseModel) if is_model else ())):
         found = getattr(value, member)
-        if not member.startswith("_") and (callable(found) or isinstance(found, property)):
+        is_promised = not member.startswith(("_", "test_"))  # a suite's checks come and go
+        if is_promised and (callable(found) or isinstance(found, property | cached_property)):
             lines.append(f"{name}.{member}{arguments(found) if callable(found) else ''}")
     return lines
 
@@ -76,4 +78,5 @@ def surface():
 
 
 def test_the_public_surface_is_pinned():
-    assert list(surface()) == Path(__file__).with_name("surface.txt").read_text().splitlines()
+    pinned = Path(__file__).with_name("surface.txt").read_text().splitlines()
+    assert sorted(surface()) == sorted(pinned)
