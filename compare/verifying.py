@@ -104,7 +104,8 @@ def prove(
     Raises `EstimatorError` or `WorktreeError`.
     """
     options = dataclasses.replace(options, timeout=terms.seconds)
-    verifier = _Verifier(estimator, base, terms)
+    memory = int(options.memory_limit // 2) if options.memory_limit else None
+    verifier = _Verifier(estimator, base, dataclasses.replace(terms, memory=memory))
     return engine.call(_VERIFIER, verifier, ref, pinned, options, stop).unwrap()
 
 

@@ -18,6 +18,7 @@ class Terms:
     cap: float | None  # with None, it is only priced
     seconds: float
     show_rows: bool = False
+    memory: int | None = None  # the bytes that an engine inside the child may hold
 
 
 class ItemProof(BaseModel):

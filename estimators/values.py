@@ -65,6 +65,7 @@ class Statement:
     seconds: float = 30
     ceiling: float | None = None  # of its figure
     most_rows: int = 100_000  # to fetch. With 0, run it to its end and measure it.
+    memory: int | None = None  # the bytes that an engine inside our process may hold
 
 
 @dataclass(frozen=True)

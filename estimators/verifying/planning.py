@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kapso_cost.contract.errors import CannotPriceError
-from kapso_cost.contract.proof import ItemProof
+from kapso_cost.contract.proof import ItemProof, Terms
 from kapso_cost.contract.text import clip
 from kapso_cost.estimators.sql.overlay import Query
 from kapso_cost.estimators.sql.pieces import Piece
@@ -62,7 +62,7 @@ class _Differs(Exception):
 class Planner:
     definitions: Definitions
     allowance: Allowance
-    seconds: float
+    terms: Terms
 
     def plan(self, item: Reached) -> Planned:
         verdict = ItemProof(name=item.name, status=item.status, reason=item.reason)
@@ -130,4 +130,5 @@ class Planner:
     def _statement(self, sql: Sql, query: Query, piece: Piece) -> Statement:
         setup = (*query.text.place.setup, *piece.preamble)
         statement = self.definitions.session.statement(with_fixed_clock(sql), setup)
-        return replace(statement, seconds=self.seconds, most_rows=SAMPLE_ROWS)
+        terms = self.terms
+        return replace(statement, seconds=terms.seconds, memory=terms.memory, most_rows=SAMPLE_ROWS)

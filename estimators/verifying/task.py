@@ -61,7 +61,7 @@ def _prove(sides: Sides, terms: Terms) -> Proof:
     session = sides.definitions.session
     rate, per = float(session.warehouse.rate), session.traits.per
     allowance = Allowance(session, 0)
-    planner = Planner(sides.definitions, allowance, terms.seconds)
+    planner = Planner(sides.definitions, allowance, terms)
     plans = session.map(planner.plan, list(Pairing(sides).reached()))
     figure = total(plan.figure for plan in plans)
     price = total([sides.spent, total([figure], rate, per)])

@@ -134,7 +134,9 @@ class DuckDB(Warehouse):
         refuse_to_run({name[-1] for name in self.calls(connection, statement)} & connection.unsafe)
         if not statement.most_rows:
             [[_, profile]] = connection.ask("EXPLAIN (ANALYZE, FORMAT JSON)", statement)
-            return Rows(figure=self._figure(as_run(json.loads(profile))))
+            # A query that is answered from statistics leaves no profile.
+            figure = self._figure(as_run(json.loads(profile)))
+            return Rows(figure=figure or self.plan(connection, statement).figure)
         return Rows(self.columns(connection, statement), connection.ask("", statement))
 
     def columns(self, connection: "_Database", statement: Statement) -> Sequence[tuple[str, str]]:
@@ -251,6 +253,8 @@ class _Database:
                 deadline = threading.Timer(statement.seconds, cursor.interrupt)
                 deadline.start()
                 try:
+                    if statement.memory:  # past which it spills to disk
+                        cursor.execute("SET memory_limit = ?", [f"{statement.memory} bytes"])
                     for setting in statement.setup:
                         cursor.execute(setting)
                     yield cursor
