@@ -6,7 +6,17 @@ from collections.abc import Iterator
 from kapso_cost.estimators.sql.creates import as_create
 from kapso_cost.estimators.sql.kinds import Kind
 from kapso_cost.estimators.sql.script import Script
-from kapso_cost.estimators.sql.tokens import Sql, bare, compose, shown, starting, word_at
+from kapso_cost.estimators.sql.tokens import (
+    Sql,
+    bare,
+    bracketed,
+    compose,
+    find,
+    items,
+    shown,
+    starting,
+    word_at,
+)
 
 _RANDOM = re.compile(
     r"RAND(OM|STR)?(_\w+)?|GEN(ERATE|_RANDOM)_\w*UUID|UUID(V\d|_STRING|_GENERATE_\w+)?|SEQ[1248]"
@@ -17,7 +27,7 @@ _HARMLESS = re.compile(
     r"(SEARCH_PATH\b.*|(SCHEMA|\w*(_MEM|MEMORY\w*|THREADS|TIMEOUT\w*|_COST|_THRESHOLD|PARALLEL\w*)"
     r"|ENABLE_\w*(JOIN|SCAN|LOOP|AGG|SORT|MATERIAL|MEMOIZE|PROGRESS_BAR)|JIT\w*|TEMP_\w+|QUERY_TAG"
     r"|APPLICATION_NAME|CLIENT_MIN_MESSAGES|SYNCHRONOUS_COMMIT|\w+_COLLAPSE_LIMIT|TRANSACTION"
-    r"|EFFECTIVE_CACHE_SIZE|USE_CACHED_RESULT|PREFER_RANGE_JOINS)\b[^,]*)$",
+    r"|EFFECTIVE_CACHE_SIZE|USE_CACHED_RESULT|PREFER_RANGE_JOINS)\b[^,=]*=?[^,=]*)$",
     re.DOTALL,
 )
 _INCLUDES = r".(ir?|include\w*|read|source|load)\s"
@@ -39,8 +49,11 @@ def doubts_about(kind: Kind, sql: Sql, script: Script) -> Iterator[str]:
         return
     if any(token.text.strip('"').upper() in script.routines.types for token in sql):
         yield f"it uses a type of its own, which we only imitate: {shown(sql)}"
-    if (create := as_create(sql)) and _collations(sql) > _collations(create.query):
-        yield f"a table has a collation that its query does not show: {shown(sql)}"
+    if create := as_create(sql):
+        listed = items(bracketed(sql, find(sql, "("))) if create.names else []
+        is_cast = any(word_at(column, 1) not in ("", "OPTIONS", "COMMENT") for column in listed)
+        if is_cast or _collations(sql) > _collations(create.query):
+            yield f"its columns get types or collations that its query does not show: {shown(sql)}"
 
 
 def _collations(sql: Sql) -> int:

@@ -174,8 +174,11 @@ def test_bigquery_gets_dry_runs_first_and_then_a_ceiling_and_no_cache(bigquery):
     assert not any(job["useQueryCache"] for job in ran)
 
 
-def test_snowflake_runs_nothing_under_a_session_setting_that_it_is_not_sent(snowflake):
-    script = "ALTER SESSION SET WEEK_START = 7; SELECT {} AS id FROM users".format
+@pytest.mark.parametrize(
+    "start", ["ALTER SESSION SET QUERY_TAG = 'a' WEEK_START = 7;", "CREATE TABLE m (id FLOAT) AS"]
+)
+def test_snowflake_runs_nothing_whose_rows_hang_on_what_is_not_sent(snowflake, start):
+    script = f"{start} SELECT {{}} AS id FROM users".format
     proof = verify(Snowflake(connect=snowflake.connect, rate=1), script("id"), script("id + 0"))
     assert statuses(proof) == {"query.sql": "unverifiable"}
     assert not snowflake.ran()
