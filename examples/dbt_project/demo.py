@@ -37,7 +37,7 @@ def make_repository(folder, branches):
         git("commit", "--quiet", "--message", message)
 
     folder.mkdir(parents=True)
-    (folder / ".gitignore").write_text("*.duckdb\n*.html\n__pycache__/\nlogs/\ntarget/\n")
+    (folder / ".gitignore").write_text("*.duckdb\n__pycache__/\nlogs/\ntarget/\n")
     git("init", "--quiet", "--initial-branch=main")
     commit(HERE / "project", "Add the project")
     for name in branches:

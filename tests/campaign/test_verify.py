@@ -1,16 +1,13 @@
 """`run --verify`, on a real DuckDB."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
 from campaigns import policy
-from dbt_projects import require_adapter
 from kapso_cost import CampaignError
 from kapso_cost.campaign import read_campaign, run_campaign
-from support import ROOT, branch, init, write
+from support import branch, init, write
 
 pytestmark = pytest.mark.heavy
 
@@ -68,6 +65,7 @@ def test_only_a_proved_saving_wins_and_all_that_ran_is_charged(cli, shop, tmp_pa
     shown = cli("show").out.splitlines()
     assert [line.partition(":")[0] for line in shown[1:4]] == ["Saving", "Proof", "Diff"]
     assert shown[-1] == f"Merge it: git merge {right.branch_name}"
+    assert "\nProof\n-----\nSame results." in cli("report").out
     report = json.loads(cli("report", "--json").out)
     assert report["saving"]["after"] == report["proof"]["items"][0]["measured"]
 
@@ -114,17 +112,3 @@ def test_it_refuses_to_start_without_a_limit_or_with_another_score(
     limited(shop, limit)
     done = cli("run", "--verify", "--ref=main", *flags)
     assert (done.code, problem in done.err, (shop / ".kapso").exists()) == (2, True, False)
-
-
-def test_the_example_survives_a_typo_and_a_wrong_rewrite(tmp_path, monkeypatch):
-    require_adapter("duckdb")
-    pytest.importorskip("matplotlib")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    example = [ROOT / "examples/dbt_project/campaign.py", tmp_path / "demo", "--orders=20000"]
-    shown = subprocess.check_output([sys.executable, *example], text=True)
-    campaign = read_campaign(tmp_path / "demo")
-    _, typo, wrong, right = campaign.nodes
-    assert ("amount" in typo.feedback, "see revenue" in wrong.feedback) == (True, True)
-    assert campaign.best == right
-    assert "Proof: the same results in region_revenue (8 rows)" in shown
-    assert "Proof" in (tmp_path / "demo/report.html").read_text()

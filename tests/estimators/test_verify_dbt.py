@@ -1,13 +1,18 @@
 """Verifying a dbt project. Starting dbt is slow, so each test changes many models at once."""
 
+import subprocess
+import sys
+
 import pytest
 
+from clouds import PASSWORD
 from dbt_projects import model, profile, project, ref, require_adapter, table, view
+from kapso_cost.campaign import read_campaign
 from kapso_cost.contract.proof import Terms
 from kapso_cost.estimators import Dbt
 from kapso_cost.estimators.verifying.task import verify
 from proofs import statuses
-from support import commit, git, init
+from support import ROOT, commit, git, init
 
 pytestmark = pytest.mark.heavy
 
@@ -26,17 +31,33 @@ def macro(query):
     return {"macros/rows.sql": f"{{% macro rows() %}}{query}{{% endmacro %}}"}
 
 
-def verified(tmp_path, duckdb_file, monkeypatch, base, ours, **settings):
-    require_adapter("duckdb")
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    files = project() | profile(type="duckdb", path=str(duckdb_file)) | base
+
+
+@pytest.fixture
+def on_duckdb(duckdb_file):
+    return {"type": "duckdb", "path": str(duckdb_file)}
+
+
+@pytest.fixture
+def on_bigquery(bigquery):
+    login = {"method": "oauth-secrets", "token": PASSWORD}
+    endpoint = {"api_endpoint": f"http://127.0.0.1:{bigquery.server_port}"}
+    return {"type": "bigquery", "project": "shop", "dataset": "sales", **login, **endpoint}
+
+
+def verified(tmp_path, target, base, ours, **settings):
+    require_adapter(target["type"])
+    files = project() | profile(**target) | base
     old = git(folder := init(tmp_path / "shop", files), "rev-parse", "HEAD")
     git(folder, "switch", "--create", "change")
     commit(folder, ours)
     return verify(Dbt(**settings), folder, old, Terms(cap=1e9, seconds=60))
 
 
-def test_changed_models_and_all_below_them_are_compared(tmp_path, duckdb_file, monkeypatch):
+def test_changed_models_and_all_below_them_are_compared(tmp_path, on_duckdb):
     base = {
         **table("right", ROWS),
         **view("below_right", f"select kind from {ref('right')}"),
@@ -63,7 +84,7 @@ def test_changed_models_and_all_below_them_are_compared(tmp_path, duckdb_file, m
         "seeds/rates.csv": "kind,rate\n1,3\n",
         **table("added", ROWS),
     }
-    proof = verified(tmp_path, duckdb_file, monkeypatch, base, ours)
+    proof = verified(tmp_path, on_duckdb, base, ours)
     assert statuses(proof) == {
         **dict.fromkeys(["right", "below_right", "audited", "now_a_view", "growing"], "same"),
         **dict.fromkeys(["over_inner", "by_macro", "deleted", "rates", "rated"], "differs"),
@@ -71,7 +92,7 @@ def test_changed_models_and_all_below_them_are_compared(tmp_path, duckdb_file, m
     }, proof.items
 
 
-def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, duckdb_file, monkeypatch):
+def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, on_duckdb):
     write = "insert into sink values ({{ var('n') }}, 1)"
     base = {
         **project(vars={"n": 1}, **{"on-run-end": ["delete from sink where n = 1"]}),
@@ -95,6 +116,28 @@ def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, duckdb_file
         **table("over_a_source", ROWS, alias="kinds"),
     }
     settings = {"exclude": "excluded", "full_refresh": True}
-    found = statuses(proof := verified(tmp_path, duckdb_file, monkeypatch, base, ours, **settings))
+    found = statuses(proof := verified(tmp_path, on_duckdb, base, ours, **settings))
     assert found.pop("moved") == "differs"
     assert (len(found), set(found.values())) == (9, {"unverifiable"}), proof.items
+
+
+def test_bigquerys_own_statements_do_not_keep_a_rewrite_from_its_proof(tmp_path, on_bigquery):
+    rows = "select id as n from sales.events where id > {}".format
+    base = {**table("built", rows(-2)), **table("wrong", rows(-2)), **growing("growing", rows(-2))}
+    base |= view("below", f"select n from {ref('built')}")
+    ours = {**table("built", rows(-1)), **table("wrong", rows(2)), **table("added", rows(0))}
+    ours |= growing("growing", rows(-2).replace("id as n", "id + 0 as n"))
+    proof = verified(tmp_path, on_bigquery, base, ours)
+    same = dict.fromkeys(["built", "below", "growing"], "same")
+    assert statuses(proof) == {**same, "wrong": "differs", "added": "new"}, proof.items
+
+
+def test_the_example_survives_a_typo_and_a_wrong_rewrite(tmp_path):
+    require_adapter("duckdb")
+    example = [ROOT / "examples/dbt_project/campaign.py", tmp_path / "demo", "--orders=20000"]
+    shown = subprocess.check_output([sys.executable, *example], text=True)
+    campaign = read_campaign(tmp_path / "demo")
+    _, typo, wrong, right = campaign.nodes
+    assert ("amount" in typo.feedback, "see revenue" in wrong.feedback) == (True, True)
+    assert campaign.best == right
+    assert "Proof: the same results in region_revenue (8 rows)" in shown
