@@ -26,12 +26,13 @@ from kapso_cost.estimators.sql.overlay import (
     Stored,
     Table,
     View,
+    first_state,
 )
 from kapso_cost.estimators.sql.parsing import parse
 from kapso_cost.estimators.sql.routines import words_of
 from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.state import State, Work
-from kapso_cost.estimators.sql.tokens import Sql, items, starting
+from kapso_cost.estimators.sql.tokens import Sql, find, items, outline, starting
 from kapso_cost.estimators.sql.writes import Write, work_of
 from kapso_cost.estimators.values import Name
 
@@ -84,12 +85,29 @@ def follow_truncate(state: State, sql: Sql) -> None:
         _change(state, name, lambda old: Changed(old, "TRUNCATE"))
 
 
-def follow_index(state: State, table: Sql, keys: Sql) -> None:
-    state.charge(sort_of(table, keys))
-    _lay_out(state, state.resolve(table), {layout_of("INDEX", keys)})
+def follow_index(state: State, sql: Sql, table: Sql, keys: Sql) -> None:
+    name = state.resolve(table)
+    entry, stored = state.overlay.now.get(name), state.session.describe(name)
+    is_kept = not entry or (
+        isinstance(entry, Table) and first_state(entry.contents) == Stored(name)
+    )
+    has_one = is_kept and stored and column_name(keys[0], state.traits) in stored.layout
+    if has_one and find(sql, "IF NOT EXISTS") < len(sql) and not state.dropped_indexes:
+        state.notes.append(f"An index on {name[-1]} is taken to exist, as one starts with its key.")
+    else:
+        state.charge(sort_of(table, keys))
+    # Another method, or a WHERE, makes another index of it.
+    method, where = sql[find(sql, "USING") :][1:2], sql[find(sql, "WHERE") :]
+    _lay_out(
+        state, name, {layout_of("INDEX", keys + method * (outline(method) != "BTREE") + where)}
+    )
+    state.dropped_indexes = max(state.dropped_indexes - 1, 0)
 
 
 def follow_drop(state: State, sql: Sql) -> None:
+    if starting(sql, "DROP INDEX"):
+        state.dropped_indexes += len(items(sql))
+        state.notes.append("It drops an index, which a later read may still be planned with.")
     for name in _listed(state, sql, r"DROP( \w+)? (TABLE|VIEW)( IF EXISTS)?"):
         entry = state.overlay.now.get(name)
         is_temporary = isinstance(entry, Table | View) and entry.is_temporary

@@ -115,6 +115,7 @@ def require_one_statement(sql: Sql) -> None:
     start = 1
     if starting(sql, "GRANT|REVOKE|ALTER DEFAULT PRIVILEGES|SHOW"):  # which list such words
         start = 2 if sql[0].word == "SHOW" else find(sql, "TO", "FROM") + 2
+    start = max(start, starting(sql, "VACUUM( FULL| FREEZE| VERBOSE| ANALYZE)*"))
     is_short = starting(sql, "SET|RESET|USE|DECLARE|COMMIT|ROLLBACK|END|START|BEGIN|INSTALL|LOAD")
     pattern = f"{_ANOTHER}|{_ANOTHER_AFTER_A_SETTING}" if is_short else _ANOTHER
     on_its_line = "|".join(

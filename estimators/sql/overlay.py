@@ -12,6 +12,8 @@ from kapso_cost.estimators.sql.session import Session
 from kapso_cost.estimators.sql.tokens import Sql
 from kapso_cost.estimators.values import Name
 
+LOST_INDEX = "<dropped>"  # in the layout of a stored table that may have lost any of its indexes
+
 
 @dataclass(frozen=True)
 class Place:

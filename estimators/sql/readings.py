@@ -7,6 +7,7 @@ from kapso_cost.estimators.sql import stand_ins
 from kapso_cost.estimators.sql.definitions import Definitions
 from kapso_cost.estimators.sql.names import quoted
 from kapso_cost.estimators.sql.overlay import (
+    LOST_INDEX,
     Borrowed,
     Changed,
     Contents,
@@ -59,7 +60,7 @@ class Readings:
         if stored and isinstance(table.contents, Borrowed) and not rows:
             rows = held  # another file only declares it, and who fills it is not known
         elif table.was and held:
-            rows = held if is_kept else (yield from self._expected(table.was, held, rows))
+            rows = yield from self._expected(table.was, held, rows, is_kept)
         is_as_stored = is_kept and rows <= held * _UNNOTICED_GROWTH
         piece = Piece(notes=(f"It reads {name[-1]} at its estimated size, {rows:,.0f} rows.",))
         if not stored or held <= 1 or not self._can_grow(name):
@@ -75,11 +76,13 @@ class Readings:
             piece = replace(piece, notes=())
         return self._with_layout(name, table, stored, piece)
 
-    def _expected(self, was: Table, held: float, new: float) -> Steps[float]:
+    def _expected(self, was: Table, held: float, new: float, is_kept: bool) -> Steps[float]:
+        """A table that is only added to grows by what the new query adds beyond the old one."""
         try:
-            return stand_ins.expected_rows(held, (yield from self._tables.rows(was.contents)), new)
+            old = yield from self._tables.rows(was.contents)
         except CannotPriceError:  # the old query no longer plans
             return max(held, new)
+        return held + max(new - old, 0) if is_kept else stand_ins.expected_rows(held, old, new)
 
     def _unsized(
         self, name: Name, table: Table, stored: Relation | None, mode: Mode
@@ -104,7 +107,8 @@ class Readings:
 
     def _with_layout(self, name: Name, table: Table, stored: Relation, piece: Piece) -> Piece:
         """Allow for a table's new layout, which no engine plans for: unpruned, or with a note."""
-        if first_state(table.contents) == Stored(name):
+        is_kept = first_state(table.contents) == Stored(name)
+        if is_kept and LOST_INDEX not in table.layout:
             return piece
         if isinstance(table.contents, Borrowed) and not table.layout and not piece.notes:
             return piece

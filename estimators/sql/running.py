@@ -7,7 +7,7 @@ from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.sql.parsing import parse
 from kapso_cost.estimators.sql.pricing import total
 from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.sql.tokens import Sql, lex, outline
+from kapso_cost.estimators.sql.tokens import Sql, lex, outline, shown
 from kapso_cost.estimators.sql.writes import is_query
 from kapso_cost.estimators.values import Rows, Statement
 
@@ -52,4 +52,4 @@ def require_read_only(sql: Sql, session: Session) -> None:
     words = outline(sql)
     writes = any(table.is_target for table in parsed.tables) if parsed else _VERBS.search(words)
     if not is_query(sql) or writes or _WRITES.search(words):
-        raise CannotPriceError("only one query that has no side effect is ever run")
+        raise CannotPriceError(f"only one query that has no side effect is ever run: {shown(sql)}")

@@ -67,8 +67,10 @@ class Script(State):
         match kind:
             case Kind.FREE if starting(sql, r"USE (SECONDARY )?ROLES?"):
                 self.notes.append("Its role is not taken: it is priced with that of our login.")
-            case Kind.FREE if starting(sql, r"ALTER WAREHOUSE"):
-                self.notes.append("It changes a warehouse, whose size is no part of this price.")
+            case Kind.FREE if starting(sql, r"(ALTER|USE) WAREHOUSE"):
+                self.notes.append(
+                    "It chooses or changes a warehouse, whose size is no part of this price."
+                )
             case Kind.CLIENT_COMMAND:
                 follow_command(self, sql[0].text, self._is_priced)
             case Kind.SETUP:
@@ -120,7 +122,7 @@ class Script(State):
         elif create := as_create(sql):
             changes.follow_create(self, create, self._must_parse)
         elif index := as_index(sql):
-            changes.follow_index(self, *index)
+            changes.follow_index(self, sql, *index)
         elif is_query(sql):
             self.charge(sql)
         elif cursor := starting(sql, r"DECLARE .*?\bCURSOR\b.*? FOR"):

@@ -33,6 +33,7 @@ class State:
         self.variables = Variables(self.traits, self.session.params)
         self.temporary_functions: list[Sql] = []
         self.place = Place()
+        self.dropped_indexes = 0  # less those that were created since
         self.has_own_schema = False  # which it has created, and no engine can enter
         self.work: list[Work] = []
         self.notes: list[str] = []

@@ -75,6 +75,7 @@ def test_storing_a_query_costs_that_query(cost, sql):
         "CREATE UNIQUE INDEX by_n ON t (n DESC)",
         'ANALYZE "t"',
         "VACUUM t",
+        "VACUUM FULL ANALYZE t",
         "ALTER TABLE t ALTER n TYPE text",
     ],
 )
