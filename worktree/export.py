@@ -26,6 +26,13 @@ def export(root: Path, commit: str, paths: Iterable[Path], folder: Path) -> None
         raise WorktreeError(f"git cannot check out {commit}: {error}") from None
 
 
+def changed_files(root: Path, commit: str, paths: Iterable[Path]) -> list[Path]:
+    """The files under `paths` in which the worktree's commit differs from `commit`."""
+    options = ("--name-only", "--no-renames", "-z", commit, "HEAD", "--", *map(str, paths))
+    listed = Git(root, ("--literal-pathspecs",)).text("diff", *options)
+    return [root / name for name in listed.split("\0") if name]
+
+
 def working_copies(root: Path) -> list[Path]:
     """The one that the caller is in, then the one that the worktree at `root` was made from."""
     here = Path(_answer(Path.cwd(), "rev-parse", "--show-toplevel") or Path.cwd())

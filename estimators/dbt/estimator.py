@@ -1,6 +1,7 @@
 """What `dbt run` or `dbt build` would cost at a ref, on a warehouse that another ref built."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +22,8 @@ from kapso_cost.estimators.warehouse import Warehouse
 PROGRESS = "KAPSO_COST_PROGRESS"  # the command sets it when a person is watching
 
 _PROGRESS_SECONDS = 3
+_OF_AN_ENGINE = re.compile("allow_opaque|allowed_directories")
+_GIVE_AN_ENGINE = "A setting that is named above is an engine's: give Dbt one, with DbtProfile."
 _REMEDY = "To price the rest, leave nodes out with exclude=[...], which takes dbt's selectors."
 
 
@@ -88,7 +91,10 @@ class Dbt(ReadyMade):
                 theatre.candidate, theatre.built, theatre.queries, bool(self.vars)
             )
             items = price_items(rewriter, rehearsal.items(_progress()), counts_writing=True)
-        require_prices(items, "nodes", _REMEDY)
+        needs_engine = not self.engine and any(
+            _OF_AN_ENGINE.search(i.problem) for i in items.values()
+        )
+        require_prices(items, "nodes", f"{_GIVE_AN_ENGINE} {_REMEDY}" if needs_engine else _REMEDY)
         items = {name: _without_temporary_names(items[name]) for name in sorted(items)}
         priced = estimate_of(rewriter, items, self._notes(project, theatre.built.problem))
         paths = {project.labels[key]: node.path for key, node in project.nodes.items() if node.path}
@@ -102,9 +108,13 @@ class Dbt(ReadyMade):
 
     def _notes(self, project: Project, problem: str) -> list[str]:
         names = sorted(project.labels[key] for key in project.excluded if key in project.nodes)
-        notes = [f"Excluded, and not priced: {', '.join(names)}."] if names else []
-        why = f"Every model counts as changed, since built_from={self.built_from!r} does not parse"
-        return notes + [f"{why}: {problem}"] * bool(problem)
+        notes = []
+        if self.exclude:
+            notes.append(f"Excluded, and not priced: {', '.join(names) or 'no node matches'}.")
+        if problem:
+            why = f"built_from={self.built_from!r} does not parse"
+            notes.append(f"Every model counts as changed, since {why}: {problem}")
+        return notes
 
 
 def _without_temporary_names(item: Item) -> Item:

@@ -29,7 +29,7 @@ class Player:
     scratch: Path
     command: Sequence[str]
     settings: Mapping[str, object]
-    earlier_parse: Path | None = None
+    earlier_parse: Path | None = None  # for dbt to start from
 
     @functools.cached_property
     def parsed(self) -> dict[str, Any]:

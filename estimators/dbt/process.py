@@ -31,7 +31,7 @@ class DbtProcess:
     def invoke(self, command: str, arguments: Sequence[str], settings: Mapping[str, object]) -> Any:
         """Start a command. The arguments go by the socket, as anyone can read them in `ps`."""
         self._send((command, list(arguments), settings))
-        kind, *details = self._receive()
+        kind, *details = self._outcome(lambda _: (True, "no node is running"))
         if kind == "done":
             return details[0]
         message, is_setup = details
@@ -40,12 +40,16 @@ class DbtProcess:
     def run(self, key: str, answer: Answerer) -> Mapping[str, str]:
         """Run one node. Returns its `error`, which may be empty, and its compiled `code`."""
         self._send(key)
-        while (message := self._receive())[0] not in ("done", "failed"):
-            self._send(answer(message))
+        message = self._outcome(answer)
         if message[0] == "failed":
             raise RuntimeError(f"dbt stopped: {short(message[1])}")
         outcome: Mapping[str, str] = message[1]
         return outcome
+
+    def _outcome(self, answer: Answerer) -> list[Any]:
+        while (message := self._receive())[0] not in ("done", "failed"):
+            self._send(answer(message))
+        return message
 
     def _send(self, message: object) -> None:
         with contextlib.suppress(ConnectionError):  # the next read will tell

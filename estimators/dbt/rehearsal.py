@@ -16,6 +16,7 @@ from kapso_cost.estimators.sql.overlay import Dropped, Overlay, Query, Stored, T
 from kapso_cost.estimators.sql.pricing import Item, total
 from kapso_cost.estimators.sql.routines import Routines
 from kapso_cost.estimators.sql.state import Work
+from kapso_cost.estimators.values import Relation
 
 # The warehouse refreshes these by itself, and dbt sends nothing for one that exists.
 _REFRESHED = ("materialized_view", "dynamic_table")
@@ -29,7 +30,9 @@ class Rehearsal:
     has_vars: bool  # the caller's, which need not be those that the stored views were made with
     anew: Collection[str] = ()  # the nodes to build from nothing, whatever is stored
     changed: set[str] = field(default_factory=set)
-    failed: set[str] = field(default_factory=set)
+    # For a node that failed or rests on one that did: that node. The missing are not stored either.
+    _unknown: dict[str, str] = field(default_factory=dict)
+    _missing: dict[str, str] = field(default_factory=dict)
     _charged: set[str] = field(default_factory=set)  # the queries that some node has paid for
 
     def __post_init__(self) -> None:
@@ -59,38 +62,62 @@ class Rehearsal:
 
     def follow(self, key: str, is_wanted: bool) -> Stage | None:
         """Leave a node's effects in the overlay. Returns its stage, if dbt ran it."""
-        node, old = self.project.nodes[key], self.built.project.nodes.get(key)
-        is_same = old is not None and old.fingerprint == node.fingerprint and not node.is_volatile
-        is_reached = key in self.anew or not self.changed.isdisjoint(node.parents)
-        if node.sends_nothing:
-            self.changed |= {key} if is_reached else set()
-            self.failed |= {key} if self.failed.intersection(node.parents) else set()
-            return None
-        name = self._stage(node).name
-        stored = self.session.describe(name) if name else None
-        is_stale = is_reached or (bool(name) and not stored)
-        is_stale |= bool(stored and stored.kind == "view" and self.has_vars)
-        functions = self._changed_functions()
-        if is_same and not (is_stale or is_wanted or functions):
+        node = self.project.nodes[key]
+        self._inherit(key)
+        if node.sends_nothing or not (is_wanted or self._may_have_changed(key)):
             return None
         stage = self.play(key, is_anew=key in self.anew)
         if stage.problem:
             stage.undo()
-            self.failed |= {key} if not stored else set()
+            self._unknown[key] = key
+            if not self._stored(node):
+                self._missing[key] = key
             return stage
         stage.tidy()
-        if node.kind in ("test", "operation"):
-            return stage
-        is_stale |= any(stage.mentions(function) for function in functions)
+        if node.kind not in ("test", "operation"):
+            self._settle(key, stage)
+        return stage
+
+    def _inherit(self, key: str) -> None:
+        """Pass on from its parents what has changed, and what could not be rehearsed."""
+        node = self.project.nodes[key]
+        if key in self.anew or not self.changed.isdisjoint(node.parents):
+            self.changed.add(key)
+        for parent in node.parents:
+            if parent in self._unknown:
+                self._unknown.setdefault(key, self._unknown[parent])
+            if parent in self._missing and node.sends_nothing:
+                self._missing.setdefault(key, self._missing[parent])
+
+    def _is_stale(self, key: str) -> bool:
+        """Whether the warehouse lacks what the node would build, whatever it sends."""
+        node = self.project.nodes[key]
+        if not (stored := self._stored(node)):
+            return key in self.changed or node.kind != "function"
+        return key in self.changed or (stored.kind == "view" and self.has_vars)
+
+    def _is_as_built(self, key: str) -> bool:
+        node, old = self.project.nodes[key], self.built.project.nodes.get(key)
+        return old is not None and old.fingerprint == node.fingerprint and not node.is_volatile
+
+    def _may_have_changed(self, key: str) -> bool:
+        return self._is_stale(key) or not self._is_as_built(key) or bool(self._changed_functions())
+
+    def _settle(self, key: str, stage: Stage) -> None:
+        """Hand a fresh node's readers the stored relation, and keep any other in the overlay."""
+        node, old = self.project.nodes[key], self.built.project.nodes.get(key)
+        is_stale = self._is_stale(key) or any(map(stage.mentions, self._changed_functions()))
         was = None
-        if old and (stored or not name) and (is_stale or not is_same) and key not in self.anew:
-            was = self._as_built(key, old)
-            is_same = not was.problem and was.wording() == stage.wording()
-        if is_same and not is_stale:
-            self.overlay.put(name, None)
+        if old and self._stored(node) and key not in self.anew:
+            was = self._as_built(key, old) if is_stale or not self._is_as_built(key) else None
+        sends_the_same = was and not was.problem and was.wording() == stage.wording()
+        if not is_stale and (sends_the_same or self._is_as_built(key)):
+            self.overlay.put(stage.name, None)
         else:
             self._keep(key, stage, was)
-        return stage
+
+    def _stored(self, node: DbtNode) -> Relation | None:
+        return self.session.describe(self._stage(node).name)
 
     def play(self, key: str, is_anew: bool = False) -> Stage:
         node, old = self.project.nodes[key], self.built.project.nodes.get(key)
@@ -109,7 +136,7 @@ class Rehearsal:
 
     def _stage(self, node: DbtNode, overlay: Overlay | None = None, is_anew: bool = False) -> Stage:
         routines = Routines(self.session.traits) if overlay else self._routines
-        relation = "" if node.kind in ("test", "operation") else node.relation
+        relation = "" if node.kind in ("test", "operation", "function") else node.relation
         stage = Stage(overlay or self.overlay, routines, self.queries, relation)
         if is_anew and stage.name:
             stage.script.overlay.put(stage.name, Dropped())
@@ -149,9 +176,12 @@ class Rehearsal:
         self._charged |= unpaid.keys()
         notes += [*stage.script.notes, *(note for a in stage.answered for note in a.notes)]
         problem = stage.problem
-        if missing := sorted(self.failed.intersection(node.parents)):
-            problem = (
-                f"it reads {self.project.labels[missing[0]]}, which is not stored and has no price"
+        labels = self.project.labels
+        if missing := [self._missing[parent] for parent in node.parents if parent in self._missing]:
+            problem = f"it reads {labels[missing[0]]}, which is not stored and has no price"
+        elif (unknown := self._unknown.get(key, key)) != key:
+            notes.append(
+                f"It rests on {labels[unknown]}, which has no price and is read as stored."
             )
         work = [] if problem else stage.script.work
         return Item(work, notes, total([stage.figure, *unpaid.values()]), problem)

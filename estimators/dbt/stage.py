@@ -12,7 +12,15 @@ from kapso_cost.estimators.dbt.queries import Answer, Answered, Queries
 from kapso_cost.estimators.sql.creates import as_create, as_query
 from kapso_cost.estimators.sql.kinds import Kind
 from kapso_cost.estimators.sql.names import end_of_name, name_of
-from kapso_cost.estimators.sql.overlay import Changed, Overlay, Stored, Table, View, history
+from kapso_cost.estimators.sql.overlay import (
+    LOST_INDEX,
+    Changed,
+    Overlay,
+    Stored,
+    Table,
+    View,
+    history,
+)
 from kapso_cost.estimators.sql.routines import Routines
 from kapso_cost.estimators.sql.script import Script
 from kapso_cost.estimators.sql.splitting import split
@@ -50,10 +58,14 @@ class Stage:
         self.answered: list[Answered] = []
         self._start, self._queries, self._traits = overlay.now, queries, overlay.session.traits
         self._seed = ""
+        self._batches: list[Changed] = []  # what earlier batches did to its stored table
         self.name = self._resolve(relation) if relation else ()
 
     def answer(self, question: Sequence[Any]) -> tuple[bool, object]:
-        """Whether dbt's question is refused, and the answer or the reason."""
+        """Whether dbt's question is refused, and the answer or the reason.
+
+        A question is a word and its arguments. Each word has an `_on_` method below.
+        """
         kind, *arguments = question
         answer: Callable[..., object] = getattr(self, f"_on_{kind}")
         try:
@@ -66,10 +78,17 @@ class Stage:
         self.script.overlay.return_to(self._start)
 
     def tidy(self) -> None:
-        """Forget what lasts only as long as the node's connection."""
+        """Leave the overlay as the node would leave the warehouse, once its connection is gone."""
+        overlay = self.script.overlay
         for name in self.touched():
             if len(name) == 1 or TEMPORARY.search(name[-1]):
-                self.script.overlay.put(name, None)
+                overlay.put(name, None)
+        table = overlay.now.get(self.name) or Table(Stored(self.name))
+        if isinstance(table, Table) and (self._batches or self.script.dropped_indexes):
+            for change in self._batches:
+                table = replace(table, contents=replace(change, before=table.contents))
+            lost = {LOST_INDEX} if self.script.dropped_indexes else set()
+            overlay.put(self.name, replace(table, layout=table.layout | lost))
 
     def touched(self) -> set[Name]:
         return set(self.script.overlay.log[self._start.version :])
@@ -82,12 +101,14 @@ class Stage:
         """What shapes its relations, without comments, case, or names that differ by the run."""
         statements = (sql for kind, sql in self.script.statements if kind in _SHAPING)
         lasting = (sql for sql in statements if not starting(sql, r"ALTER [^(]* RENAME TO \S+"))
-        return [*map(words_of, lasting), (self._seed,)]
+        return [*map(words_of, lasting), (self._seed, str(self.script.dropped_indexes))]
 
     def _on_execute(self, text: str, fetch: bool) -> Answer | None:
         statements = _statements_in(text, self._traits)
         last = statements[-1][1] if statements and fetch else ()
         is_asked = is_query(last) and not (as_write(last) or as_create(last))
+        if find(last, "RETURNING") < len(last):
+            raise CannotPriceError("a macro reads what a write returns, and no write is ever sent")
         if not is_asked and not starting(last, "SHOW|DESC|DESCRIBE|PRAGMA"):
             self.script.follow_all(statements)
             return None
@@ -157,9 +178,10 @@ class Stage:
         self._seed = hashlib.sha256(repr((columns, count, rows)).encode()).hexdigest()
 
     def _on_batch(self) -> None:
-        """A batch replaces about as many rows as it adds, so a stored table keeps its size."""
+        """Each batch replaces about as many rows as it adds, so it finds the stored size."""
         entry = self.script.overlay.now.get(self.name)
-        if isinstance(entry, Table) and Stored(self.name) in history(entry.contents):
+        if isinstance(entry, Table) and Stored(self.name) in (states := [*history(entry.contents)]):
+            self._batches += [state for state in reversed(states) if isinstance(state, Changed)]
             self.script.overlay.put(self.name, None)
 
     def _on_unanswered(self, what: str) -> None:

@@ -55,6 +55,8 @@ class Target:
         if not file.exists():  # as it is before the first `dbt run`
             file = _empty_database(scratch / file.name)
         folders = [self.project, self.project / self.fields.get("external_root", ".")]
+        # DuckDB checks a relative path from the current folder, and then looks in the project's.
+        folders += [Path(each.name) for each in self.project.iterdir() if each.is_dir()]
         return _ProfiledDuckDB(file, allowed_directories=folders, unit=unit, target=self)
 
     def duckdb_file(self) -> Path:

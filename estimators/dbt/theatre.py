@@ -6,6 +6,7 @@ import functools
 import importlib.metadata
 import json
 import os
+import re
 import tempfile
 import time
 import uuid
@@ -85,7 +86,7 @@ class Theatre:
                 import_clients(self._adapter)  # while dbt starts
             self.built = BuiltFrom(self._player_of(self._commit), self._cache())
             stack.callback(self.built.save)
-            self.candidate = self._player(lambda _: self._ours)
+            self.candidate = self.player_in(self._root)
             session = BriefSession(self._warehouse())
             stack.callback(session.close)
             for process in self._processes:
@@ -98,7 +99,13 @@ class Theatre:
         self._stack.close()
 
     def player_in(self, root: Path) -> Player:
-        return self._player(lambda _: Copy(root, self._ours.project_dir))
+        """It starts from the parse of `built_from`, unless dbt could then miss a change."""
+        copy = Copy(root, self._ours.project_dir)
+        player = self._player(lambda _: copy)
+        changed = export.changed_files(root, self._commit, copy.folders)
+        if not lacks_packages(copy, self._caller) and not any(map(_may_hold_macros, changed)):
+            player.earlier_parse = self.built.parse
+        return player
 
     def _player_of(self, commit: str) -> Player:
         def checked_out(folder: Path) -> Copy:
@@ -113,7 +120,7 @@ class Theatre:
 
     def _player(self, copy_in: Callable[[Path], Copy]) -> Player:
         process = self._idle.pop()
-        scratch = self._scratch / f"target-{len(self._idle)}"
+        scratch = self._scratch / f"target-{self._processes.index(process)}"
 
         def folder() -> Path:
             copy = copy_in(scratch.with_name(f"files-{scratch.name}"))
@@ -122,8 +129,7 @@ class Theatre:
             self._stack.enter_context(lend_packages(self._caller, copy))
             return copy.project
 
-        earlier = self.built.parse if hasattr(self, "built") else None
-        return Player(process, folder, scratch, self._command, self._settings, earlier)
+        return Player(process, folder, scratch, self._command, self._settings)
 
     def _install(self, copy: Copy, process: DbtProcess, scratch: Path) -> None:
         copy.require_packages_inside()
@@ -189,6 +195,14 @@ class Theatre:
 
 def listed(selectors: Any) -> list[str]:
     return [selectors] if isinstance(selectors, str) else list(selectors or ())
+
+
+def _may_hold_macros(file: Path) -> bool:
+    """dbt's partial parse overlooks a new override of a macro, and a package's settings."""
+    if file.suffix != ".sql":
+        return file.name in ("dbt_project.yml", "packages.yml", "dependencies.yml")
+    is_gone = not file.is_file() or "macros" in file.parts
+    return is_gone or bool(re.search(rb"{%-?\s*(macro|materialization|test)\s", file.read_bytes()))
 
 
 def _version(package: str) -> str:

@@ -49,6 +49,7 @@ SOURCES = """
     CREATE SCHEMA small;
     CREATE TABLE small.t AS SELECT * FROM t WHERE n <= 100
 """
+INDEX = "create index if not exists by_n on {{ this }} (n)"
 RECENT = "DBT_INTERNAL_DEST.n > 99000"
 DAYS = "select n, current_date - (n % 30)::int as day from t"
 TODAY = datetime.datetime.now(datetime.timezone.utc).date()
@@ -70,8 +71,9 @@ SNAPSHOT = """
         {{ config(unique_key='n', strategy='check', check_cols='all') }} select n, kind from small.t
     {% endsnapshot %}
 """
+STORING = {"not_null": {"config": {"store_failures": True}}}
 TESTS = {
-    "models": [{"name": "whole", "columns": [{"name": "n", "data_tests": ["unique"]}]}],
+    "models": [{"name": "whole", "columns": [{"name": "n", "data_tests": ["unique", STORING]}]}],
     "unit_tests": [
         {
             "name": "copies",
@@ -99,11 +101,17 @@ def own_to(adapter, ref_name):
         "postgres": "create or replace function tripled(x int) returns int "
         "language sql as 'select x * 3'",
     }
-    count = "{% for schema in schemas %} select sum(n % 7) from {{ schema }}.whole; {% endfor %}"
+    count = """
+        {% for schema in schemas if 'audit' not in schema %}
+        select sum(n % 7) from {{ schema }}.whole;
+        {% endfor %}
+    """
     out = "{{ env_var('OUT') }}"
     settings = {"on-run-start": function[adapter], "on-run-end": count}
     settings |= {"target-path": out, "log-path": out}
-    return batched(adapter, lookback=5) | project(vars={"floor": 0}, **settings)
+    method = {"type": "hash"} if adapter == "postgres" else {}
+    hashed = table("hashed", ALL, indexes=[{"columns": ["n"], **method}])
+    return batched(adapter, lookback=5) | hashed | project(vars={"floor": 0}, **settings)
 
 
 def sort(name):
@@ -157,6 +165,15 @@ MAIN = {
     **table("lookup", f"select * from {ref('indexed')} where n = 7"),
     **table("days", DAYS, event_time="day"),
     **seed("kept", 3),
+    **table("nested", "select * from {{ chosen({'a': {'b': 1}}, source_table()) }}"),
+    **model("growing", "incremental", "select n, kind from small.t"),
+    **table("growing_top", sort("growing")),
+    **model("unhooked", "incremental", NEXT_RUN, post_hook=INDEX),
+    **table("unhooked_top", f"select * from {ref('unhooked')} where n = 7"),
+    **table("hashed", ALL, indexes=[{"columns": ["n"]}]),
+    **table("hashed_top", f"select * from {ref('hashed')} where n < 7"),
+    "macros/chosen.sql": "{% macro chosen(a, b) %}{{ b }}{% endmacro %}",
+    "macros/source_table.sql": "{% macro source_table() %}small.t{% endmacro %}",
     "snapshots/history.sql": SNAPSHOT,
     "models/tests.yml": TESTS,
 }
@@ -191,6 +208,9 @@ SECOND_COMMIT = {
     **table("calling", "select tripled(n) as n from t"),
     **seed("fresh", 500),
     **table("seeded", f"select * from {ref('fresh')} order by label"),
+    **model("growing", "incremental", ALL),
+    **model("unhooked", "incremental", NEXT_RUN, post_hook="drop index {{ schema }}.by_n"),
+    "macros/source_table.sql": "{% macro source_table() %}t{% endmacro %}",
     "macros/twice.sql": TWICE,
 }
 HOSTILE = {
@@ -395,10 +415,19 @@ def test_each_batch_is_priced(shop):
 
 
 @pytest.mark.parametrize("shop", [on_postgres], indirect=True)
-def test_dropping_an_index_makes_its_readers_dearer(shop):
+@pytest.mark.parametrize("reader", ["lookup", "unhooked_top", "hashed_top"])
+def test_losing_an_index_makes_its_readers_dearer(shop, reader):
     assert shop.after["indexed"] < shop.before["indexed"]
-    assert shop.after["lookup"] > 100 * shop.before["lookup"]
-    assert "read unpruned" in notes_on(shop.estimate, "lookup")
+    assert shop.after[reader] > 100 * shop.before[reader]
+    assert "read unpruned" in notes_on(shop.estimate, reader)
+
+
+def test_an_incremental_model_that_adds_more_raises_its_readers(shop):
+    assert shop.after["growing_top"] > 100 * shop.before["growing_top"]
+
+
+def test_a_changed_macro_is_seen_wherever_it_is_called(shop):
+    assert shop.after["nested"] > 100 * shop.before["nested"]
 
 
 def test_a_custom_materialization_costs_what_it_sends(shop):
@@ -427,6 +456,7 @@ def test_a_model_can_call_a_hooks_function_and_read_a_new_seed(shop):
 
 def test_a_build_has_its_tests_and_snapshots(shop):
     assert shop.after["unique_whole_n"] > 1000
+    assert shop.after["not_null_whole_n"] > 0
     assert (shop.after["history"] > 0, shop.after["copy.copies"]) == (True, 0)
     assert shop.estimate.metadata["paths"]["history"] == "snapshots/history.sql"
 

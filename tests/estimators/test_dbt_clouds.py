@@ -39,6 +39,12 @@ CANDIDATE = {
         "mended", "select id from sales.users", grants={"select": ["analyst"]}, persist_docs=DOCS
     ),
     **table("asking", ASKING),
+    **model(
+        "extended",
+        "incremental",
+        "select id, 1 as more from sales.users",
+        on_schema_change="sync_all_columns",
+    ),
     **table("seeded", f"select id from {ref('codes')}"),
     "seeds/codes.csv": "id\n1\n2\n",
     "models/tests.yml": {
@@ -52,7 +58,7 @@ NEW_DAYS = """
     {% if is_incremental() %} where day >= _dbt_max_partition {% endif %}
 """
 ONE_DAY = f"select id from {ref('days')} where day = '2026-01-01'"
-STORED = {"facts": 2, "report": 3, "daily": 4, "merged": 5, "mended": 6}
+STORED = {"facts": 2, "report": 3, "daily": 4, "merged": 5, "mended": 6, "extended": 7}
 
 
 def on_bigquery(server):
@@ -82,7 +88,12 @@ def on_snowflake(server):
     output = {"type": "snowflake", "database": "shop", "schema": "sales", **server.settings}
     dynamic = {"target_lag": "1 minute", "snowflake_warehouse": "big"}
     candidate = table(
-        "days", "select id from sales.users", snowflake_warehouse="big", query_tag="a"
+        "days",
+        "select id from sales.users",
+        snowflake_warehouse="big",
+        query_tag="a",
+        cluster_by=["id"],
+        automatic_clustering=True,
     )
     return (
         output,
@@ -121,6 +132,7 @@ def test_a_branch_is_priced_on_a_stale_warehouse(request, tmp_path, set_up):
         "seeded": 0,
     }
     assert {name: found[name] for name in expected} == expected
+    assert found["extended"] >= 1
     assert "reads facts at its stored size" in notes_on(estimate, "report").lower()
     assert "reads fresh through its query" in notes_on(estimate, "fresher").lower()
     assert PASSWORD not in repr(estimate)

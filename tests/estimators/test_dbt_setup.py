@@ -41,7 +41,7 @@ def test_a_clone_of_a_larger_repository_with_packages(tmp_path, duckdb_file):
     requested = {"packages": [*HUB["packages.yml"]["packages"], {"local": "../shared"}]}
     model = table("m", "from {{ helpers.source_table() }} where {{ shared.condition() }}")
     files = under("dbt", project() | model | {"packages.yml": requested})
-    files |= under("shared", package("shared", "condition", "false"))
+    files |= under("shared", package("shared", "condition", "false") | {"seeds/a.csv": "n\n1\n"})
     origin = init(tmp_path / "origin", files)
     branch(origin, "wider", under("shared", package("shared", "condition", "true")))
     git(tmp_path, "clone", "--branch=wider", origin, clone := tmp_path / "clone")
@@ -55,6 +55,8 @@ def test_a_clone_of_a_larger_repository_with_packages(tmp_path, duckdb_file):
         estimator, repo=clone, ref="wider", paths=["dbt", "shared"], timeout=150
     )
     assert estimate.metadata["breakdown"] == {"m": 2 * 100_000}
+    from_the_cache = estimate_in_worktree(estimator, repo=clone, timeout=150)
+    assert from_the_cache.metadata["breakdown"] == {"m": 0}
     assert [path.name for path in (tmp_path / "home").iterdir()] == ["profiles.yml"]
 
 
@@ -102,14 +104,15 @@ def test_a_project_that_was_never_built_is_priced_confined_with_its_own_packages
     """
     files = table("all", "from {{ helpers.rows() }}") | table("listed", listing)
     files |= table("out", "{{ gone() }}") | model("exported", "external", f"from {ref('listed')}")
+    files |= project(**{"on-run-start": "call nothing()"})
     branch(shop, "packaged", files | {"packages.yml": requested})
-    estimator = Dbt(install_packages=True, exclude=["out", "tag:none"], unit="rows")
+    estimator = Dbt(install_packages=True, exclude=["out", "tag:on-run-start"], unit="rows")
     estimate = estimate_in_worktree(estimator, repo=shop, ref="packaged", timeout=150, writable=())
     breakdown = estimate.metadata["breakdown"]
     assert (breakdown["all"], estimate.unit) == (2 * 1000, "rows")
     assert breakdown["listed"] > 2 * 1000  # it reads `all` twice, as the catalog lists it
     assert breakdown["exported"] > 3 * 1000  # read, written, and copied to a file
-    assert "Excluded, and not priced: out." in estimate.metadata["notes"]
+    assert "Excluded, and not priced: out, shop-on-run-start-0." in estimate.metadata["notes"]
     assert not (tmp_path / "never-opened.duckdb").exists()
 
 

@@ -12,7 +12,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-_JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
+import jinja2
+
 _VOLATILE = {
     *("graph", "selected_resources", "invocation_args_dict", "context", "env_var", "random"),
     *("datetime", "run_started_at", "py_current_timestring", "invocation_id", "dbt_metadata_envs"),
@@ -31,7 +32,7 @@ def digest(value: object) -> str:
 
 class Fingerprints:
     def __init__(self, manifest: Any, config: Any) -> None:
-        self._manifest, self._root = manifest, Path(config.project_root)
+        self._manifest = manifest
         internal = {"dbt", f"dbt_{config.credentials.type}"}
         self._macros: dict[str, list[Any]] = {}  # by name, without the adapter's prefix
         dbts_own = set()
@@ -80,8 +81,7 @@ class Fingerprints:
 
     def _seed(self, node: Any) -> str:
         """dbt's own checksum leaves out a file of over 1 MiB."""
-        project = self._root if node.package_name == self._manifest.metadata.project_name else None
-        path = Path(project or node.root_path, node.original_file_path)
+        path = Path(node.root_path, node.original_file_path)
         return hashlib.sha256(path.read_bytes()).hexdigest()
 
     def _closure(self, words: Iterable[str]) -> tuple[str, bool]:
@@ -123,8 +123,12 @@ def _words(value: object) -> set[str]:
 
 @functools.cache
 def _words_in(text: str) -> frozenset[str]:
-    code = " ".join(_JINJA.findall(text))
+    try:
+        tokens = jinja2.Environment().lex(text)
+        code = "".join(f" {value}" for _, kind, value in tokens if kind not in ("data", "comment"))
+    except jinja2.TemplateSyntaxError:  # as in a description, which is never rendered again
+        code = text
     words = set(re.findall(r"\w+", code))
-    if re.search(r"""dispatch\(\s*(?!\s|(macro_name\s*=\s*)?(['"])\w+\2\s*[,)])""", code):
+    if re.search(r"""dispatch\s*\(\s*(?!\s|(macro_name\s*=\s*)?(['"])\w+\2\s*[,)])""", code):
         words.add("<computed dispatch>")
     return frozenset(words | set(map(_base, words)))

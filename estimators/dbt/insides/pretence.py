@@ -33,7 +33,7 @@ class Unanswered:
         self._pretence = pretence
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("close", "commit", "rollback"):
+        if name in ("checkpoint", "close", "commit", "rollback"):
             return lambda *_, **__: None
         self._pretence.refuse(name)
 
@@ -126,7 +126,11 @@ class Pretence:
         if self.node and getattr(self.node, "alias", None) == name:
             quoting = {
                 **quoting,
-                **{k: v for k, v in (self.node.config.quoting or {}).items() if v is not None},
+                **{
+                    k: v
+                    for k, v in (self.node.config.get("quoting") or {}).items()
+                    if v is not None
+                },
             }
         kind = kind and kind.replace(" ", "_")
         known = not kind or kind in [str(each) for each in self.adapter.Relation.get_relation_type]

@@ -88,6 +88,8 @@ class BigQuery(Pretence):
             rename_relation=lambda old, new: self.send(f"ALTER TABLE {old} RENAME TO {new}"),
             copy_table=self.copy_table,
             alter_table_add_remove_columns=self.alter_columns,
+            # A new field inside a STRUCT is free, and shows as a change of its column's type.
+            sync_struct_columns=lambda mode, source, target, changes: changes,
             is_replaceable=lambda *_, **__: True,  # and dropping it first would be free
             get_columns_in_select_sql=lambda sql: [
                 self.column(*c) for c in self.ask("columns_of", sql)

@@ -1,15 +1,17 @@
 """dbt's own task and runners, driven one node at a time."""
 
 import os
+import re
 import types
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from dbt import selected_resources, tracking
 from dbt.adapters.factory import get_adapter
 from dbt.artifacts.schemas.results import RunStatus
 from dbt.artifacts.schemas.run import RunResult
-from dbt.graph import parse_difference
+from dbt.graph import NodeSelector, parse_difference
 from dbt.node_types import NodeType, RunHookType
 from dbt.task.build import BuildTask
 from dbt.task.run import MicrobatchBatchRunner, MicrobatchModelRunner, RunTask
@@ -28,6 +30,7 @@ _UNPLANNED = (
     *("enable_refresh", "refresh_interval_minutes", "max_staleness", "automatic_clustering"),
     *("incremental_predicates", "predicates"),
 )
+_ENV_VAR = re.compile(r"""env_var\(\W*(\w+)""")
 _NO_THREADS = types.SimpleNamespace(is_closed=lambda: False, max_threads=0)
 
 
@@ -59,6 +62,10 @@ class Rehearser:
         functions = getattr(self._manifest, "functions", {})
         self._nodes = {**self._manifest.nodes, **functions, **self._manifest.unit_tests}
         self._errors: list[str] = []
+        self._projects = task.config.load_dependencies()
+        for node in self._nodes.values():
+            if node.resource_type == NodeType.Seed:  # an earlier parse had another folder
+                node.root_path = self._projects[node.package_name].project_root
 
     def serve(self) -> None:
         self._channel.send("done", self._describe())
@@ -79,6 +86,14 @@ class Rehearser:
         selector.include_empty_nodes = True
         return set(selector.get_selected(spec, warn_on_no_nodes=False))
 
+    def _left_out(self) -> set[str]:
+        """The project's hooks that `exclude` names. dbt itself would run them all the same."""
+        if not (exclude := self._settings["exclude"]):
+            return set()
+        selector = NodeSelector(self._task.graph, self._manifest, None, include_empty_nodes=True)
+        named = selector.get_selected(parse_difference(exclude, None), warn_on_no_nodes=False)
+        return {key for key in named if key.startswith("operation.")}
+
     def _describe(self) -> dict[str, Any]:
         config, manifest = self._task.config, self._manifest
         fingerprints = Fingerprints(manifest, config)
@@ -88,7 +103,10 @@ class Rehearser:
         }
         kinds = (*_RUNNABLE, NodeType.Unit, NodeType.Operation)
         target = config.credentials.to_dict(omit_none=True)
-        read = [*manifest.env_vars, *config.project_env_vars, *config.profile_env_vars]
+        files = (Path(each.project_root, "dbt_project.yml") for each in self._projects.values())
+        read = [name for file in files for name in _ENV_VAR.findall(file.read_text("utf-8"))]
+        read += [*manifest.env_vars, *config.project_env_vars, *config.profile_env_vars]
+        left_out = self._left_out()
         return {
             "name": config.project_name,
             "adapter": self._adapter.type(),
@@ -99,9 +117,9 @@ class Rehearser:
                 if node.resource_type in kinds and not getattr(node, "is_external_node", False)
             },
             "selected": sorted(self._selected),
-            "excluded": sorted(self._unexcluded - self._selected),
-            "first": hooks[RunHookType.Start],
-            "last": hooks[RunHookType.End],
+            "excluded": sorted((self._unexcluded - self._selected) | left_out),
+            "first": [key for key in hooks[RunHookType.Start] if key not in left_out],
+            "last": [key for key in hooks[RunHookType.End] if key not in left_out],
             "variables": {name: digest(os.environ.get(name)) for name in read},
             "target": {k: v for k, v in target.items() if k not in config.credentials._ALIASES},
         }
