@@ -25,11 +25,13 @@ _HOUSEKEEPING = r"BEGIN|COMMIT|CREATE SCHEMA|USE WAREHOUSE|ALTER SESSION (UN)?SE
 
 @dataclass(frozen=True)
 class Refreshed:
-    """A node that the change reaches, at one ref. Its query is left out of the three tuples."""
+    """A node that the change reaches, at one ref. Its query is left out of the tuples."""
 
     name: Name  # of the relation that it builds. Empty for a test or a hook.
     stage: Stage
     moment: Moment  # just after it
+    materialized: str
+    layout: tuple[object, ...] = ()  # how it builds its relation, as with an index or a partition
     settings: tuple[object, ...] = ()  # its hooks and grants, or a test's query
     elsewhere: tuple[object, ...] = ()  # what it does to other relations
     later: tuple[object, ...] = ()  # what it does once its relation exists
@@ -81,7 +83,7 @@ def _reached(base: Rehearsal, head: Rehearsal) -> set[str]:
 
 
 def _unselected(base: Rehearsal, head: Rehearsal) -> Iterator[str]:
-    for key in {*base.project.nodes, *head.project.nodes} - {*base.keys, *head.keys}:
+    for key in {*base.project.nodes, *head.project.nodes} - {*base.wanted, *head.keys}:
         old, new = base.project.nodes.get(key), head.project.nodes.get(key)
         builds = any(node and node.kind != "test" and not node.sends_nothing for node in (old, new))
         if builds and not (old and new and old.fingerprint == new.fingerprint):
@@ -107,13 +109,16 @@ def _refreshed(rehearsal: Rehearsal, reached: set[str]) -> dict[str, Refreshed]:
 
 
 def _described(rehearsal: Rehearsal, key: str, first: Stage) -> Refreshed:
-    node, found = rehearsal.project.nodes[key], Refreshed(first.name, first, rehearsal.overlay.now)
+    node = rehearsal.project.nodes[key]
+    found = Refreshed(first.name, first, rehearsal.overlay.now, node.materialized)
     if first.problem:
         return found
     if node.kind == "test":
         return replace(found, settings=tuple(first.wording()))
-    elsewhere = tuple(_elsewhere(first))
-    found = replace(found, settings=(node.hooks,), elsewhere=elsewhere)
+    layout = () if node.kind == "seed" else tuple(_around_the_query(first))
+    found = replace(
+        found, layout=layout, settings=(node.hooks,), elsewhere=tuple(_elsewhere(first))
+    )
     if not first.name or node.materialized in _BUILT_WHOLE:
         return found
     second = rehearsal.play(key)

@@ -22,8 +22,12 @@ def read_models(dbt: Dbt, base: Path | None, root: Path, cap: float | None) -> I
         dbt = replace(dbt, query_limit=min(dbt.query_limit, cap))
     with refresh_both(dbt, base, root) as found:
         definitions = Definitions(found.queries.rewriter.session)
-        ours = _project(found.head, found.unselected)
-        yield Sides(definitions, _project(found.base), ours, found.queries.spent)
+        base_nodes, nodes = dict(found.base), dict(found.head)
+        for label in base_nodes.keys() & nodes.keys():
+            if {base_nodes[label].materialized, nodes[label].materialized} == {"table", "view"}:
+                base_nodes[label] = replace(base_nodes[label], layout=nodes[label].layout)
+        ours = _project(nodes, found.unselected)
+        yield Sides(definitions, _project(base_nodes), ours, found.queries.spent)
 
 
 def _project(nodes: Mapping[str, Refreshed], unselected: Sequence[str] = ()) -> Project:
@@ -46,6 +50,7 @@ def _item(node: Refreshed) -> Item:
         Effect(node.elsewhere, what="a hook or write", touches=None if node.elsewhere else nothing),
         Effect(node.settings, what="a hook, grant or test", touches=nothing),
         Effect(node.later, what="its incremental logic", touches=nothing),
+        Effect(node.layout, what="the way that it is built", touches=nothing),
     ]
     if not node.name:
         return Item(effects=effects)

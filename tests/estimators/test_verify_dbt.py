@@ -102,6 +102,8 @@ def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, on_duckdb):
         "models/hook_by_var.sql": f'{{{{ config(post_hook="{write}") }}}} {ROWS}',
         **table("excluded", ROWS),
         **table("moved", ROWS),
+        **table("indexed", ROWS, indexes=[{"columns": ["n"], "unique": True}]),
+        **table("still_indexed", ROWS, indexes=[{"columns": ["n"]}]),
         **table("set_apart", ROWS, pre_hook="set TimeZone = 'Asia/Tokyo'"),
     }
     ours = {
@@ -110,6 +112,8 @@ def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, on_duckdb):
         **growing("key", ROWS, unique_key="kind"),
         **table("hook", ROWS, post_hook="delete from {{ this }} where n = 0"),
         **table("excluded", SAME),
+        **table("indexed", ROWS),
+        **table("still_indexed", SAME, indexes=[{"columns": ["n"]}]),
         **table("moved", ROWS, alias="elsewhere"),
         **table("set_apart", SAME, pre_hook="set TimeZone = 'Asia/Tokyo'"),
         **table("new_hook", ROWS, post_hook="drop schema small cascade"),
@@ -117,8 +121,8 @@ def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, on_duckdb):
     }
     settings = {"exclude": "excluded", "full_refresh": True}
     found = statuses(proof := verified(tmp_path, on_duckdb, base, ours, **settings))
-    assert found.pop("moved") == "differs"
-    assert (len(found), set(found.values())) == (9, {"unverifiable"}), proof.items
+    assert (found.pop("moved"), found.pop("still_indexed")) == ("differs", "same"), proof.items
+    assert (len(found), set(found.values())) == (10, {"unverifiable"}), proof.items
 
 
 def test_bigquerys_own_statements_do_not_keep_a_rewrite_from_its_proof(tmp_path, on_bigquery):
