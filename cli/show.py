@@ -13,7 +13,13 @@ from kapso_cost.campaign.store import files
 from kapso_cost.campaign.store.reader import require_checkpoint
 from kapso_cost.campaign.views.history import entry
 from kapso_cost.campaign.views.result import lineage
-from kapso_cost.campaign.views.wording import count, duration, no_winner, outcome, standing
+from kapso_cost.campaign.views.wording import (
+    count_candidates,
+    duration,
+    no_winner,
+    outcome,
+    standing,
+)
 from kapso_cost.cli.headline import commit_gone, headline, short_diff, whole_diff
 from kapso_cost.cli.history import as_record
 from kapso_cost.cli.location import folder_argument
@@ -59,7 +65,7 @@ def command(*, folder: str, name: str | None, diff: bool, as_json: bool) -> None
 
 
 def _find(campaign: Campaign, name: str | None) -> Node:
-    listing = f"it has {count(len(campaign.nodes), 'candidate')}, which `kapso-cost history` lists"
+    listing = f"it has {count_candidates(campaign.nodes)}, which `kapso-cost history` lists"
     if name is None:
         if best := campaign.best:
             return best

@@ -21,7 +21,7 @@ def facts(report: ReportData) -> dict[str, Any]:
         "score_change": result.score_change,
         "goal": campaign.goal,
         "maximize": campaign.maximize,
-        "candidates": len(campaign.nodes),
+        "candidates": sum(not node.is_baseline for node in campaign.nodes),
         "stopped_reason": campaign.stopped_reason,
         "build_seconds": time_building(campaign.nodes),
         "nodes": [_node(node) for node in campaign.nodes],
