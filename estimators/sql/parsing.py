@@ -36,6 +36,7 @@ class Mention:
 class Parsed:
     tables: tuple[Mention, ...]
     keys: frozenset[str]  # the columns that it joins or groups by, in lower case
+    has_join: bool = False
 
 
 @functools.lru_cache(maxsize=4096)
@@ -66,7 +67,9 @@ def parse(sql: Sql, traits: Traits) -> Parsed | None:
             )
             name = name_of(sql[start:end], traits)
             found[start] = Mention(start, end, name, has_alias, _is_target(table))
-    return Parsed(tuple(found[start] for start in sorted(found)), keys)
+    changes_by_another = isinstance(tree, exp.Update | exp.Delete | exp.Merge) and len(found) > 1
+    has_join = changes_by_another or bool(tree.find(exp.Join))
+    return Parsed(tuple(found[start] for start in sorted(found)), keys, has_join)
 
 
 def is_whole_table(sql: Sql, at: int) -> bool:

@@ -20,6 +20,7 @@ class Piece:
     depth: int = 0
     doubts: tuple[str, ...] = ()  # why running `sql` may not give the real rows
     is_changed: bool = False  # whether it reads anything in the overlay
+    has_join: bool = False
 
     def beside(self, others: Iterable["Piece"]) -> "Piece":
         """This SQL, with all that comes along with the pieces that were written into it."""
@@ -34,6 +35,7 @@ class Piece:
             max(each.depth for each in every),
             _unique(doubt for each in every for doubt in each.doubts),
             any(each.is_changed for each in every),
+            any(each.has_join for each in every),
         )
 
     def noting(self, *notes: str) -> "Piece":

@@ -113,6 +113,8 @@ def plan_of(rewriter: Rewriter, query: Query, mode: Mode) -> Plan:
         query = Query(work, query.moment)
     statement, piece = rewriter.rewrite(query, mode)
     plan = rewriter.session.plan(statement)
+    if mode is Mode.PLAN:
+        plan = rewriter.with_spread(query, piece, plan)
     words, notes = outline(piece.sql), [*piece.notes, *plan.notes]
     if "WITH RECURSIVE" in words:
         notes.append("No plan knows how deep a recursive query goes, so it may cost far more.")

@@ -1,5 +1,6 @@
 """What a statement reads in the place of a table in the overlay. `rewriting` has the chart."""
 
+import itertools
 from dataclasses import replace
 
 from kapso_cost.contract.errors import CannotPriceError
@@ -15,6 +16,7 @@ from kapso_cost.estimators.sql.overlay import (
     Table,
     alterations,
     first_state,
+    history,
 )
 from kapso_cost.estimators.sql.pieces import Piece
 from kapso_cost.estimators.sql.tables import Mode, Tables
@@ -22,7 +24,12 @@ from kapso_cost.estimators.sql.tokens import compose, verbatim
 from kapso_cost.estimators.sql.trampoline import Steps, remembered
 from kapso_cost.estimators.values import Name, Relation
 
+_NO_SPREAD = "the spread of its values is not known"
 _UNNOTICED_GROWTH = 1.01
+# A definition past these limits is not opened, so that a long chain takes linear time.
+_MOST_STATES = 8
+_DEEPEST = 12
+_LONGEST = 2_000  # tokens
 
 
 class Readings:
@@ -40,6 +47,8 @@ class Readings:
                 return Piece(stand_ins.no_rows(columns, self._traits))
             if mode is Mode.RUN:
                 return (yield from self._definitions.query(name, table.contents, mode))
+            if self._traits.estimates_rows and mode is Mode.THROUGH:
+                return (yield from self._opened(name, table))
             if self._traits.estimates_rows:
                 return (yield from self._stand_in(name, table, stored))
             return (yield from self._unsized(name, table, stored, mode))
@@ -50,6 +59,20 @@ class Readings:
             raise CannotPriceError(
                 f"it reads {name[-1]}, which cannot be priced: {cause}"
             ) from None
+
+    def _opened(self, name: Name, table: Table) -> Steps[Piece]:
+        """A table's definition, less the work of building it. Failing that, its stand-in."""
+        stand_in: Piece = yield from self.read(name, table, Mode.PLAN)
+        is_long = any(itertools.islice(history(table.contents), _MOST_STATES, None))
+        if table.was or is_long or not stand_in.notes:
+            return stand_in
+        if not (yield from self._tables.rows(table.contents)):
+            return stand_in
+        piece: Piece = yield from self._definitions.query(name, table.contents, Mode.THROUGH)
+        if piece.depth > _DEEPEST or len(piece.sql) > _LONGEST:
+            return stand_in
+        built = self._session.plan((yield from self._tables.statement(piece, ())))
+        return replace(piece, extra=-built.figure)
 
     def _stand_in(self, name: Name, table: Table, stored: Relation | None) -> Steps[Piece]:
         """Where plans count rows: the stored table, scaled, or else made-up rows."""
@@ -62,7 +85,8 @@ class Readings:
         elif table.was and held:
             rows = yield from self._expected(table.was, held, rows, is_kept)
         is_as_stored = is_kept and rows <= held * _UNNOTICED_GROWTH
-        piece = Piece(notes=(f"It reads {name[-1]} at its estimated size, {rows:,.0f} rows.",))
+        note = f"It reads {name[-1]} at its estimated size, {rows:,.0f} rows"
+        piece = Piece(notes=(f"{note}." if table.was else f"{note}; {_NO_SPREAD}.",))
         if not stored or held <= 1 or not self._can_grow(name):
             if is_as_stored and stored and columns == stored.columns:
                 return Piece()

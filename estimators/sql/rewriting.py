@@ -37,7 +37,7 @@ from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.tables import Mode, Tables
 from kapso_cost.estimators.sql.tokens import STRING, Sql, compose, outline, verbatim, word_at
 from kapso_cost.estimators.sql.trampoline import Steps, deeper, finish
-from kapso_cost.estimators.values import Name, Statement
+from kapso_cost.estimators.values import Name, Plan, Statement
 
 _TAKES_A_NAME = {"QUERY_TABLE", "QUERY", "IDENTIFIER", "TABLE"}
 
@@ -68,6 +68,11 @@ class Rewriter:
         with self._lock:
             piece = finish(self._expand(query, mode, is_inner=False))
             return finish(self._tables.statement(piece, query.text.place.setup)), piece
+
+    def with_spread(self, query: Query, piece: Piece, plan: Plan) -> Plan:
+        """The plan of a rewritten query, corrected for the values that its stand-ins lack."""
+        with self._lock:
+            return finish(self._tables.with_spread(query, piece, plan))
 
     def read(self, name: Name, moment: Moment, mode: Mode) -> Piece:
         """What takes the place of a full name."""
@@ -122,7 +127,7 @@ class Rewriter:
             elif self._needs_full_name(table.name, name, text.place, is_inner):
                 names.append((table, name))
         sql = spliced(text.sql, subqueries, names, self.traits)
-        return replace(whole, sql=sql, keys=parsed.keys).beside(inner)
+        return replace(whole, sql=sql, keys=parsed.keys, has_join=parsed.has_join).beside(inner)
 
     def _needs_full_name(self, written: Name, name: Name, place: Place, is_inner: bool) -> bool:
         if len(written) >= len(name):

@@ -1,30 +1,32 @@
 """The columns and the size of a table in the overlay."""
 
 import enum
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.sql import stand_ins
 from kapso_cost.estimators.sql.creates import with_names
-from kapso_cost.estimators.sql.names import quoted
+from kapso_cost.estimators.sql.names import column_name, end_of_name, quoted
 from kapso_cost.estimators.sql.overlay import Borrowed, Changed, Contents, Created, Query, Stored
 from kapso_cost.estimators.sql.pieces import Piece
 from kapso_cost.estimators.sql.session import Session
 from kapso_cost.estimators.sql.stand_ins import Columns
-from kapso_cost.estimators.sql.tokens import Sql, Token, compose
+from kapso_cost.estimators.sql.tokens import Sql, Token, compose, find, items, outline, word_at
 from kapso_cost.estimators.sql.trampoline import Steps, remembered
-from kapso_cost.estimators.values import Name, Plan, Statement
+from kapso_cost.estimators.values import Name, Plan, Statement, Traits
 
 _MADE_UP = "<made-up rows>"
 _REPEATS = 2  # times, on average, for a column's values to count as few
+_FAR_DEARER = 3  # times. Less may be only the noise of taking one plan's figure from another's.
 
 
 class Mode(enum.Enum):
     """What a statement is rewritten for."""
 
     PLAN = enum.auto()
-    THROUGH = enum.auto()  # to plan, where a stored table lacks what it reads
+    THROUGH = enum.auto()  # to plan, with tables as their definitions
     UNFILTERED = enum.auto()  # to plan, where a table demands a filter that we cannot give
     RUN = enum.auto()
     EMPTY = enum.auto()  # to learn its columns
@@ -75,7 +77,23 @@ class Tables:
     @remembered
     def plan(self, query: Query) -> Steps[Plan]:
         piece = yield from self.expand(query, Mode.PLAN)
-        return self.session.plan((yield from self.statement(piece, query.text.place.setup)))
+        plan = self.session.plan((yield from self.statement(piece, query.text.place.setup)))
+        return (yield from self.with_spread(query, piece, plan))
+
+    def with_spread(self, query: Query, piece: Piece, plan: Plan) -> Steps[Plan]:
+        """A join's plan on stand-ins or, if that is far dearer, through their definitions.
+
+        A stand-in has the right size, but only a definition shows the planner the values.
+        """
+        if not (self._traits.estimates_rows and piece.is_changed and piece.has_join):
+            return plan
+        try:
+            through = yield from self.expand(query, Mode.THROUGH)
+            other = self.session.plan((yield from self.statement(through, query.text.place.setup)))
+        except CannotPriceError:
+            return plan
+        figure = round(other.figure + through.extra - piece.extra, 2)
+        return replace(other, figure=figure) if figure > _FAR_DEARER * plan.figure else plan
 
     def plan_of_stored(self, name: Name, growth: float = 1) -> Plan:
         sql = compose("SELECT * FROM {}", quoted(name, self._traits))
@@ -113,7 +131,8 @@ class Tables:
                     return (yield from self._distinct(contents.contents, column))
                 case Created(is_empty=False):
                     piece = yield from self.expand(contents.query, Mode.PLAN)
-                    sql = compose("SELECT {} FROM ( {} ) AS grouped", listed, piece.sql)
+                    rows = _ungrouped(piece.sql, column, self._traits)
+                    sql = compose("SELECT {} FROM ( {} ) AS grouped", listed, rows)
                     piece = replace(piece, sql=sql, keys=piece.keys | {column.lower()})
                     statement = yield from self.statement(piece, contents.query.text.place.setup)
                     return self.session.plan(statement).rows
@@ -123,9 +142,30 @@ class Tables:
                     text = replace(added.text, sql=with_names(added.text.sql, quotes, self._traits))
                     new = yield from self._distinct(Created(Query(text, added.moment)), column)
                     return max(new, (yield from self._distinct(contents.before, column)))
+                case Changed():
+                    after = columns_after(contents, (yield from self.columns(contents.before)))
+                    old = next((old for old, new, _ in after if new == column), "")
+                    if old and (yield from self.rows(contents.before)):
+                        count: float = yield from self._distinct(contents.before, old)
+                        return count + (contents.listed_rows or 0)
         except CannotPriceError:  # as for a type that has no equality
             pass
         return (yield from self.rows(contents))
+
+
+def _ungrouped(query: Sql, column: str, traits: Traits) -> Sql:
+    """A query with the same values in one column, and no grouping to hide their statistics."""
+    start, source = find(query, "SELECT") + 1, find(query, "FROM")
+    is_distinct = word_at(query, start) == "DISTINCT"
+    is_grouped = is_distinct or find(query, "GROUP BY") < len(query)
+    if not is_grouped or find(query, "UNION", "INTERSECT", "EXCEPT") < len(query):
+        return query
+    rows = query[source : find(query, "GROUP BY", "HAVING", "QUALIFY", "ORDER BY", "LIMIT")]
+    for item in items(query[start + is_distinct : source]):
+        is_plain = re.fullmatch(r'(AS )?[\w"]*', outline(item[end_of_name(item, 0) :]))
+        if outline(item) == "*" or (is_plain and column_name(item[-1], traits) == column):
+            return compose("{} {} {}", query[:start], item, rows)
+    return query
 
 
 def columns_after(change: Changed, before: Columns) -> list[tuple[str, str, str]]:
