@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 STRING, QUOTED, PLACEHOLDER = "'", '"', "<placeholder>"
 
 _NO_BREAK = "\N{NO-BREAK SPACE}"
+_COMMAND_NAME = re.compile(r".(?:[A-Za-z_]+|\S)?")
 # sqlglot would read `$1,$2` as the start of a dollar-quoted string.
 _LONE_DOLLAR = re.compile(r"(?<![\w$])\$(?=\w+\b(?!\$))")
 
@@ -145,7 +146,14 @@ def bare(sql: Sql) -> str:
 
 
 def shown(sql: Sql) -> str:
-    return clip(one_line(bare(sql[:80])), 80)
+    """A statement's start. Of a client's command, which may hold a password, only the name."""
+    sql = sql[:80]
+    for at, token in enumerate(sql):
+        starts_line = not at or "\n" in token.before
+        if token.text.startswith("\\") or (starts_line and token.text.startswith((".", "!"))):
+            name = _COMMAND_NAME.findall(token.text + bare(sql[at + 1 : at + 2]))[0]
+            return clip(one_line(f"{bare(sql[:at])} {name}".strip()), 80)
+    return clip(one_line(bare(sql)), 80)
 
 
 def outline(sql: Sql) -> str:

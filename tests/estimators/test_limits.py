@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from kapso_cost import CannotPriceError
-from kapso_cost.estimators import DuckDB
+from kapso_cost.estimators import DuckDB, PostgreSQL
 
 
 def chained_views(count):
@@ -72,3 +72,19 @@ def test_a_guarded_insert_does_not_grow_with_its_table(estimator, price, rows):
     assert re.search(
         "estimated size, 100,10[0-2] rows", price(estimator, sql).metadata["notes"][-1]
     )
+
+
+@pytest.mark.parametrize("before", ["", "SELECT 1; ", "SELECT 1\n"])
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        (r"\connect postgresql://u:s3cret@/x", r"\connect"),
+        (r"\! PGPASSWORD=s3cret psql", r"\!"),
+        (r"\!PGPASSWORD=s3cret psql", r"\!"),
+    ],
+)
+def test_only_the_name_of_a_clients_command_is_shown(postgresql, price, before, command, name):
+    with pytest.raises(CannotPriceError) as caught:
+        price(PostgreSQL(postgresql), before + command)
+    assert name in str(caught.value)
+    assert "s3cret" not in str(caught.value)
