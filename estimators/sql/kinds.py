@@ -80,7 +80,10 @@ _FROM_FIRST = r"FROM (?!SHARE|LISTING|APPLICATION|[('@])\S+"
 _HAS_A_FROM = r"SHOW|CREATE STATISTICS"
 _BEFORE_A_TABLE = ("ON", "IN", "AS", "CREATE", "ALTER", "DROP", "TRUNCATE", "LOCK", "DESCRIBE")
 _BEFORE_A_PART = ("RETURNS", "TO", "DEFAULT", "FOR", "DISTINCT", "THEN", "DO")
-_BEFORE_A_SUBQUERY = ("USING", "CHECK", "AS", "IN", "AND", "OR", "NOT", "EXISTS", "WHERE", "ELSE")
+_BEFORE_A_SUBQUERY = (
+    *("USING", "CHECK", "AS", "IN", "AND", "OR", "NOT", "EXISTS", "WHERE", "ELSE", "RETURNING"),
+    *("CASE", "WHEN", "BETWEEN", "LIKE", "ANY", "ALL", "ARRAY", "<=", ">=", "!=", "%"),
+)
 
 
 def kind_of(statement: Sql, traits: Traits) -> Kind:

@@ -71,6 +71,8 @@ def _subquery(sql: Sql, table: Mention, query: Sql, traits: Traits) -> tuple[int
         new += compose("AS {}", quoted(table.name[-1], traits))
     if is_whole_table(sql, start - 1):  # which takes no subquery
         return start - 1, table.end, compose("( SELECT * FROM {} )", new)
+    if word_at(sql, start - 1) == "SUMMARIZE":
+        return start, table.end, compose("SELECT * FROM {}", new)
     return start - (word_at(sql, start - 1) == "ONLY"), table.end, new
 
 

@@ -110,7 +110,7 @@ def plan_of(rewriter: Rewriter, query: Query, mode: Mode) -> Plan:
     traits, write = rewriter.traits, as_write(query.text.sql)
     if write and not _is_planned_whole(rewriter, query, write, mode):
         work = replace(query.text, sql=as_query(work_of(write), traits))
-        query = Query(work, query.moment)
+        query = Query(replace(work, notes=(*work.notes, *write.omissions)), query.moment)
     statement, piece = rewriter.rewrite(query, mode)
     plan = rewriter.session.plan(statement)
     if mode is Mode.PLAN:

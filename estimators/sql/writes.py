@@ -53,6 +53,14 @@ class Write:
         """The end of the write, which is no part of the query that does its work."""
         return self.rest[find(self.rest, "ON CONFLICT", "RETURNING", "WHEN MATCHED", "WHEN NOT") :]
 
+    @property
+    def omissions(self) -> tuple[str, ...]:
+        """A note, if the query that does its work lacks a subquery that it has."""
+        end = self.rest[find(self.rest, "ON CONFLICT", "RETURNING") :]
+        if self.verb in ("INSERT", "MERGE") and _has_subquery(end):
+            return ("The price leaves out a subquery after ON CONFLICT or RETURNING.",)
+        return ()
+
 
 def as_write(sql: Sql) -> Write | None:
     verb = find(sql, "SELECT", "FROM", *VERBS) if word_at(sql, 0) == "WITH" else 0
@@ -82,7 +90,8 @@ def work_of(write: Write) -> Sql:
     elif write.verb == "MERGE":
         query = _merge(write.target, rest)
     else:
-        query = _change(write.target, rest)
+        returned = items(write.rest[len(rest) + 1 :])
+        query = _change(write.target, rest, list(filter(_has_subquery, returned)))
     return compose("{} {}", write.ctes, _without_defaults(query))
 
 
@@ -94,15 +103,27 @@ def _without_defaults(sql: Sql) -> Sql:
     return tuple(t._replace(text="NULL", word="NULL") if t.word == "DEFAULT" else t for t in sql)
 
 
-def _change(target: Sql, rest: Sql) -> Sql:
+def _change(target: Sql, rest: Sql, returned: list[Sql]) -> Sql:
     """`UPDATE` or `DELETE`: the new values, for the rows that match."""
     where = find(rest, "WHERE")
     others = find(rest[:where], "FROM", "USING")
     changes = find(rest[:others], "SET")
-    values = [item[find(item, "=") + 1 :] for item in items(rest[changes + 1 : others])]
+    values = [*map(_assigned, items(rest[changes + 1 : others])), *returned]
     tables = [target + rest[:changes], *items(rest[others + 1 : where])]
     columns = joined(",", values) or compose("1")
     return compose("SELECT {} FROM {} {}", columns, joined(",", tables), rest[where:])
+
+
+def _assigned(assignment: Sql) -> Sql:
+    """The value in `a = 1`. A query for several columns gives its row as one value."""
+    value = assignment[find(assignment, "=") + 1 :]
+    if assignment[0].word == "(" and is_query(value):
+        return compose("( SELECT assigned FROM {} AS assigned )", value)
+    return value
+
+
+def _has_subquery(sql: Sql) -> bool:
+    return any(token.word == "SELECT" for token in sql)
 
 
 def _merge(target: Sql, rest: Sql) -> Sql:

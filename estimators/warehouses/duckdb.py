@@ -65,6 +65,7 @@ _WEIGHTED = replace(
 )
 
 _GUESSED = "It pairs up groups whose number no plan knows, so it may cost far less."
+_SERIES = re.compile(r"repeat\(0, (\d+)\)")
 # One process's connections to a file share their settings.
 _SETTINGS = threading.RLock()
 _CONFIG: Any = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
@@ -213,9 +214,9 @@ class _Database:
         growth = {".".join(name): factor for name, factor in statement.growth.items()}
         keys = Keys(aliases_in(queries), self._statistics)
         [root] = json.loads(text)
-        return PlanReader(self._sizes_by_path, growth, sources, keys.rows, self._row_groups).read(
-            root
-        )
+        made_up = max(map(int, _SERIES.findall(statement.sql)), default=0)
+        sizes = self._sizes_by_path
+        return PlanReader(sizes, growth, sources, keys.rows, self._row_groups, made_up).read(root)
 
     def with_views(self, text: str) -> Iterator[Sql]:
         """The statement, and each stored view that may be under it."""

@@ -100,6 +100,7 @@ class PlanReader:
     files: Sequence[Source]
     by_keys: Callable[[Step, Sequence[str]], float | None]
     row_groups: Callable[[str, str], Mapping[int, Group]]  # of a table's column
+    made_up: float = 0  # the most rows of any stand-in, whose size a sample hides
     _most: float = 0
     _ctes: dict[str, Step] = field(default_factory=dict)
 
@@ -166,6 +167,8 @@ class PlanReader:
             origin = self._ctes.get(details.get("CTE Index", ""))
             scale = origin.scale if origin else 1
             return Step(name, details, (), stated * scale, 0, scale, origin)
+        if name == _MADE_UP and self.made_up:
+            return Step(name, details, (), self.made_up)
         if name in _RESCANS:  # of something that was counted before it
             return Step(name, details, (), self._most or 1)
         if name not in _CONSTANTS:

@@ -190,7 +190,7 @@ class PostgreSQL(Warehouse):
             upserts = find(write.rest, "DO UPDATE") < len(write.rest)
             notes = self._allowed(opaque.in_write(cursor, table, write.verb, upserts))
         plan = self._plan(connection, _with_sql(statement, render(work_of(write))))
-        return replace(plan, notes=(*plan.notes, *notes))
+        return replace(plan, notes=(*plan.notes, *notes, *write.omissions))
 
     def _plan(self, connection: "Connection[Any]", statement: Statement) -> Plan:
         with _cursor(connection, statement) as cursor:

@@ -40,7 +40,9 @@ def scaled(node: PlanNode, growth: Mapping[Name, float]) -> Scaled:
         # Made-up rows cost what a scan of the table would.
         rows = float(re.findall(r"\d+", node["Function Call"])[-1])
         per_row = 0.01 + (28 + node["Plan Width"]) / 8192 + 0.0025 * ("Filter" in node)
-        return Scaled(rows * per_row, node["Plan Rows"], 1)
+        runs = (_runs(child, node, rows) for child in children)
+        subqueries = sum(each.cost * count for each, count in zip(inputs, runs, strict=True))
+        return Scaled(rows * per_row + subqueries, node["Plan Rows"], 1)
     if node.get("Subplans Removed"):  # by a value such as current_date, but still in the total
         rows = sum(each.rows for each in inputs)
         return Scaled(sum(each.cost for each in inputs), rows, rows / max(node["Plan Rows"], 1))
@@ -63,6 +65,15 @@ def scaled(node: PlanNode, growth: Mapping[Name, float]) -> Scaled:
     cost = below + own * scale if own >= 0 else limited
     scale = 1 if _has_fixed_size(node) else growth.get(table) or _scale_of_rows(node, inputs, scale)
     return Scaled(cost, node["Plan Rows"] * scale, scale)
+
+
+def _runs(subquery: PlanNode, scan: PlanNode, rows: float) -> float:
+    """How often a subquery runs, in a scan that reads so many rows."""
+    name, test = rf"{re.escape(subquery.get('Subplan Name', ''))}\b", scan.get("Filter", "")
+    is_hashed = re.search(f"hashed {name}", f"{test} {scan.get('Output')}")
+    if is_hashed or subquery["Parent Relationship"] != "SubPlan":
+        return 1
+    return rows if re.search(name, test) else float(scan["Plan Rows"])
 
 
 def _scale_of(inputs: list[Scaled]) -> float:

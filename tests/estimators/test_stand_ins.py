@@ -2,6 +2,8 @@
 
 import pytest
 
+from kapso_cost.estimators import DuckDB
+
 PAIRS = "SELECT count(*) FROM {0} x JOIN {0} y USING (kind)"
 
 
@@ -39,3 +41,41 @@ def test_a_filter_that_keeps_every_row_saves_nothing(reading, test):
 def test_a_join_is_not_charged_for_building_its_table_again(reading):
     script = f"CREATE TABLE a (n) AS {PAIRS.format('t')}"
     assert reading(script, "SELECT * FROM a JOIN small.t USING (n)") < 1000
+
+
+@pytest.mark.parametrize("table", ["t", "a"])
+@pytest.mark.parametrize("change", ["(n, kind) = (SELECT 1, 2)", "n = 1 RETURNING (SELECT 1)"])
+def test_an_update_with_a_subquery_costs_about_a_scan(reading, table, change):
+    script = "CREATE TABLE a AS TABLE t"
+    assert 0.9 < reading(script, f"UPDATE {table} SET {change}") / reading(script, "TABLE t") < 8
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "SELECT (SELECT max(n) FROM t WHERE t.kind = x.n) FROM {} x",
+        "SELECT * FROM {} x WHERE kind < (SELECT max(n) FROM t WHERE t.kind = x.n)",
+        "SELECT * FROM {} WHERE n NOT IN (SELECT n FROM t)",
+    ],
+)
+def test_a_subquery_over_made_up_rows_is_charged(reading, reader):
+    new, stored = (
+        reading("CREATE TABLE a AS TABLE small.t", reader.format(name)) for name in ("a", "small.t")
+    )
+    assert stored / 3 < new < stored * 3
+
+
+def test_a_subquery_that_a_write_returns_is_charged_or_noted(estimator, price, reading):
+    script, counted = "CREATE TABLE a AS TABLE small.t", "RETURNING (SELECT sum(n) FROM t)"
+    assert reading(script, f"DELETE FROM a {counted}") > reading(script, "TABLE t")
+    notes = price(estimator, f"{script}; INSERT INTO a SELECT 1, 1 {counted}").metadata["notes"]
+    assert "leaves out a subquery" in notes[0]
+
+
+@pytest.mark.parametrize("reader", ["FROM {} TABLESAMPLE 10%", "SUMMARIZE {}"])
+def test_duckdb_samples_and_summarizes_a_new_table(duckdb_file, price, reader):
+    new, stored = (
+        price(DuckDB(duckdb_file), f"CREATE TABLE a AS FROM t; {reader.format(name)}").amount
+        for name in "at"
+    )
+    assert stored <= new < 2 * stored
