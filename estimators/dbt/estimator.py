@@ -12,10 +12,10 @@ from kapso_cost.contract.errors import NothingToPriceError
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import non_negative
 from kapso_cost.estimators.base import ReadyMade, require_extra
+from kapso_cost.estimators.dbt.node_run import TEMPORARY
 from kapso_cost.estimators.dbt.project import Project
+from kapso_cost.estimators.dbt.refs import DbtRefs, listed
 from kapso_cost.estimators.dbt.rehearsal import Rehearsal
-from kapso_cost.estimators.dbt.stage import TEMPORARY
-from kapso_cost.estimators.dbt.theatre import Theatre, listed
 from kapso_cost.estimators.sql.pricing import Item, estimate_of, price_items, require_prices
 from kapso_cost.estimators.warehouse import Warehouse
 
@@ -82,25 +82,23 @@ class Dbt(ReadyMade):
 
     def _estimate(self, root: Path) -> CostEstimate:
         require_extra("dbt", "dbt.cli", "sqlglot")
-        with Theatre(self, root.resolve()) as theatre:
-            project, rewriter = theatre.candidate.project, theatre.queries.rewriter
+        with DbtRefs(self, root.resolve()) as refs:
+            project, rewriter = refs.candidate.project, refs.queries.rewriter
             if not project.selected:
                 chosen = f"select={self.select!r}, exclude={self.exclude!r}"
                 raise NothingToPriceError(f"no model matches {chosen}")
-            rehearsal = Rehearsal(
-                theatre.candidate, theatre.built, theatre.queries, bool(self.vars)
-            )
+            rehearsal = Rehearsal(refs.candidate, refs.built, refs.queries, bool(self.vars))
             items = price_items(rewriter, rehearsal.items(_progress()), counts_writing=True)
         needs_engine = not self.engine and any(
             _OF_AN_ENGINE.search(i.problem) for i in items.values()
         )
         require_prices(items, "nodes", f"{_GIVE_AN_ENGINE} {_REMEDY}" if needs_engine else _REMEDY)
         items = {name: _without_temporary_names(items[name]) for name in sorted(items)}
-        priced = estimate_of(rewriter, items, self._notes(project, theatre.built.problem))
+        priced = estimate_of(rewriter, items, self._notes(project, refs.built.problem))
         paths = {project.labels[key]: node.path for key, node in project.nodes.items() if node.path}
         metadata = priced.metadata | {
             "dbt_version": project.dbt_version,
-            "spent_on_pricing": theatre.queries.spent,
+            "spent_on_pricing": refs.queries.spent,
             "paths": {n: str(Path(self.project_dir, paths[n])) for n in items if n in paths},
         }
         basis = f"dbt {self.command}, by {priced.basis}"

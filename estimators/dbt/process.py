@@ -19,7 +19,7 @@ Answerer = Callable[[list[Any]], tuple[bool, object]]
 """Takes a question of dbt's. Gives whether it is refused, and the answer or the reason."""
 
 _IDLE_SECONDS = 0.15
-_PROGRAM = f"import sys; sys.path += {{!r}}; from {__package__}.insides.main import main; main()"
+_PROGRAM = f"import sys; sys.path += {{!r}}; from {__package__}.in_dbt.main import main; main()"
 
 
 class DbtProcess:

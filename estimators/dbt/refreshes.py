@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kapso_cost.estimators.dbt.players import Player
+from kapso_cost.estimators.dbt.node_run import TEMPORARY, NodeRun, words_of
 from kapso_cost.estimators.dbt.queries import Queries
+from kapso_cost.estimators.dbt.refs import DbtRefs
 from kapso_cost.estimators.dbt.rehearsal import Rehearsal
-from kapso_cost.estimators.dbt.stage import TEMPORARY, Stage, words_of
-from kapso_cost.estimators.dbt.theatre import Theatre
+from kapso_cost.estimators.dbt.runners import Runner
 from kapso_cost.estimators.sql.overlay import Moment
 from kapso_cost.estimators.sql.tokens import lex, starting
 from kapso_cost.estimators.values import Name
@@ -28,7 +28,7 @@ class Refreshed:
     """A node that the change reaches, at one ref. Its query is left out of the tuples."""
 
     name: Name  # of the relation that it builds. Empty for a test or a hook.
-    stage: Stage
+    run: NodeRun
     moment: Moment  # just after it
     materialized: str
     layout: tuple[object, ...] = ()  # how it builds its relation, as with an index or a partition
@@ -52,21 +52,21 @@ def refresh_both(dbt: "Dbt", base_root: Path | None, root: Path) -> Iterator[Ref
     What is above the change is read as it is stored, unless `built_from` built it otherwise.
     """
     dbt = replace(dbt, full_refresh=False)  # which would hide the incremental logic
-    with Theatre(dbt, root.resolve(), others=int(bool(base_root))) as theatre:
+    with DbtRefs(dbt, root.resolve(), others=int(bool(base_root))) as refs:
         reached: set[str] = set()
 
-        def rehearsal(player: Player) -> Rehearsal:
-            return Rehearsal(player, theatre.built, theatre.queries, bool(dbt.vars), anew=reached)
+        def rehearsal(runner: Runner) -> Rehearsal:
+            return Rehearsal(runner, refs.built, refs.queries, bool(dbt.vars), anew=reached)
 
-        head = rehearsal(theatre.candidate)
+        head = rehearsal(refs.candidate)
         if not base_root:
             reached |= head.wanted
-            yield Refreshes(theatre.queries, {}, _refreshed(head, reached))
+            yield Refreshes(refs.queries, {}, _refreshed(head, reached))
             return
-        base = rehearsal(theatre.player_in(base_root.resolve()))
+        base = rehearsal(refs.runner_in(base_root.resolve()))
         reached |= _reached(base, head)
         both = _refreshed(base, reached), _refreshed(head, reached)
-        yield Refreshes(theatre.queries, *both, sorted(_unselected(base, head)))
+        yield Refreshes(refs.queries, *both, sorted(_unselected(base, head)))
 
 
 def _reached(base: Rehearsal, head: Rehearsal) -> set[str]:
@@ -91,10 +91,10 @@ def _unselected(base: Rehearsal, head: Rehearsal) -> Iterator[str]:
 
 
 def _tried(rehearsal: Rehearsal, key: str) -> object:
-    stage = rehearsal.play(key, is_anew=True)
-    node = _described(rehearsal, key, stage)
-    stage.undo()
-    return object() if stage.problem else (stage.wording(), node.elsewhere, node.later)
+    run = rehearsal.rehearse(key, is_anew=True)
+    node = _described(rehearsal, key, run)
+    run.undo()
+    return object() if run.problem else (run.wording(), node.elsewhere, node.later)
 
 
 def _refreshed(rehearsal: Rehearsal, reached: set[str]) -> dict[str, Refreshed]:
@@ -102,13 +102,13 @@ def _refreshed(rehearsal: Rehearsal, reached: set[str]) -> dict[str, Refreshed]:
     rehearsal.look_up(rehearsal.keys)
     for key in rehearsal.keys:
         is_hook = project.nodes[key].kind == "operation"
-        stage = rehearsal.follow(key, is_wanted=is_hook or key in reached)
-        if stage and key in reached:
-            found[project.labels[key]] = _described(rehearsal, key, stage)
+        run = rehearsal.follow(key, is_wanted=is_hook or key in reached)
+        if run and key in reached:
+            found[project.labels[key]] = _described(rehearsal, key, run)
     return found
 
 
-def _described(rehearsal: Rehearsal, key: str, first: Stage) -> Refreshed:
+def _described(rehearsal: Rehearsal, key: str, first: NodeRun) -> Refreshed:
     node = rehearsal.project.nodes[key]
     found = Refreshed(first.name, first, rehearsal.overlay.now, node.materialized)
     if first.problem:
@@ -121,29 +121,29 @@ def _described(rehearsal: Rehearsal, key: str, first: Stage) -> Refreshed:
     )
     if not first.name or node.materialized in _BUILT_WHOLE:
         return found
-    second = rehearsal.play(key)
+    second = rehearsal.rehearse(key)
     second.undo()
     added = _added(_query(first), _query(second))
     return replace(found, later=(second.problem, *_around_the_query(second), *added))
 
 
-def _elsewhere(stage: Stage) -> Iterator[object]:
-    own = stage.name[-1].lower() if stage.name else None
-    if any(name != stage.name and not TEMPORARY.search(name[-1]) for name in stage.touched()):
-        yield from _around_the_query(stage)
-    for _, sql in stage.script.statements:
+def _elsewhere(run: NodeRun) -> Iterator[object]:
+    own = run.name[-1].lower() if run.name else None
+    if any(name != run.name and not TEMPORARY.search(name[-1]) for name in run.touched()):
+        yield from _around_the_query(run)
+    for _, sql in run.script.statements:
         names = {TEMPORARY.sub("", token.text.strip('"`').lower()) for token in sql}
         if own not in names and not starting(sql, _HOUSEKEEPING):
             yield words_of(sql)
 
 
-def _query(stage: Stage) -> tuple[str, ...]:
-    return words_of(lex(stage.code, stage.script.traits))
+def _query(run: NodeRun) -> tuple[str, ...]:
+    return words_of(lex(run.code, run.script.traits))
 
 
-def _around_the_query(stage: Stage) -> list[str]:
-    query = " ".join(_query(stage)) or "..."
-    return [" ".join(words).replace(query, "...") for words in stage.wording()]
+def _around_the_query(run: NodeRun) -> list[str]:
+    query = " ".join(_query(run)) or "..."
+    return [" ".join(words).replace(query, "...") for words in run.wording()]
 
 
 def _added(first: Sequence[str], later: Sequence[str]) -> list[Sequence[str]]:

@@ -8,10 +8,10 @@ import functools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
-from kapso_cost.estimators.dbt.players import BuiltFrom, Player
+from kapso_cost.estimators.dbt.node_run import NodeRun
 from kapso_cost.estimators.dbt.project import DbtNode
 from kapso_cost.estimators.dbt.queries import Queries
-from kapso_cost.estimators.dbt.stage import Stage
+from kapso_cost.estimators.dbt.runners import BuiltFrom, Runner
 from kapso_cost.estimators.sql.overlay import Dropped, Overlay, Query, Stored, Table, View
 from kapso_cost.estimators.sql.pricing import Item, total
 from kapso_cost.estimators.sql.routines import Routines
@@ -24,7 +24,7 @@ _REFRESHED = ("materialized_view", "dynamic_table")
 
 @dataclass
 class Rehearsal:
-    player: Player
+    runner: Runner
     built: BuiltFrom
     queries: Queries
     has_vars: bool  # the caller's, which need not be those that the stored views were made with
@@ -36,7 +36,7 @@ class Rehearsal:
     _charged: set[str] = field(default_factory=set)  # the queries that some node has paid for
 
     def __post_init__(self) -> None:
-        self.project, self.session = self.player.project, self.queries.rewriter.session
+        self.project, self.session = self.runner.project, self.queries.rewriter.session
         self.overlay, self._routines = Overlay(self.session), Routines(self.session.traits)
         first, selected, last = self.project.first, self.project.selected, self.project.last
         self.keys = [*first, *self.project.lineage(selected), *last]
@@ -48,8 +48,8 @@ class Rehearsal:
         self.look_up(self.keys)
         for done, key in enumerate(self.keys):
             report(done, len(self.keys))
-            stage = self.follow(key, is_wanted=key in self.wanted)
-            item = self._item(key, stage) if key in self.wanted else None
+            run = self.follow(key, is_wanted=key in self.wanted)
+            item = self._item(key, run) if key in self.wanted else None
             is_hook = self.project.nodes[key].kind == "operation"
             if item and (not is_hook or item.work or item.figure or item.problem):
                 items[self.project.labels[key]] = item
@@ -57,26 +57,26 @@ class Rehearsal:
 
     def look_up(self, keys: Collection[str]) -> None:
         """Describe their relations in one go, which spares many short connections."""
-        names = [self._stage(self.project.nodes[key]).name for key in keys]
+        names = [self._new_run(self.project.nodes[key]).name for key in keys]
         self.session.map(self.session.describe, filter(None, names))
 
-    def follow(self, key: str, is_wanted: bool) -> Stage | None:
-        """Leave a node's effects in the overlay. Returns its stage, if dbt ran it."""
+    def follow(self, key: str, is_wanted: bool) -> NodeRun | None:
+        """Leave a node's effects in the overlay. Returns its run, if dbt ran it."""
         node = self.project.nodes[key]
         self._inherit(key)
         if node.sends_nothing or not (is_wanted or self._may_have_changed(key)):
             return None
-        stage = self.play(key, is_anew=key in self.anew)
-        if stage.problem:
-            stage.undo()
+        run = self.rehearse(key, is_anew=key in self.anew)
+        if run.problem:
+            run.undo()
             self._unknown[key] = key
             if not self._stored(node):
                 self._missing[key] = key
-            return stage
-        stage.tidy()
+            return run
+        run.tidy()
         if node.kind not in ("test", "operation"):
-            self._settle(key, stage)
-        return stage
+            self._settle(key, run)
+        return run
 
     def _inherit(self, key: str) -> None:
         """Pass on from its parents what has changed, and what could not be rehearsed."""
@@ -103,59 +103,61 @@ class Rehearsal:
     def _may_have_changed(self, key: str) -> bool:
         return self._is_stale(key) or not self._is_as_built(key) or bool(self._changed_functions())
 
-    def _settle(self, key: str, stage: Stage) -> None:
+    def _settle(self, key: str, run: NodeRun) -> None:
         """Hand a fresh node's readers the stored relation, and keep any other in the overlay."""
         node, old = self.project.nodes[key], self.built.project.nodes.get(key)
-        is_stale = self._is_stale(key) or any(map(stage.mentions, self._changed_functions()))
+        is_stale = self._is_stale(key) or any(map(run.mentions, self._changed_functions()))
         was = None
         if old and self._stored(node) and key not in self.anew:
             was = self._as_built(key, old) if is_stale or not self._is_as_built(key) else None
-        sends_the_same = was and not was.problem and was.wording() == stage.wording()
+        sends_the_same = was and not was.problem and was.wording() == run.wording()
         if not is_stale and (sends_the_same or self._is_as_built(key)):
-            self.overlay.put(stage.name, None)
+            self.overlay.put(run.name, None)
         else:
-            self._keep(key, stage, was)
+            self._keep(key, run, was)
 
     def _stored(self, node: DbtNode) -> Relation | None:
-        return self.session.describe(self._stage(node).name)
+        return self.session.describe(self._new_run(node).name)
 
-    def play(self, key: str, is_anew: bool = False) -> Stage:
+    def rehearse(self, key: str, is_anew: bool = False) -> NodeRun:
         node, old = self.project.nodes[key], self.built.project.nodes.get(key)
-        new_stage = functools.partial(
-            self._stage, node, is_anew=is_anew or node.materialized in _REFRESHED
+        new_run = functools.partial(
+            self._new_run, node, is_anew=is_anew or node.materialized in _REFRESHED
         )
         if node.language != "sql":
-            stage = self._stage(node)
-            stage.problem = "a Python model has no plan"
-            return stage
+            run = self._new_run(node)
+            run.problem = "a Python model has no plan"
+            return run
         is_own = node.is_volatile or node.kind == "operation"
         if old and old.fingerprint == node.fingerprint and not is_own:
-            return self.built.play(key, new_stage)
-        self.player.play(key, stage := new_stage())
-        return stage
+            return self.built.rehearse(key, new_run)
+        self.runner.rehearse(key, run := new_run())
+        return run
 
-    def _stage(self, node: DbtNode, overlay: Overlay | None = None, is_anew: bool = False) -> Stage:
+    def _new_run(
+        self, node: DbtNode, overlay: Overlay | None = None, is_anew: bool = False
+    ) -> NodeRun:
         routines = Routines(self.session.traits) if overlay else self._routines
         relation = "" if node.kind in ("test", "operation", "function") else node.relation
-        stage = Stage(overlay or self.overlay, routines, self.queries, relation)
-        if is_anew and stage.name:
-            stage.script.overlay.put(stage.name, Dropped())
-        return stage
+        run = NodeRun(overlay or self.overlay, routines, self.queries, relation)
+        if is_anew and run.name:
+            run.script.overlay.put(run.name, Dropped())
+        return run
 
-    def _as_built(self, key: str, old: DbtNode) -> Stage:
+    def _as_built(self, key: str, old: DbtNode) -> NodeRun:
         """What `built_from` sends for the node, with everything under it as it is stored."""
         if old.sends_nothing or old.language != "sql":
-            stage = self._stage(old, Overlay(self.session))
-            stage.problem = "it was not built by SQL"
-            return stage
+            run = self._new_run(old, Overlay(self.session))
+            run.problem = "it was not built by SQL"
+            return run
         is_anew = old.materialized in _REFRESHED
-        return self.built.play(key, lambda: self._stage(old, Overlay(self.session), is_anew))
+        return self.built.rehearse(key, lambda: self._new_run(old, Overlay(self.session), is_anew))
 
-    def _keep(self, key: str, stage: Stage, was: Stage | None) -> None:
+    def _keep(self, key: str, run: NodeRun, was: NodeRun | None) -> None:
         self.changed.add(key)
-        entry, name = self.overlay.now.get(stage.name), stage.name
+        entry, name = self.overlay.now.get(run.name), run.name
         if isinstance(entry, View):  # whose typo would otherwise show only if something read it
-            stage.script.work.append(Work(Query(entry.text, self.overlay.now), is_charged=False))
+            run.script.work.append(Work(Query(entry.text, self.overlay.now), is_charged=False))
         elif name and was and not was.problem and was.name == name:
             before = was.script.overlay.now.get(name) or Table(Stored(name))
             entry = entry or Table(Stored(name))
@@ -168,14 +170,14 @@ class Rehearsal:
         ours, theirs = ([p.nodes[key].fingerprint for key in p.first] for p in projects)
         return set(self._routines.functions) if ours != theirs else set()
 
-    def _item(self, key: str, stage: Stage | None) -> Item:
+    def _item(self, key: str, run: NodeRun | None) -> Item:
         node, notes = self.project.nodes[key], self._setting_notes(key)
-        if not stage:
+        if not run:
             return Item(notes=notes)
-        unpaid = {a.key: a.figure for a in stage.answered if a.key and a.key not in self._charged}
+        unpaid = {a.key: a.figure for a in run.answered if a.key and a.key not in self._charged}
         self._charged |= unpaid.keys()
-        notes += [*stage.script.notes, *(note for a in stage.answered for note in a.notes)]
-        problem = stage.problem
+        notes += [*run.script.notes, *(note for a in run.answered for note in a.notes)]
+        problem = run.problem
         labels = self.project.labels
         if missing := [self._missing[parent] for parent in node.parents if parent in self._missing]:
             problem = f"it reads {labels[missing[0]]}, which is not stored and has no price"
@@ -183,8 +185,8 @@ class Rehearsal:
             notes.append(
                 f"It rests on {labels[unknown]}, which has no price and is read as stored."
             )
-        work = [] if problem else stage.script.work
-        return Item(work, notes, total([stage.figure, *unpaid.values()]), problem)
+        work = [] if problem else run.script.work
+        return Item(work, notes, total([run.figure, *unpaid.values()]), problem)
 
     def _setting_notes(self, key: str) -> list[str]:
         ours, old = self.project.nodes[key].settings, self.built.project.nodes.get(key)

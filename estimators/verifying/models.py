@@ -42,9 +42,9 @@ def _project(nodes: Mapping[str, Refreshed], unselected: Sequence[str] = ()) -> 
 
 
 def _item(node: Refreshed) -> Item:
-    stage, entry = node.stage, node.moment.get(node.name)
-    if stage.problem:
-        return Item(problem=stage.problem)
+    run, entry = node.run, node.moment.get(node.name)
+    if run.problem:
+        return Item(problem=run.problem)
     nothing: frozenset[Name] = frozenset()
     effects = [
         Effect(node.elsewhere, what="a hook or write", touches=None if node.elsewhere else nothing),
@@ -58,12 +58,10 @@ def _item(node: Refreshed) -> Item:
         return Item(problem="its materialization leaves no relation that we can follow")
     states = history(entry.contents) if isinstance(entry, Table) else ()
     if any(isinstance(state, Changed) and not state.is_exact for state in states):
-        effects.append(Effect(tuple(stage.wording()), what="a write to its table"))
+        effects.append(Effect(tuple(run.wording()), what="a write to its table"))
     effects.append(
         Effect(node.name, what=f"building {node.name[-1]}", touches=frozenset([node.name]))
     )
-    doubts = [note for answered in stage.answered for note in answered.notes]
-    doubts += [
-        doubt for each in stage.script.statements for doubt in doubts_about(*each, stage.script)
-    ]
+    doubts = [note for answered in run.answered for note in answered.notes]
+    doubts += [doubt for each in run.script.statements for doubt in doubts_about(*each, run.script)]
     return Item({node.name: result_of(node.name, node.moment)}, effects, doubts)

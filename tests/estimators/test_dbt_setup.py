@@ -13,7 +13,7 @@ from kapso_cost import CannotPriceError, EstimatorRaisedError, estimate_in_workt
 from kapso_cost.estimators import Dbt, DuckDB, plan_file
 from kapso_cost.estimators.dbt.cache import Cache
 from kapso_cost.estimators.dbt.process import DbtProcess
-from kapso_cost.estimators.dbt.theatre import BriefSession
+from kapso_cost.estimators.dbt.refs import BriefSession
 from support import branch, commit, git, init, wait_until, write
 
 pytestmark = pytest.mark.heavy

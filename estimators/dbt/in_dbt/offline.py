@@ -14,7 +14,7 @@ from dbt.adapters.contracts.connection import AdapterResponse, ConnectionState
 from dbt.clients.jinja import MacroGenerator
 from dbt_common.clients.agate_helper import empty_table, table_from_data_flat
 
-from kapso_cost.estimators.dbt.insides.channel import Channel
+from kapso_cost.estimators.dbt.in_dbt.channel import Channel
 
 Answer = tuple[Sequence[str], Sequence[Sequence[object]]]  # the names of columns, and rows
 
@@ -29,16 +29,16 @@ class Unanswered:
 
     closed = False
 
-    def __init__(self, pretence: "Pretence") -> None:
-        self._pretence = pretence
+    def __init__(self, offline: "Offline") -> None:
+        self._offline = offline
 
     def __getattr__(self, name: str) -> Any:
         if name in ("checkpoint", "close", "commit", "rollback"):
             return lambda *_, **__: None
-        self._pretence.refuse(name)
+        self._offline.refuse(name)
 
 
-class Pretence:
+class Offline:
     # What dbt's own macros ask for their housekeeping, and an answer that leads to no work.
     housekeeping: Sequence[tuple[str, Answer]] = ()
 

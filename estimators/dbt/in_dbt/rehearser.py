@@ -18,10 +18,10 @@ from dbt.task.run import MicrobatchBatchRunner, MicrobatchModelRunner, RunTask
 from dbt_common.events.contextvars import task_contextvars
 from dbt_common.invocation import get_invocation_id
 
-from kapso_cost.estimators.dbt.insides.channel import Channel
-from kapso_cost.estimators.dbt.insides.fingerprints import Fingerprints, digest
-from kapso_cost.estimators.dbt.insides.pretence import Pretence
-from kapso_cost.estimators.dbt.insides.pretences import pretence_for
+from kapso_cost.estimators.dbt.in_dbt.adapters import offline_for
+from kapso_cost.estimators.dbt.in_dbt.channel import Channel
+from kapso_cost.estimators.dbt.in_dbt.fingerprints import Fingerprints, digest
+from kapso_cost.estimators.dbt.in_dbt.offline import Offline
 
 _RUNNABLE = (NodeType.Model, NodeType.Seed, NodeType.Snapshot, NodeType.Test, "function")
 # Settings that change the bill, and that a plan may not show.
@@ -48,9 +48,9 @@ class Rehearser:
     def __init__(self, task: Any, channel: Channel, settings: Mapping[str, Any]) -> None:
         self._task, self._channel, self._settings = task, channel, settings
         self._manifest, self._adapter = task.manifest, get_adapter(task.config)
-        self._pretence: Pretence = pretence_for(self._adapter, channel)
-        self._pretence.install()
-        self._pretence.aliases[get_invocation_id()] = settings["invocation_id"]
+        self._offline: Offline = offline_for(self._adapter, channel)
+        self._offline.install()
+        self._offline.aliases[get_invocation_id()] = settings["invocation_id"]
         tracking.active_user.run_started_at = settings["started_at"]
         # A test stops nothing here, so the slow edges from tests to later models are left out.
         task.graph = task.compiler.compile(self._manifest, write=False)
@@ -70,10 +70,10 @@ class Rehearser:
     def serve(self) -> None:
         self._channel.send("done", self._describe())
         while True:
-            node = self._pretence.node = self._nodes[self._channel.receive()]
+            node = self._offline.node = self._nodes[self._channel.receive()]
             self._errors = []
             self._run_hook(node) if node.resource_type == NodeType.Operation else self._run(node)
-            code = self._pretence.aliased(getattr(node, "compiled_code", None) or "")
+            code = self._offline.aliased(getattr(node, "compiled_code", None) or "")
             self._uncompile(node)
             self._channel.send("done", {"error": next(iter(self._errors), ""), "code": code})
 

@@ -11,17 +11,17 @@ from typing import Any
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.dbt.cache import Cache
-from kapso_cost.estimators.dbt.insides.fingerprints import digest
+from kapso_cost.estimators.dbt.in_dbt.fingerprints import digest
+from kapso_cost.estimators.dbt.node_run import NodeRun
 from kapso_cost.estimators.dbt.process import DbtProcess, short
 from kapso_cost.estimators.dbt.project import Project
-from kapso_cost.estimators.dbt.stage import Stage
 
 _PARSE = "partial_parse.msgpack"
 _MOST_RECORDINGS = 3  # of one node: its statements can differ with the answers that it gets
 
 
 @dataclasses.dataclass
-class Player:
+class Runner:
     """One ref's project in a process of its own, which parses it when it is first needed."""
 
     process: DbtProcess
@@ -51,27 +51,27 @@ class Player:
     def project(self) -> Project:
         return Project.from_json({k: v for k, v in self.parsed.items() if k != "target"})
 
-    def play(self, key: str, stage: Stage) -> dict[str, Any]:
+    def rehearse(self, key: str, run: NodeRun) -> dict[str, Any]:
         """Have dbt run a node. Returns a recording of it."""
         exchanges = []
 
         def answer(question: list[Any]) -> tuple[bool, object]:
-            reply = stage.answer(question)
+            reply = run.answer(question)
             exchanges.append([question, _digest(reply)])
             return reply
 
         outcome = self.process.run(key, answer) if key in self.project.nodes else {}
-        _finish(stage, outcome)
+        _finish(run, outcome)
         return {"exchanges": exchanges, **outcome}
 
 
 class BuiltFrom:
-    """The ref that built the warehouse. It plays each node that a candidate has left as it was."""
+    """The ref that built the warehouse. It runs each node that a candidate has left as it was."""
 
-    def __init__(self, player: Player, cache: Cache | None) -> None:
-        self.parse = player.scratch.with_suffix(".msgpack")
+    def __init__(self, runner: Runner, cache: Cache | None) -> None:
+        self.parse = runner.scratch.with_suffix(".msgpack")
         self.problem = ""
-        self._player, self._cache = player, cache
+        self._runner, self._cache = runner, cache
         self._recordings: dict[str, list[dict[str, Any]]] = {}
         self._is_saved = True
         kept = cache.read(self.parse) if cache else None
@@ -81,7 +81,7 @@ class BuiltFrom:
             and project
             and all(digest(os.environ.get(n)) == d for n, d in project.variables.items())
         ):
-            self.project, self._recordings, player.earlier_parse = (
+            self.project, self._recordings, runner.earlier_parse = (
                 project,
                 kept["recordings"],
                 self.parse,
@@ -89,24 +89,24 @@ class BuiltFrom:
             return
         self.parse.unlink(missing_ok=True)
         try:
-            self.project, self._is_saved = player.project, False
-            shutil.copy(player.scratch / _PARSE, self.parse)
+            self.project, self._is_saved = runner.project, False
+            shutil.copy(runner.scratch / _PARSE, self.parse)
         except CannotPriceError as error:  # the candidate may be what mends it
             self.project, self.problem = Project(), error.message
 
-    def play(self, key: str, new_stage: Callable[[], Stage]) -> Stage:
+    def rehearse(self, key: str, new_run: Callable[[], NodeRun]) -> NodeRun:
         """A recording will do if each of its questions still gets the same answer."""
         for recording in self._recordings.get(key, ()):
-            stage = new_stage()
-            if all(_digest(stage.answer(asked)) == was for asked, was in recording["exchanges"]):
-                _finish(stage, recording)
-                return stage
-            stage.undo()
-        recording = self._player.play(key, stage := new_stage())
-        if not self.project.nodes[key].is_volatile and not stage.problem:
+            run = new_run()
+            if all(_digest(run.answer(asked)) == was for asked, was in recording["exchanges"]):
+                _finish(run, recording)
+                return run
+            run.undo()
+        recording = self._runner.rehearse(key, run := new_run())
+        if not self.project.nodes[key].is_volatile and not run.problem:
             self._recordings[key] = [recording, *self._recordings.get(key, ())][:_MOST_RECORDINGS]
             self._is_saved = False
-        return stage
+        return run
 
     def save(self) -> None:
         if self._cache and not self._is_saved:
@@ -114,9 +114,9 @@ class BuiltFrom:
             self._cache.write(facts, self.parse)
 
 
-def _finish(stage: Stage, outcome: Mapping[str, Any]) -> None:
-    stage.code = outcome["code"]
-    stage.problem = stage.problem or short(outcome["error"])
+def _finish(run: NodeRun, outcome: Mapping[str, Any]) -> None:
+    run.code = outcome["code"]
+    run.problem = run.problem or short(outcome["error"])
 
 
 def _digest(reply: object) -> str:

@@ -12,8 +12,8 @@ import threading
 import types
 from collections.abc import Callable
 
-from kapso_cost.estimators.dbt.insides import ADAPTERS, VERSIONS
-from kapso_cost.estimators.dbt.insides.channel import Channel
+from kapso_cost.estimators.dbt.in_dbt import ADAPTERS, VERSIONS
+from kapso_cost.estimators.dbt.in_dbt.channel import Channel
 
 # Each is spelled out, as the project's `flags` or a DBT_ variable could say otherwise.
 _FLAGS = [
@@ -77,7 +77,7 @@ def _import_dbt(adapter: str) -> str:
 def _serve(channel: Channel, problem: str) -> None:
     from dbt.cli.main import dbtRunner
 
-    from kapso_cost.estimators.dbt.insides.rehearser import take_over
+    from kapso_cost.estimators.dbt.in_dbt.rehearser import take_over
 
     while True:
         command, arguments, settings = channel.receive()

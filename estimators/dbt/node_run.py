@@ -47,7 +47,7 @@ _SHAPING = (Kind.OTHER, Kind.ALTER, Kind.ROUTINE, Kind.VARIABLE, Kind.SETUP)
 _DESCRIPTION = ("column_name", "column_type", "name", "type")
 
 
-class Stage:
+class NodeRun:
     def __init__(
         self, overlay: Overlay, routines: Routines, queries: Queries, relation: str
     ) -> None:

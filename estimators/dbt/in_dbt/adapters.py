@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from kapso_cost.estimators.dbt.insides import ADAPTERS
-from kapso_cost.estimators.dbt.insides.channel import Channel
-from kapso_cost.estimators.dbt.insides.pretence import NOTHING, Answer, Pretence, Unanswered
+from kapso_cost.estimators.dbt.in_dbt import ADAPTERS
+from kapso_cost.estimators.dbt.in_dbt.channel import Channel
+from kapso_cost.estimators.dbt.in_dbt.offline import NOTHING, Answer, Offline, Unanswered
 
 
-class Postgres(Pretence):
+class Postgres(Offline):
     housekeeping = (
         (
             r"select grantee, privilege_type from .*role_table_grants where grantor = .*",
@@ -23,7 +23,7 @@ class Postgres(Pretence):
         )
 
 
-class DuckDB(Pretence):
+class DuckDB(Offline):
     housekeeping = (
         (
             r"select index_name from duckdb_indexes\(\) where database_name = .*",
@@ -57,7 +57,7 @@ class DuckDB(Pretence):
         return super().answer(sql, fetch)
 
 
-class Snowflake(Pretence):
+class Snowflake(Offline):
     housekeeping = (
         (r"select current_warehouse\(\) as warehouse", (("warehouse",), [("pretended",)])),
         (r"show parameters like 'query_tag' in session", (("value",), [("",)])),
@@ -68,7 +68,7 @@ class Snowflake(Pretence):
         return super().column(name, "VARCHAR(16777216)" if kind == "VARCHAR" else kind)
 
 
-class BigQuery(Pretence):
+class BigQuery(Offline):
     housekeeping = (
         (
             r"select privilege_type, grantee from .*INFORMATION_SCHEMA.OBJECT_PRIVILEGES .*",
@@ -148,7 +148,7 @@ def _schema_field(name: str, kind: str) -> Any:
     )
 
 
-def pretence_for(adapter: Any, channel: Channel) -> Pretence:
+def offline_for(adapter: Any, channel: Channel) -> Offline:
     known = dict(zip(ADAPTERS, [BigQuery, DuckDB, Postgres, Snowflake], strict=True))
     if adapter.type() not in known:
         listed = ", ".join(f"dbt-{name}" for name in ADAPTERS)

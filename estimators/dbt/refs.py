@@ -16,12 +16,12 @@ from typing import TYPE_CHECKING, Any
 
 from kapso_cost.contract.errors import CannotPriceError, NothingToPriceError
 from kapso_cost.estimators.dbt.cache import Cache
-from kapso_cost.estimators.dbt.insides.fingerprints import digest
+from kapso_cost.estimators.dbt.in_dbt.fingerprints import digest
 from kapso_cost.estimators.dbt.login import DbtProfile, find_profiles, profile_name
 from kapso_cost.estimators.dbt.packages import Copy, installed_digest, lacks_packages, lend_packages
-from kapso_cost.estimators.dbt.players import BuiltFrom, Player
 from kapso_cost.estimators.dbt.process import DbtProcess, start_dbt
 from kapso_cost.estimators.dbt.queries import Queries
+from kapso_cost.estimators.dbt.runners import BuiltFrom, Runner
 from kapso_cost.estimators.dbt.target import Target, import_clients
 from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.session import Session
@@ -48,7 +48,7 @@ class BriefSession(Session):
             self.close()
 
 
-class Theatre:
+class DbtRefs:
     """The candidate at `root`, `built_from`, and up to `others` more refs. Use it in a `with`."""
 
     def __init__(self, dbt: "Dbt", root: Path, others: int = 0) -> None:
@@ -68,7 +68,7 @@ class Theatre:
             "started_at": datetime.datetime.now(datetime.timezone.utc),
         }
 
-    def __enter__(self) -> "Theatre":
+    def __enter__(self) -> "DbtRefs":
         lack = lacks_packages(self._ours, self._caller)
         if lack and not self._dbt.install_packages:
             is_missing = lack.endswith("missing")
@@ -84,9 +84,9 @@ class Theatre:
             self._idle = list(self._processes)
             if not self._dbt.engine:
                 import_clients(self._adapter)  # while dbt starts
-            self.built = BuiltFrom(self._player_of(self._commit), self._cache())
+            self.built = BuiltFrom(self._runner_of(self._commit), self._cache())
             stack.callback(self.built.save)
-            self.candidate = self.player_in(self._root)
+            self.candidate = self.runner_in(self._root)
             session = BriefSession(self._warehouse())
             stack.callback(session.close)
             for process in self._processes:
@@ -98,16 +98,16 @@ class Theatre:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def player_in(self, root: Path) -> Player:
+    def runner_in(self, root: Path) -> Runner:
         """It starts from the parse of `built_from`, unless dbt could then miss a change."""
         copy = Copy(root, self._ours.project_dir)
-        player = self._player(lambda _: copy)
+        runner = self._runner(lambda _: copy)
         changed = export.changed_files(root, self._commit, copy.folders)
         if not lacks_packages(copy, self._caller) and not any(map(_may_hold_macros, changed)):
-            player.earlier_parse = self.built.parse
-        return player
+            runner.earlier_parse = self.built.parse
+        return runner
 
-    def _player_of(self, commit: str) -> Player:
+    def _runner_of(self, commit: str) -> Runner:
         def checked_out(folder: Path) -> Copy:
             copy, first = Copy(folder, self._ours.project_dir), self._ours.folders
             export.export(self._root, commit, first, folder)
@@ -116,9 +116,9 @@ class Theatre:
             export.export(self._root, commit, set(copy.folders) - set(first), folder)
             return copy
 
-        return self._player(checked_out)
+        return self._runner(checked_out)
 
-    def _player(self, copy_in: Callable[[Path], Copy]) -> Player:
+    def _runner(self, copy_in: Callable[[Path], Copy]) -> Runner:
         process = self._idle.pop()
         scratch = self._scratch / f"target-{self._processes.index(process)}"
 
@@ -129,7 +129,7 @@ class Theatre:
             self._stack.enter_context(lend_packages(self._caller, copy))
             return copy.project
 
-        return Player(process, folder, scratch, self._command, self._settings)
+        return Runner(process, folder, scratch, self._command, self._settings)
 
     def _install(self, copy: Copy, process: DbtProcess, scratch: Path) -> None:
         copy.require_packages_inside()
@@ -166,7 +166,7 @@ class Theatre:
         if self._dbt.install_packages and lacks_packages(self._ours, self._caller):
             return None
         packages = ("dbt-core", "dbt-adapters", "dbt-common", f"dbt-{self._adapter}")
-        own_code = sorted(Path(__file__).with_name("insides").glob("*.py"))
+        own_code = sorted(Path(__file__).with_name("in_dbt").glob("*.py"))
         facts = [
             *(self._commit, self._ours.project_dir, self._caller.project, self._command),
             *(
