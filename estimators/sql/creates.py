@@ -151,7 +151,9 @@ def with_names(query: Sql, names: tuple[Sql, ...], traits: Traits) -> Sql:
     if _names_columns(traits):
         return compose("SELECT * FROM ( {} ) AS named ( {} )", query, joined(",", names))
     nulls = joined(",", (compose("NULL AS {}", name) for name in names))
-    return compose("( SELECT {} LIMIT 0 ) UNION ALL ( {} )", nulls, as_query(query, traits))
+    # Under a LIMIT, BigQuery would make each NULL an INT64.
+    heading = compose("SELECT {} FROM ( SELECT 1 ) WHERE FALSE", nulls)
+    return compose("( {} ) UNION ALL ( {} )", heading, as_query(query, traits))
 
 
 def _names_columns(traits: Traits) -> bool:
