@@ -20,6 +20,15 @@ def settings(recipe: Recipe, config: str | None) -> str:
     per_item = 'max-item-increase = "50%"  # for any one file or model\n' * recipe.has_items
     timeout = f"timeout = {recipe.timeout}  # seconds\n" * bool(recipe.timeout)
     check = f"[check]\n{timeout}\n" * bool(timeout)
+    verify = (
+        f"""\
+[verify]  # runs what a change reaches at both refs, and compares the rows
+{timeout}merge-base = true
+# cap = 5  # in {recipe.unit}: needed, here or as --cap
+
+"""
+        * recipe.has_items
+    )
     return f"""\
 # Each table holds that command's flags, by their names. The command line wins.
 estimator = "costs.estimate"
@@ -32,7 +41,7 @@ max-increase = "10%"
 {per_item}\
 # ignore-below = 1  # in {recipe.unit}: a rise this small fails no percentage
 
-[run]  # for campaigns
+{verify}[run]  # for campaigns
 {timeout}# confine = true
 keep-going = true  # a candidate that cannot be priced fails, and the campaign goes on
 max-failures = 3  # in a row, and the campaign stops
@@ -46,7 +55,7 @@ stop-overruns = true  # end a run that reports more than the cap or the budget
 
 def _policy(recipe: Recipe) -> str:
     return f"""
-[cost]  # a campaign's limits. One that is left out is no limit
+[cost]  # a campaign's limits. One that is left out is no limit, but `run --verify` needs one
 unit = {literal(recipe.unit)}  # as in costs.py
 # cap_per_candidate = 5  # a dearer candidate is not run
 # campaign_budget = 50  # for all candidates together

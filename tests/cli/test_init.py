@@ -116,7 +116,7 @@ def test_each_engine_has_an_honest_unit_and_no_secret(here, repo, kind, adapter,
 def test_the_timeout_fits_the_size_of_a_dbt_project(here, repo):
     write(repo, dbt(type="duckdb") | {f"models/m{n}.sql": "select 1" for n in range(600)})
     here("init")
-    assert (repo / "kapso-cost.toml").read_text().count("timeout = 720 ") == 3
+    assert (repo / "kapso-cost.toml").read_text().count("timeout = 720 ") == 4
     assert "timeout=720)" in (repo / "test_costs.py").read_text()
 
 

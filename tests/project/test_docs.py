@@ -59,3 +59,8 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [text.lower().replace("`", "").replace(" ", "-") for text in headings]
+
+
+def test_the_page_on_verifying_works_as_written(project):
+    pytest.importorskip("duckdb")
+    assert "passed True same" in "".join(follow("docs/verify.md", project))
