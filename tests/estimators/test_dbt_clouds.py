@@ -64,23 +64,28 @@ STORED = {"facts": 2, "report": 3, "daily": 4, "merged": 5, "mended": 6, "extend
 def on_bigquery(server):
     """Returns the target, each ref's own models, and how many GiB a unit is."""
     partitioned = "PARTITION BY day OPTIONS (require_partition_filter=true) AS SELECT * FROM events"
-    for name in ("parted", "days", "overwritten", "copied"):
+    for name in ("parted", "days", "kept", "overwritten", "copied"):
         server.execute(f"CREATE TABLE {name} {partitioned}", size=8 * GIB)
-    server.execute("CREATE TABLE one_day AS SELECT 1 AS id")
+    for name in ("one_day", "kept_day"):
+        server.execute(f"CREATE TABLE {name} AS SELECT 1 AS id")
     endpoint = f"http://127.0.0.1:{server.server_port}"
     output = {"method": "oauth-secrets", "token": PASSWORD, "api_endpoint": endpoint}
     rows = "select id, day from sales.events"
     main = {
         **table("days", rows, partition_by=BY_DAY, require_partition_filter=True),
         **table("one_day", ONE_DAY),
+        **table("kept", rows, partition_by=BY_DAY),
+        **table("kept_day", ONE_DAY.replace("days", "kept")),
         **model(
             "overwritten", "incremental", NEW_DAYS, require_partition_filter=True, **OVERWRITING
         ),
     }
     copying = OVERWRITING | {"partition_by": BY_DAY | {"copy_partitions": True}}
-    candidate = table("days", rows, reservation="other") | model(
-        "copied", "incremental", rows, **copying
-    )
+    candidate = {
+        **table("days", rows, reservation="other"),
+        **table("kept", f"{rows} where id > 0", partition_by=BY_DAY),
+        **model("copied", "incremental", rows, **copying),
+    }
     return {"type": "bigquery", "project": "shop", "dataset": "sales", **output}, main, candidate
 
 
@@ -146,6 +151,7 @@ def test_a_branch_is_priced_on_a_stale_warehouse(request, tmp_path, set_up):
         assert all(path.endswith("/jobs") for method, path in server.requests if method == "POST")
         assert (estimate.unit, estimate.metadata["spent_on_pricing"]) == ("usd", 6.25 / 1024)
         assert found["one_day"] == 8  # and not the quarter that the stored partitions would leave
+        assert found["kept_day"] == 8 / 4
         assert "read unpruned" in notes_on(estimate, "one_day")
         assert "reservation is new" in notes_on(estimate, "days")
         assert found["overwritten"] >= 8 + 8
