@@ -9,7 +9,7 @@ from kapso_cost.estimators import DuckDB, Statement
         ("FROM t", 100_000, 100_000),
         ("FROM t WHERE n % 2 = 0", 100_000, 200_000),
         ("FROM t, kinds", 5_100_050, 5_100_050),
-        ("FROM kinds a, kinds b, kinds c", 50**3, 3 * 50**3),
+        ("SELECT count(*) FROM kinds a, kinds b, kinds c", 50**3, 2 * 50**3),
         ("FROM t, kinds WHERE (n + id) % 7 = 0", 5_100_050, 5_400_000),
         ("SELECT n FROM t UNION ALL FROM kinds", 200_100, 200_100),
         ("FROM t TABLESAMPLE 10% (bernoulli)", 110_000, 110_000),
