@@ -32,6 +32,7 @@ class Alter:
     new_name: Sql = ()
     new_schema: Sql = ()
     swaps_with: Sql = ()
+    attaches: Sql = ()
     new_columns: dict[str, str] = field(default_factory=dict)
     old_columns: dict[str, str] = field(default_factory=dict)  # the new name, or none
     layout: set[str] = field(default_factory=set)
@@ -65,7 +66,8 @@ def _follow(alter: Alter, action: Sql, traits: Traits) -> None:
         alter.layout.add(layout_of("CLUSTER BY", action[at:]))
         alter.work.append(compose("{} ORDER BY 1", scan))
     elif at := starting(action, "ATTACH PARTITION"):
-        alter.work.append(compose("SELECT * FROM {}", name_at(action, at)))
+        alter.attaches = name_at(action, at)
+        alter.work.append(compose("SELECT * FROM {}", alter.attaches))
     elif (at := starting(action, r"RENAME( COLUMN)?( IF EXISTS)? \S+ TO \S+")) == len(action):
         alter.old_columns[column_name(action[-3], traits)] = column_name(action[-1], traits)
     elif at := starting(action, r"DROP( COLUMN)?( IF EXISTS)? \S+"):

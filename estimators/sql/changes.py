@@ -1,7 +1,8 @@
 """Following the statements that create, change or drop a relation, into the overlay."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.sql.alters import as_alter
@@ -30,10 +31,11 @@ from kapso_cost.estimators.sql.overlay import (
 )
 from kapso_cost.estimators.sql.parsing import parse
 from kapso_cost.estimators.sql.routines import words_of
+from kapso_cost.estimators.sql.sharing import ancestors, sharing_rows
 from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.state import State, Work
-from kapso_cost.estimators.sql.tokens import Sql, find, items, outline, starting
-from kapso_cost.estimators.sql.writes import Write, work_of
+from kapso_cost.estimators.sql.tokens import Sql, compose, find, items, outline, starting
+from kapso_cost.estimators.sql.writes import Write, work_of, writes_inside
 from kapso_cost.estimators.values import Name
 
 
@@ -63,21 +65,57 @@ def follow_create(state: State, create: Create, must_parse: bool) -> None:
         contents = Created(Query(text, query.moment), create.is_empty, declared)
         entry = Table(contents, create.layout, is_temporary, create.kind)
     state.overlay.put(name, entry)
+    if create.parent:
+        _attach(state, name, state.resolve(create.parent))
 
 
 def follow_write(state: State, sql: Sql, write: Write) -> None:
-    name = state.resolve(write.target)
-    if name[-1].upper() in state.routines.triggers:
-        raise CannotPriceError(f"no plan shows the work of the candidate's trigger on {name[-1]}")
     require_one_statement(write.unplanned)
     state.charge(sql, stores_rows=write.verb == "INSERT")
+    record_writes(state, [*writes_inside(sql), write])
+
+
+def record_writes(state: State, writes: Iterable[Write]) -> None:
+    """Record what the writes of one statement change. None of them sees another's rows."""
+    found = [(state.resolve(write.target), _change_by(state, write)) for write in writes]
+    for name, change in found:
+        if name[-1].upper() in state.routines.triggers:
+            raise CannotPriceError(
+                f"no plan shows the work of the candidate's trigger on {name[-1]}"
+            )
+        if change.added:
+            _add_rows(state, name, change, sharing_rows(state, name))
+        else:
+            _change(state, name, partial(_after, change))
+
+
+def _change_by(state: State, write: Write) -> Changed:
     added = state.query(as_query(work_of(write), state.traits)) if write.adds_rows else None
     into = tuple(column_name(column[0], state.traits) for column in write.columns)
     into = into if write.verb == "INSERT" else ()
-    is_exact, listed = write.is_plain_insert, write.listed_rows
-    _change(
-        state, name, lambda old: Changed(old, write.verb, added, listed, into, is_exact=is_exact)
+    return Changed(
+        Stored(()), write.verb, added, write.listed_rows, into, is_exact=write.is_plain_insert
     )
+
+
+def _after(change: Changed, before: Contents) -> Changed:
+    return replace(change, before=before)
+
+
+def _add_rows(state: State, name: Name, change: Changed, others: list[Name]) -> None:
+    """Add rows to a table, and as many to the others, whose columns may differ."""
+    _change(state, name, partial(_after, change))
+    shared = replace(change, verb=f"write to {name[-1]}", into=(), is_exact=False)
+    for other in others:
+        _change(state, other, partial(_after, shared))
+    state.filled.update([name, *others])
+
+
+def _attach(state: State, partition: Name, parent: Name) -> None:
+    part, whole = _as_entry(state, partition), _as_entry(state, parent)
+    if isinstance(part, Table) and isinstance(whole, Table):
+        state.overlay.put(partition, replace(part, parent=parent))
+        state.overlay.put(parent, replace(whole, partitions=(*whole.partitions, partition)))
 
 
 def follow_truncate(state: State, sql: Sql) -> None:
@@ -127,6 +165,10 @@ def follow_alter(state: State, sql: Sql) -> None:
     _lay_out(state, name, alter.layout)
     for work in alter.work if alter.layout else ():
         state.charge(work)
+    if alter.attaches:
+        rows = state.query(compose("SELECT * FROM {}", alter.attaches))
+        _add_rows(state, name, Changed(Stored(()), "ATTACH", rows), ancestors(state, name))
+        _attach(state, state.resolve(alter.attaches), name)
     if alter.swaps_with:
         other = state.resolve(alter.swaps_with)
         ours, theirs = _as_entry(state, name), _as_entry(state, other)
@@ -146,6 +188,7 @@ def follow_refresh(state: State, sql: Sql) -> None:
         if isinstance(contents, Created):
             query = Query(contents.query.text, state.overlay.now)
             state.work.append(Work(query, stores_rows=True))
+            state.filled.add(name)
             state.overlay.put(name, Table(Created(query), kind="materialized view"))
         elif (stored := state.session.describe(name)) and stored.query:
             state.charge(next(split(stored.query, state.traits))[1], stores_rows=True)

@@ -51,6 +51,7 @@ class Create:
     names: tuple[Sql, ...] = ()  # that it gives to the query's columns
     declared: tuple[Sql, ...] = ()  # its columns, each with a type
     layout: frozenset[str] = frozenset()
+    parent: Sql = ()  # if it is a partition
 
 
 def as_create(sql: Sql) -> Create | None:
@@ -83,8 +84,9 @@ def as_create(sql: Sql) -> Create | None:
         return None
     is_temporary, layout = bool(re.search(_TEMPORARY, head)), frozenset(_layout(options, listed))
     if_missing = "EXISTS" in head
+    parent = name_at(rest, 2) if starting(rest, "PARTITION OF") else ()
     return Create(
-        name, query, kind, runs, is_temporary, if_missing, is_empty, names, columns, layout
+        name, query, kind, runs, is_temporary, if_missing, is_empty, names, columns, layout, parent
     )
 
 

@@ -134,6 +134,11 @@ def follow_folder(session: Session, root: Path, names: list[str]) -> dict[str, F
             and isinstance(final, Table)
         ):
             entry.contents.contents = final.contents
+            entry.contents.filled_by = [
+                name
+                for name, file in files.items()
+                if key in file.script.filled and name not in makers[key]
+            ]
     return files
 
 

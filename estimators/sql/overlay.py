@@ -82,6 +82,7 @@ class Borrowed:
     """What another file creates, which is known only once that file has been followed."""
 
     contents: "Contents"
+    filled_by: list[str] = field(default_factory=list)  # the other files that add rows to it
 
 
 Contents = Stored | Created | Changed | Borrowed
@@ -94,6 +95,8 @@ class Table:
     is_temporary: bool = False
     kind: str = "table"
     was: "Table | None" = None  # as the stored table of its name was built, if that is known
+    parent: Name = ()  # of which the script has made it a partition
+    partitions: tuple[Name, ...] = ()  # that the script has given it
 
 
 @dataclass(frozen=True, eq=False)

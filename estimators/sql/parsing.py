@@ -7,11 +7,12 @@ import bisect
 import functools
 import itertools
 import logging
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kapso_cost.estimators.sql.names import dialect_of, dotted_names, is_part, name_of
+from kapso_cost.estimators.sql.names import dialect_of, dotted_names, fold, is_part, name_of
 from kapso_cost.estimators.sql.tokens import PLACEHOLDER, Sql, word_at
 from kapso_cost.estimators.values import Name, Traits
 
@@ -59,13 +60,19 @@ def parse(sql: Sql, traits: Traits) -> Parsed | None:
     for table in tables:
         if "start" not in table.this.meta:
             return None
-        if span := spans.get(bisect.bisect_right(ends, table.this.meta["start"])):
-            start, end = span  # else it is a file's name, in a string
+        at = bisect.bisect_right(ends, table.this.meta["start"])
+        in_string = re.fullmatch(r"'(\w+)'", sql[at].text)  # any other string names a file
+        if span := (at, at + 1) if in_string else spans.get(at):
+            start, end = span
             alias = table.args.get("alias")
             has_alias = bool(alias and alias.this and alias.this.meta) and is_part(
                 word_at(sql, end)
             )
-            name = name_of(sql[start:end], traits)
+            name = (
+                (fold(in_string[1], True, traits),)
+                if in_string
+                else name_of(sql[start:end], traits)
+            )
             found[start] = Mention(start, end, name, has_alias, _is_target(table))
     changes_by_another = isinstance(tree, exp.Update | exp.Delete | exp.Merge) and len(found) > 1
     has_join = changes_by_another or bool(tree.find(exp.Join))

@@ -1,6 +1,7 @@
 """What a statement reads in the place of a table in the overlay. `rewriting` has the chart."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 from kapso_cost.contract.errors import CannotPriceError
@@ -30,6 +31,23 @@ _UNNOTICED_GROWTH = 1.01
 _MOST_STATES = 8
 _DEEPEST = 12
 _LONGEST = 2_000  # tokens
+
+
+def unseen_rows(name: Name, table: Table) -> list[str]:
+    """A note, if a file that neither creates the table nor is this reader adds rows to it."""
+    contents = table.contents
+    start = contents.start if isinstance(contents, Changed) else contents
+    if not isinstance(start, Borrowed) or not start.filled_by:
+        return []
+    if len(start.filled_by) == 1 and any(change.added for change in _own_changes(contents)):
+        return []
+    return [f"Another file fills {name[-1]}, and those rows are left out, so it may cost far more."]
+
+
+def _own_changes(contents: Contents) -> Iterator[Changed]:
+    while isinstance(contents, Changed):
+        yield contents
+        contents = contents.before
 
 
 class Readings:

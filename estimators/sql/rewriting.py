@@ -31,7 +31,7 @@ from kapso_cost.estimators.sql.overlay import (
 )
 from kapso_cost.estimators.sql.parsing import Mention, parse
 from kapso_cost.estimators.sql.pieces import Piece, spliced
-from kapso_cost.estimators.sql.readings import Readings
+from kapso_cost.estimators.sql.readings import Readings, unseen_rows
 from kapso_cost.estimators.sql.session import Session
 from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.tables import Mode, Tables
@@ -138,7 +138,7 @@ class Rewriter:
         entry = moment.get(name)
         if isinstance(entry, Table):
             piece: Piece = yield from self._readings.read(name, entry, mode)
-            return replace(piece, is_changed=True)
+            return replace(piece, is_changed=True).noting(*unseen_rows(name, entry))
         if isinstance(entry, Unsettled):
             if not self.session.describe(name):
                 raise CannotPriceError(f"{entry.why}, and none is stored")

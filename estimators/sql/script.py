@@ -19,7 +19,7 @@ from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.state import State
 from kapso_cost.estimators.sql.tokens import Sql, compose, find, outline, shown, starting
 from kapso_cost.estimators.sql.variables import has_query
-from kapso_cost.estimators.sql.writes import as_write, is_query
+from kapso_cost.estimators.sql.writes import as_write, is_query, writes_inside
 
 _CHECKS_ITS_OWN_END = (Kind.OTHER, Kind.ROUTINE, Kind.BLOCK, Kind.CLIENT_COMMAND, Kind.UNFOLLOWED)
 _HOLDS_A_QUERY = r"CREATE( OR REPLACE)? TEMP\w*( AGGREGATE)? FUNCTION|DESC\w* (SELECT|WITH|FROM|\()"
@@ -125,6 +125,7 @@ class Script(State):
             changes.follow_index(self, sql, *index)
         elif is_query(sql):
             self.charge(sql)
+            changes.record_writes(self, writes_inside(sql))
         elif cursor := starting(sql, r"DECLARE .*?\bCURSOR\b.*? FOR"):
             self.charge(sql[cursor:])
         elif starting(sql, "ASSERT"):

@@ -35,6 +35,7 @@ class State:
         self.place = Place()
         self.dropped_indexes = 0  # less those that were created since
         self.has_own_schema = False  # which it has created, and no engine can enter
+        self.filled: set[Name] = set()  # the tables that it adds rows to
         self.work: list[Work] = []
         self.notes: list[str] = []
 

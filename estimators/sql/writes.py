@@ -3,7 +3,8 @@
 That is for an engine that will not plan the write, and for a table that does not exist yet.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from kapso_cost.estimators.sql.names import end_of_name
 from kapso_cost.estimators.sql.tokens import (
@@ -73,6 +74,19 @@ def as_write(sql: Sql) -> Write | None:
     rest, words = sql[end:], {token.word for token in sql[verb:start]}
     is_plain = words <= {"INSERT", "INTO"} and find(rest, "ON CONFLICT", "BY NAME") == len(rest)
     return Write(sql[verb].word, sql[:verb], sql[start:end], rest, is_plain)
+
+
+def writes_inside(sql: Sql) -> Iterator[Write]:
+    """The writes among a statement's `WITH` queries, each with the queries before it."""
+    ctes = sql[: find(sql, "SELECT", "FROM", *VERBS)] if word_at(sql, 0) == "WITH" else ()
+    earlier: Sql = ()
+    for at in outermost(ctes):
+        if ctes[at].word == "(" and word_at(ctes, at - 1) in ("AS", "MATERIALIZED"):
+            body = bracketed(ctes, at)
+            if write := as_write(body):
+                both = joined(",", filter(None, [earlier, write.ctes[bool(earlier) :]]))
+                yield replace(write, ctes=both, is_plain_insert=False)
+            earlier = ctes[: at + len(body) + 2]
 
 
 def is_query(sql: Sql) -> bool:

@@ -65,6 +65,7 @@ _WEIGHTED = replace(
 )
 
 _GUESSED = "It pairs up groups whose number no plan knows, so it may cost far less."
+_COMPRESSED = "The size of a compressed file is a guess, so it may cost far more."
 _SERIES = re.compile(r"repeat\(0, (\d+)\)")
 # One process's connections to a file share their settings.
 _SETTINGS = threading.RLock()
@@ -119,7 +120,9 @@ class DuckDB(Warehouse):
 
     def plan(self, connection: "_Database", statement: Statement) -> Plan:
         plan = connection.plan(statement)
-        return Plan(self._figure(plan), plan.rows, (_GUESSED,) * pairs_guessed_groups(plan))
+        notes = [_GUESSED] * pairs_guessed_groups(plan)
+        notes += [_COMPRESSED] * any(step.is_compressed for step in plan.walk())
+        return Plan(self._figure(plan), plan.rows, tuple(notes))
 
     def describe(self, connection: "_Database", name: Name) -> Relation | None:
         if name not in connection.sizes and name not in connection.views:
@@ -240,10 +243,10 @@ class _Database:
             [scan, *_] = scan["children"]
         function, guess = scan["name"].strip(), scan["extra_info"].get("Estimated Cardinality", 0)
         try:
-            rows = duckdb_files.count_rows(ask, function, source, paths)
+            counted = duckdb_files.count_rows(ask, function, source, paths)
         except CannotPriceError:  # whose message may quote a row
             raise CannotPriceError(f"the first rows of a file do not fit {function}") from None
-        return duckdb_files.Source(function, float(guess), rows)
+        return duckdb_files.Source(function, float(guess), *counted)
 
     @contextlib.contextmanager
     def _cursor(self, statement: Statement) -> Iterator["DuckDBPyConnection"]:

@@ -12,6 +12,7 @@ from kapso_cost.estimators.sql.tokens import QUOTED, STRING, Sql, bracketed, ite
 
 _READER = re.compile(r"READ_(PARQUET|CSV\w*|(ND)?JSON\w*)|PARQUET_SCAN")
 _FILE = re.compile(r"""(?i)\.(parquet|[ct]sv|(nd)?jsonl?)(\.gz|\.zst)?['"]$""")
+_SAYS_COMPRESSED = re.compile(r"(?i)compression\W+(gzip|zstd)")
 _SAMPLE = 1000  # rows
 _COMPRESSION = 5
 _ROW_AS_TEXT = {
@@ -24,6 +25,7 @@ class Source(NamedTuple):
     function: str  # as the plan names it
     guess: float  # the planner's
     rows: float
+    is_compressed: bool  # so that `rows` is only a guess
 
 
 def reads_in(queries: Iterable[Sql]) -> Iterator[tuple[str, str]]:
@@ -39,20 +41,26 @@ def reads_in(queries: Iterable[Sql]) -> Iterator[tuple[str, str]]:
                 yield token.text, f"'{token.text[1:-1]}'"
 
 
-def count_rows(ask: Callable[[str], list[Any]], function: str, source: str, paths: str) -> float:
-    """The rows of some files, by Parquet's footers, or else by their sizes and first rows."""
+def count_rows(
+    ask: Callable[[str], list[Any]], function: str, source: str, paths: str
+) -> tuple[float, bool]:
+    """The rows of some files, and whether compression makes that a guess.
+
+    They are counted by Parquet's footers, or else by the files' sizes and first rows.
+    """
     if "PARQUET" in function:
-        return float(ask(f"SELECT sum(num_rows) FROM parquet_file_metadata({paths})")[0][0] or 0)
+        [[rows]] = ask(f"SELECT sum(num_rows) FROM parquet_file_metadata({paths})")
+        return float(rows or 0), False
     text = _ROW_AS_TEXT["JSON" in function]
     sample = f"(FROM {source} LIMIT {_SAMPLE}) AS sampled"
     [[rows, width]] = ask(
         f"SELECT count(*), avg(size) FROM (SELECT strlen({text}) + 1 AS size FROM {sample})"
     )
     if rows < _SAMPLE:
-        return float(rows)
+        return float(rows), False
     packed = f"if(regexp_matches(filename, '[.](gz|zst)$'), {_COMPRESSION}, 1)"
-    [[size]] = ask(f"SELECT sum(size * {packed}) FROM read_blob({paths})")
-    return max(float(size / width), rows)
+    [[size, most]] = ask(f"SELECT sum(size * {packed}), max({packed}) FROM read_blob({paths})")
+    return max(float(size / width), rows), most > 1 or bool(_SAYS_COMPRESSED.search(source))
 
 
 def closest(sources: Iterable[Source], function: str, guess: float) -> Source | None:

@@ -40,6 +40,7 @@ class Step:
     scale: float = 1  # our figure over the planner's, which holds for the steps above too
     origin: "Step | None" = None  # what a scan of a WITH query reads
     made_of: int = 0  # the projections that a scan of made-up rows includes
+    is_compressed: bool = False  # whether it reads a compressed file
 
     @property
     def table(self) -> str:
@@ -152,7 +153,8 @@ class PlanReader:
         if source := closest(self.files, name, stated / passing):
             read, of = map(int, details.get("Scanning Files", "1/1").split("/"))
             rows = source.rows * read / max(of, 1) * _share(details)
-            return Step(name, details, (), rows * passing, rows, rows * passing / max(stated, 1))
+            scan = Step(name, details, (), rows * passing, rows, rows * passing / max(stated, 1))
+            return replace(scan, is_compressed=source.is_compressed)
         if re.match("READ_(CSV|N?D?JSON|PARQUET)|PARQUET_SCAN", name):
             raise CannotPriceError(
                 f"the size of the files of {name} is not known; write their path out"

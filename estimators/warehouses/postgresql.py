@@ -156,13 +156,14 @@ class PostgreSQL(Warehouse):
         self, connection: "Connection[Any]", setup: tuple[str, ...]
     ) -> Sequence[tuple[str, str]]:
         """With the schemas that do not exist yet, which a script may be about to create."""
-        asked = "SELECT current_database(), current_setting('search_path'), current_schemas(false)"
+        asked = """SELECT current_database(), current_setting('search_path'),
+            ARRAY(SELECT nspname::text FROM pg_namespace WHERE nspname = current_user)"""
         with _cursor(connection, Statement("", setup)) as cursor:
-            [[database, path, existing]] = cursor.execute(asked)
+            [[database, path, own]] = cursor.execute(asked)
         listed = [
             quoted.replace('""', '"') or plain.lower() for quoted, plain in _SCHEMA.findall(path)
         ]
-        schemas = existing if "$user" in listed else listed
+        schemas = [schema for each in listed for schema in (own if each == "$user" else [each])]
         return [(database, schema) for schema in schemas or [""]]
 
     def _plan_as_allowed(self, connection: "Connection[Any]", statement: Statement) -> Plan:
