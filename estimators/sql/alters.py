@@ -1,6 +1,6 @@
 """Reading an `ALTER TABLE`: the rows that it must go through, and what it leaves changed."""
 
-import itertools
+import re
 from dataclasses import dataclass, field
 
 from kapso_cost.contract.errors import CannotPriceError
@@ -22,6 +22,7 @@ _FREE = (
 )
 _REWRITES = f"SET (LOGGED|UNLOGGED|TABLESPACE)|VALIDATE CONSTRAINT|{_COLUMN} \\S+ SET NOT NULL"
 _FILLS_EACH_ROW = ("GENERATED", "SERIAL", "BIGSERIAL", "CHECK", "REFERENCES")
+_SIZED_TYPE = r"(::|\bAS) \w+( VARYING)? \("
 _SAME_FOR_EACH_ROW = ("NOW", "CAST", "DEFAULT", "CURRENT_TIMESTAMP", "CURRENT_DATE")
 
 
@@ -106,7 +107,7 @@ def _add(alter: Alter, item: Sql, scan: Sql, traits: Traits) -> None:
 
 def _has_volatile_default(column: Sql) -> bool:
     default = column[find(column, "DEFAULT") :]
-    calls = (a.word for a, b in itertools.pairwise(default) if b.word == "(")
+    calls = re.findall(r'(?<!\S)([\w"]+) (?=\()', re.sub(_SIZED_TYPE, "", outline(default)))
     return any(name not in _SAME_FOR_EACH_ROW for name in calls)
 
 

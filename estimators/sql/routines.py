@@ -35,6 +35,7 @@ _AFTER_RETURNS = (
     *("DETERMINISTIC", "MEMOIZABLE", "LEAKPROOF"),
 )
 _DEEPEST, _LONGEST = 20, 200_000
+_NEXT_VALUE = compose("CAST ( RANDOM ( ) AS BIGINT )")  # which no planner can foresee either
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,11 @@ class Routines:
     functions: dict[str, list[Function]] = field(default_factory=dict)  # by the last part
     types: dict[str, Sql] = field(default_factory=dict)  # a built-in type that can stand for each
     triggers: set[str] = field(default_factory=set)  # the tables that have one, by the last part
+    sequences: set[str] = field(default_factory=set)  # by the last part
 
     def copy(self) -> "Routines":
-        return Routines(self.traits, dict(self.functions), dict(self.types), set(self.triggers))
+        functions, types = dict(self.functions), dict(self.types)
+        return Routines(self.traits, functions, types, set(self.triggers), set(self.sequences))
 
     def include(self, other: "Routines") -> None:
         """Take in what another file leaves behind."""
@@ -66,6 +69,7 @@ class Routines:
             self.functions |= {last: known + lasting} if lasting else {}
         self.types |= other.types
         self.triggers |= other.triggers
+        self.sequences |= other.sequences
 
     def define_function(self, sql: Sql) -> None:
         if not (function := as_function(sql, self.traits)):
@@ -89,7 +93,7 @@ class Routines:
         self.triggers.update(words_of(name_at(sql, find(sql, "ON") + 1))[-1:])
 
     def written_out(self, sql: Sql, notes: list[str], depth: int = 0) -> Sql:
-        if not self.functions and not self.types:
+        if not (self.functions or self.types or self.sequences):
             return sql
         tokens: list[Token] = []
         at = 0
@@ -108,6 +112,12 @@ class Routines:
                 call = self._call(found, arguments, previous, word_at(sql, end), sql, depth)
                 tokens += self.written_out(call, notes, depth + 1)
                 notes.append(f"The function {'.'.join(name).lower()} is priced through its body.")
+            elif is_call and self._is_of_a_sequence(name, inner := bracketed(sql, end)):
+                end += len(inner) + 2
+                _, value, *_ = *items(inner), _NEXT_VALUE  # that of `setval` may be a query
+                tokens += compose("( {} )", self.written_out(value, notes, depth))
+            elif name[-1] == "NEXTVAL" and self.sequences.intersection(name[-2:-1]):
+                tokens += _NEXT_VALUE
             elif name[-1] in self.types and (previous == "::" or previous + following == "AS)"):
                 tokens += spaced(self.types[name[-1]])
             else:
@@ -116,6 +126,12 @@ class Routines:
             if len(tokens) > len(sql) + _LONGEST:
                 raise CannotPriceError(f"its functions are over {_LONGEST:,} words long")
         return tuple(tokens)
+
+    def _is_of_a_sequence(self, function: tuple[str, ...], arguments: Sql) -> bool:
+        if function[-1] not in ("NEXTVAL", "CURRVAL", "SETVAL") or word_at(arguments, 0) != STRING:
+            return False
+        last = contents(arguments[0], self.traits).rpartition(".")[2]
+        return last.strip('"').upper() in self.sequences
 
     def _named(self, name: tuple[str, ...]) -> list[Function]:
         known = self.functions.get(name[-1], ())

@@ -13,8 +13,9 @@ from kapso_cost.estimators.sql.alters import work_of_upkeep
 from kapso_cost.estimators.sql.clients import follow_command
 from kapso_cost.estimators.sql.creates import as_create, as_index
 from kapso_cost.estimators.sql.kinds import Kind, kind_of, require_one_statement
+from kapso_cost.estimators.sql.names import name_at
 from kapso_cost.estimators.sql.overlay import Overlay, Place
-from kapso_cost.estimators.sql.routines import Routines
+from kapso_cost.estimators.sql.routines import Routines, words_of
 from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.state import State
 from kapso_cost.estimators.sql.tokens import Sql, compose, find, outline, shown, starting
@@ -60,6 +61,7 @@ class Script(State):
         if not re.match(self.traits.variable, outline(sql[:8])):
             sql = self.variables.with_names(sql)
         self.require_values(t for t in sql if t.key and re.fullmatch(self.traits.template, t.text))
+        sql = settings.as_set(sql, self.traits)
         kind = kind_of(sql, self.traits)
         self.statements.append((kind, sql))
         if kind not in _CHECKS_ITS_OWN_END and not starting(sql, _HOLDS_A_QUERY):
@@ -71,6 +73,8 @@ class Script(State):
                 self.notes.append(
                     "It chooses or changes a warehouse, whose size is no part of this price."
                 )
+            case Kind.FREE if start := starting(sql, r"CREATE( \w+)*? SEQUENCE( IF NOT EXISTS)?"):
+                self.routines.sequences.add(words_of(name_at(sql, start))[-1])
             case Kind.CLIENT_COMMAND:
                 follow_command(self, sql[0].text, self._is_priced)
             case Kind.SETUP:
@@ -128,6 +132,8 @@ class Script(State):
             changes.record_writes(self, writes_inside(sql))
         elif cursor := starting(sql, r"DECLARE .*?\bCURSOR\b.*? FOR"):
             self.charge(sql[cursor:])
+        elif starting(sql, "EXPORT DATA") and is_query(query := sql[find(sql, "AS") + 1 :]):
+            self.charge(query)
         elif starting(sql, "ASSERT"):
             self._evaluate(sql[1 : find(sql, "AS")])
         else:

@@ -8,12 +8,35 @@ from kapso_cost.estimators.sql.names import name_at, name_of
 from kapso_cost.estimators.sql.parsing import parse
 from kapso_cost.estimators.sql.routines import as_function
 from kapso_cost.estimators.sql.state import State
-from kapso_cost.estimators.sql.tokens import Sql, compose, literal, outline, render, starting
+from kapso_cost.estimators.sql.tokens import (
+    Sql,
+    compose,
+    contents,
+    lex,
+    literal,
+    outline,
+    render,
+    starting,
+)
+from kapso_cost.estimators.values import Traits
+
+_SET_CONFIG = r"SELECT (PG_CATALOG \. )?SET_CONFIG \( ' , ' , (TRUE|FALSE) \)"
 
 
 def commit(state: State) -> None:
     lasting = (each for each in state.place.setup if not re.match(r"(?i)SET\s+LOCAL\b", each))
     state.place = replace(state.place, setup=tuple(lasting))
+
+
+def as_set(sql: Sql, traits: Traits) -> Sql:
+    """A statement that only calls `set_config`, as pg_dump writes, in the words of a `SET`."""
+    if not re.fullmatch(_SET_CONFIG, outline(sql[:16])):
+        return sql
+    name, value, is_local = sql[-6], sql[-4], sql[-2].word == "TRUE"
+    setting = lex(contents(name, traits), traits)
+    listed = lex(contents(value, traits), traits) if outline(setting) == "SEARCH_PATH" else ()
+    as_words = compose(f"SET {'LOCAL' * is_local} {{}} = {{}}", setting, listed or (value,))
+    return as_words if re.match(traits.setup, outline(as_words)) else sql
 
 
 def set_up(state: State, sql: Sql) -> None:

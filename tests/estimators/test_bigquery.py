@@ -40,6 +40,11 @@ def test_a_read_of_a_table_is_charged_for_the_rows_that_were_added(estimate):
     assert estimate(f"{listed}; {reader}").metadata["notes"] == []
 
 
+def test_an_export_costs_its_query(estimate):
+    export = "EXPORT DATA OPTIONS (uri = 'gs://b/*.csv', format = 'CSV') AS SELECT id FROM events"
+    assert estimate(export).amount == 6.25
+
+
 def test_the_job_has_the_users_text_and_settings(bigquery, estimate):
     sql = '-- mine\nselect  id, r\'a\\;\', """b;\n""" # c; d\nfrom my-shop-1.sales.events'
     bigquery.execute("CREATE TABLE `my-shop-1.sales.events` (id INT64)")

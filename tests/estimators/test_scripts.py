@@ -33,7 +33,7 @@ def test_housekeeping_costs_nothing_and_is_not_run(cost, free):
         "BEGIN\n  DELETE FROM t;\nEND",
         "DO $$ BEGIN PERFORM 1; END $$",
         "CLUSTER",
-        "SELECT set_config('search_path', 'small', false)",
+        "SELECT set_config('search_path', 'small', false) FROM t",
         "TRUNCATE sink\nINSERT INTO sink TABLE t",
     ],
 )
