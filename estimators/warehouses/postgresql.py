@@ -62,10 +62,13 @@ TRAITS = Traits(
 
 # Planning can run a function. It must end before the estimate's default timeout does.
 _LIMIT_TIME = """
-    SELECT set_config('statement_timeout', $1::bigint::text, true) FROM pg_settings
-    WHERE name = 'statement_timeout' AND setting = '0'
+    SELECT set_config('statement_timeout', $1::bigint::text, true)
+    WHERE current_setting('statement_timeout') = '0'
 """
-_SHORTEN_TIME = _LIMIT_TIME.replace("setting = '0'", "setting::bigint > $1::bigint")
+_SHORTEN_TIME = """
+    SELECT set_config('statement_timeout', $1::bigint::text, true) FROM pg_settings
+    WHERE name = 'statement_timeout' AND setting::bigint > $1::bigint
+"""
 _RELATION = """
     SELECT relkind, CASE WHEN relkind IN ('v', 'm') THEN pg_get_viewdef(pg_class.oid) END,
         (SELECT json_object_agg(attname, format_type(atttypid, atttypmod) ORDER BY attnum)
@@ -195,10 +198,11 @@ class PostgreSQL(Warehouse):
 
     def _plan(self, connection: "Connection[Any]", statement: Statement) -> Plan:
         with _cursor(connection, statement) as cursor:
-            notes = self._allowed(opaque.in_text(cursor, bare(lex(statement.sql, TRAITS))))
+            code = bare(lex(statement.sql, TRAITS))
+            notes = self._allowed(opaque.in_text(cursor, code, statement.setup))
             plans = _explain(cursor, statement, "VERBOSE")
             for plan in plans:
-                notes += self._allowed(opaque.in_plan(cursor, plan))
+                notes += self._allowed(opaque.in_plan(cursor, plan, statement.setup))
             if any(node["Node Type"] == "Foreign Scan" for plan in plans for node in nodes(plan)):
                 require_statistics(cursor)
             if _NO_POLICIES not in statement.setup:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from kapso_cost.estimators.warehouses.postgresql_plan import PlanNode, nodes
@@ -39,9 +40,10 @@ _IS_CALLED = """
 _IS_NEVER_INLINED = r"""
     AND (lanname <> 'sql' OR code.provolatile = 'i' AND pg_get_functiondef(code.oid) ~* '\mfrom\M')
 """
+_IS_IMMUTABLE = " AND code.provolatile = 'i' "
 # Planning has locked each view that it went through.
 _IS_IN_A_VIEW = """
-    AND code.provolatile = 'i' AND named.oid IN (
+    AND named.oid IN (
         SELECT refobjid FROM pg_locks
         JOIN pg_class ON pg_class.oid = relation AND relkind = 'v'
         JOIN pg_rewrite ON ev_class = relation
@@ -91,16 +93,23 @@ _OPERATOR = re.compile(r"[-+*/<>=~!@#%^&|`?]+")
 _CALL = re.compile(r'((?:(?:"[^"]+"|[\w$]+)\s*\.\s*)?(?:"[^"]+"|[\w$]+))\s*\(')
 
 
-def in_text(cursor: "Cursor[Any]", code: str) -> list[str]:
+# By connection. The catalog takes far longer to ask than a plan does, and plans ask the same.
+_ANSWERS: "weakref.WeakKeyDictionary[object, dict[str, list[str]]]" = weakref.WeakKeyDictionary()
+
+
+def in_text(cursor: "Cursor[Any]", code: str, setup: tuple[str, ...]) -> list[str]:
     """The opaque functions that SQL names. Planning may run one, and leave no trace of it."""
-    return _ask(cursor, _FUNCTIONS + _IS_CALLED + _IS_NEVER_INLINED, _calls(code))
+    return _recall(cursor, _FUNCTIONS + _IS_CALLED + _IS_NEVER_INLINED, _calls(code), setup=setup)
 
 
-def in_plan(cursor: "Cursor[Any]", plan: PlanNode) -> list[str]:
+def in_plan(cursor: "Cursor[Any]", plan: PlanNode, setup: tuple[str, ...]) -> list[str]:
     expressions = expressions_of(plan)
-    found = _ask(cursor, _FUNCTIONS + _IS_CALLED, _calls(expressions))
-    found += _ask(cursor, _FUNCTIONS + _IS_AN_OPERATOR, _OPERATOR.findall(expressions))
-    found += _ask(cursor, _FUNCTIONS + _IS_IN_A_VIEW + _IS_NEVER_INLINED)
+    found = _recall(cursor, _FUNCTIONS + _IS_CALLED, _calls(expressions), setup=setup)
+    operators = sorted(set(_OPERATOR.findall(expressions)))
+    found += _recall(cursor, _FUNCTIONS + _IS_AN_OPERATOR, operators)
+    immutable = _FUNCTIONS + _IS_IMMUTABLE + _IS_NEVER_INLINED
+    if _recall(cursor, immutable):
+        found += _ask(cursor, immutable + _IS_IN_A_VIEW)
     for node in nodes(plan):
         if node["Node Type"] == "ModifyTable":
             upserts = node.get("Conflict Resolution") == "UPDATE"
@@ -110,8 +119,10 @@ def in_plan(cursor: "Cursor[Any]", plan: PlanNode) -> list[str]:
 
 
 def in_write(cursor: "Cursor[Any]", table: tuple[str, str], verb: str, upserts: bool) -> list[str]:
-    found = _ask(cursor, _TRIGGERS, *table, _EVENTS[verb] | upserts * _EVENTS["UPDATE"])
-    return found + (_ask(cursor, _FUNCTIONS + _IS_IN_A_CHECK, *table) if verb != "DELETE" else [])
+    found = _recall(cursor, _TRIGGERS, *table, _EVENTS[verb] | upserts * _EVENTS["UPDATE"])
+    return found + (
+        _recall(cursor, _FUNCTIONS + _IS_IN_A_CHECK, *table) if verb != "DELETE" else []
+    )
 
 
 def unsafe_in(cursor: "Cursor[Any]", code: str) -> list[str]:
@@ -128,7 +139,18 @@ def expressions_of(plan: PlanNode) -> str:
 
 
 def _calls(code: str) -> list[str]:
-    return [re.sub(r'"|\s*(?=\.)|(?<=\.)\s*', "", name).lower() for name in _CALL.findall(code)]
+    names = (re.sub(r'"|\s*(?=\.)|(?<=\.)\s*', "", name).lower() for name in _CALL.findall(code))
+    return sorted(set(names))
+
+
+def _recall(
+    cursor: "Cursor[Any]", query: str, *values: object, setup: tuple[str, ...] = ()
+) -> list[str]:
+    """Ask once on a connection. Give `setup` where the search path bears on the answer."""
+    answers = _ANSWERS.setdefault(cursor.connection, {})
+    if (key := repr((query, values, setup))) not in answers:
+        answers[key] = _ask(cursor, query, *values)
+    return list(answers[key])
 
 
 def _ask(cursor: "Cursor[Any]", query: str, *values: object) -> list[str]:

@@ -128,3 +128,19 @@ def test_a_planners_setting_is_honoured(postgresql, cost, setting):
 
 def test_a_script_cannot_lower_the_planners_own_prices(cost):
     assert cost("SET cpu_tuple_cost = 0; SET seq_page_cost = 0; TABLE t") == cost("TABLE t")
+
+
+def test_the_catalog_is_not_asked_again_for_each_statement(cost, monkeypatch):
+    sent, execute = [], psycopg.Cursor.execute
+
+    def recording(cursor, query, *values, **options):
+        sent.append(query)
+        return execute(cursor, query, *values, **options)
+
+    def questions(inserts):
+        sent.clear()
+        cost("".join(f"INSERT INTO sink VALUES ({n}, 1);" for n in range(inserts)))
+        return sum("pg_trigger" in query for query in sent)
+
+    monkeypatch.setattr(psycopg.Cursor, "execute", recording)
+    assert questions(1) == questions(4) == 1
