@@ -24,6 +24,7 @@ DEEPEST = 30  # definitions inside one another. Engines misjudge, or refuse, far
 LONGEST = 50_000  # tokens of one definition
 LONGEST_TO_RUN = 500_000
 DEEPEST_TO_RUN = 200
+_NEGLIGIBLE = 0.1  # a share of a table's rows
 
 
 class Definitions:
@@ -45,7 +46,8 @@ class Definitions:
             plan = self._session.plan(statement)
             note = "Its definitions nest so deep that some are priced whole, with no filter."
             sql = self._tables.rows_of(columns, plan.rows, None)
-            return Piece(sql, (note, *plan.notes), extra=piece.extra + plan.figure, is_changed=True)
+            notes, extra = (note, *plan.notes), piece.extra + plan.figure
+            return Piece(sql, notes, extra=extra, is_changed=True, built=piece.built)
         return replace(piece, depth=piece.depth + 1)
 
     @remembered
@@ -91,10 +93,21 @@ class Definitions:
         known = {column.lower(): column for column in columns}
         filled = [known.get(each.lower(), each) for each in change.into] or list(columns)
         rows = with_names(added.sql, tuple(quoted(n, self._traits) for n in filled), self._traits)
-        listed = (self._cast(n * (n in filled), n, kind) for n, kind in columns.items())
+        # A cast hides a column's statistics from the planner, and so does a union.
+        shows_values = mode is Mode.THROUGH and self._traits.estimates_rows
+        listed = (
+            quoted(n, self._traits)
+            if shows_values and n in filled
+            else self._cast(n * (n in filled), n, kind)
+            for n, kind in columns.items()
+        )
         sql = compose("SELECT {} FROM ( {} ) AS added", joined(",", listed), rows)
         doubts = (f"{name[-1]} may have defaults",) if len(filled) < len(columns) else ()
-        if isinstance(change.before, Created) and change.before.is_empty:
+        is_all = isinstance(change.before, Created) and change.before.is_empty
+        if shows_values:
+            held = yield from self._tables.rows(change.before)
+            is_all = held <= _NEGLIGIBLE * (yield from self._tables.rows(change))
+        if is_all:
             return Piece(sql, doubts=doubts).beside([added])
         sql = compose("( {} ) UNION ALL ( {} )", before.sql, sql)
         return Piece(sql, doubts=doubts).beside([before, added])

@@ -31,6 +31,7 @@ class Mention:
     name: Name
     has_alias: bool
     is_target: bool  # of a write
+    may_rerun: bool = False  # as a subquery may, for each row
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,9 @@ def parse(sql: Sql, traits: Traits) -> Parsed | None:
                 if in_string
                 else name_of(sql[start:end], traits)
             )
-            found[start] = Mention(start, end, name, has_alias, _is_target(table))
+            found[start] = Mention(
+                start, end, name, has_alias, _is_target(table), _may_rerun(table)
+            )
     changes_by_another = isinstance(tree, exp.Update | exp.Delete | exp.Merge) and len(found) > 1
     has_join = changes_by_another or bool(tree.find(exp.Join))
     return Parsed(tuple(found[start] for start in sorted(found)), keys, has_join)
@@ -119,6 +122,17 @@ def _is_target(table: Any) -> bool:
 
     node = table.parent if isinstance(table.parent, exp.Schema) else table
     return isinstance(node.parent, exp.DML | exp.Into) and node.arg_key in ("this", "tables")
+
+
+def _may_rerun(node: Any) -> bool:
+    from sqlglot import exp
+
+    while node.parent:
+        is_value = node.arg_key in ("expressions", "where", "having", "qualify", "on", "order")
+        if isinstance(node, exp.Lateral) or (is_value and not isinstance(node, exp.CTE)):
+            return True
+        node = node.parent
+    return False
 
 
 def _keys(tree: Any) -> Iterator[str]:

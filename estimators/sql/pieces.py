@@ -21,6 +21,7 @@ class Piece:
     doubts: tuple[str, ...] = ()  # why running `sql` may not give the real rows
     is_changed: bool = False  # whether it reads anything in the overlay
     has_join: bool = False
+    built: tuple["Piece", ...] = ()  # the definitions in `sql` whose work is charged elsewhere
 
     def beside(self, others: Iterable["Piece"]) -> "Piece":
         """This SQL, with all that comes along with the pieces that were written into it."""
@@ -36,6 +37,7 @@ class Piece:
             _unique(doubt for each in every for doubt in each.doubts),
             any(each.is_changed for each in every),
             any(each.has_join for each in every),
+            tuple(piece for each in every for piece in each.built),
         )
 
     def noting(self, *notes: str) -> "Piece":

@@ -79,7 +79,7 @@ class Readings:
             ) from None
 
     def _opened(self, name: Name, table: Table) -> Steps[Piece]:
-        """A table's definition, less the work of building it. Failing that, its stand-in."""
+        """A table's definition or, where that will not do, its stand-in."""
         stand_in: Piece = yield from self.read(name, table, Mode.PLAN)
         is_long = any(itertools.islice(history(table.contents), _MOST_STATES, None))
         if table.was or is_long or not stand_in.notes:
@@ -89,8 +89,9 @@ class Readings:
         piece: Piece = yield from self._definitions.query(name, table.contents, Mode.THROUGH)
         if piece.depth > _DEEPEST or len(piece.sql) > _LONGEST:
             return stand_in
-        built = self._session.plan((yield from self._tables.statement(piece, ())))
-        return replace(piece, extra=-built.figure)
+        sql = compose(f"SELECT * FROM ( {{}} ) AS {stand_ins.OPENED}", piece.sql)
+        piece = replace(piece, sql=sql, extra=0, built=())
+        return replace(piece, built=(piece,))
 
     def _stand_in(self, name: Name, table: Table, stored: Relation | None) -> Steps[Piece]:
         """Where plans count rows: the stored table, scaled, or else made-up rows."""

@@ -116,7 +116,10 @@ class Rewriter:
                 )
             is_filled = table.is_target and "INSERT" in outline(text.sql[: table.start][-3:])
             is_unread = is_filled or (table.is_target and mode is Mode.EMPTY)
-            piece = Piece() if is_unread else (yield from self._read(name, moment, mode))
+            # A definition there would be charged at each run, and taken away only once.
+            stays_shut = table.may_rerun and mode is Mode.THROUGH and self.traits.estimates_rows
+            how = Mode.PLAN if stays_shut else mode
+            piece = Piece() if is_unread else (yield from self._read(name, moment, how))
             inner.append(piece)
             if piece.sql and table.is_target:
                 raise CannotPriceError(

@@ -8,6 +8,7 @@ from kapso_cost.estimators.sql.tokens import Sql, compose, joined, verbatim
 from kapso_cost.estimators.values import Traits
 
 STAND_IN = "stand_in"  # the alias of made-up rows
+OPENED = "opened_definition"  # that of a definition which is planned for the spread of its values
 
 _NESTED = re.compile(r"(?i)(array|map|row)\(")  # types that text cannot always be cast to
 

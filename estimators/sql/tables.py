@@ -87,12 +87,15 @@ class Tables:
         """
         if not (self._traits.estimates_rows and piece.is_changed and piece.has_join):
             return plan
+        setup, building = query.text.place.setup, 0.0
         try:
             through = yield from self.expand(query, Mode.THROUGH)
-            other = self.session.plan((yield from self.statement(through, query.text.place.setup)))
+            other = self.session.plan((yield from self.statement(through, setup)))
+            for built in through.built:
+                building += self.session.plan((yield from self.statement(built, setup))).figure
         except CannotPriceError:
             return plan
-        figure = round(other.figure + through.extra - piece.extra, 2)
+        figure = round(other.figure - building + through.extra - piece.extra, 2)
         return replace(other, figure=figure) if figure > _FAR_DEARER * plan.figure else plan
 
     def plan_of_stored(self, name: Name, growth: float = 1) -> Plan:

@@ -16,6 +16,7 @@ from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.base import require_extra
 from kapso_cost.estimators.sql.calls import queries_under, refuse_to_run
 from kapso_cost.estimators.sql.pricing import total
+from kapso_cost.estimators.sql.stand_ins import OPENED
 from kapso_cost.estimators.sql.tokens import bare, find, lex, render
 from kapso_cost.estimators.sql.writes import as_write, work_of
 from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
@@ -208,7 +209,7 @@ class PostgreSQL(Warehouse):
             if _NO_POLICIES not in statement.setup:
                 require_visible_rows(cursor)
         growth = {name[-2:]: factor for name, factor in statement.growth.items()}
-        costs = [scaled(plan, growth) for plan in plans]
+        costs = [scaled(plan, growth, OPENED in statement.sql) for plan in plans]
         notes += [note for plan in plans for note in _doubts(plan, statement)]
         first = plans[0]
         is_write = first["Node Type"] == "ModifyTable"

@@ -13,6 +13,7 @@ PlanNode = Mapping[str, Any]
 _JOINS = {"Hash Join", "Merge Join"}
 _JOINED_ROW = 0.0125  # the planner's usual cost for a row and one comparison
 _FEW_GROUPS = 0.01  # of the input: more rows would fall into the same groups
+_COLUMN = re.compile(r'\(*(\w|\.|"[^"]*")+(\)::text)?\)*')
 _REMAINDER = re.compile(r"\w % '?(\d+)")
 
 
@@ -28,10 +29,13 @@ def nodes(node: PlanNode) -> Iterator[PlanNode]:
         yield from nodes(child)
 
 
-def scaled(node: PlanNode, growth: Mapping[Name, float]) -> Scaled:
-    """A node's cost and rows, once tables have grown. `growth` is by schema and table."""
+def scaled(node: PlanNode, growth: Mapping[Name, float], is_opened: bool = False) -> Scaled:
+    """A node's cost and rows, once tables have grown. `growth` is by schema and table.
+
+    A plan through opened definitions must not find repeats in a key only because it is computed.
+    """
     children = node.get("Plans", ())
-    inputs = [scaled(child, growth) for child in children]
+    inputs = [scaled(child, growth, is_opened) for child in children]
     table = (node.get("Schema", ""), node.get("Relation Name", ""))
     scale = growth.get(table) or _scale_of(inputs)
     if _compares_every_pair(node):
@@ -46,7 +50,7 @@ def scaled(node: PlanNode, growth: Mapping[Name, float]) -> Scaled:
     if node.get("Subplans Removed"):  # by a value such as current_date, but still in the total
         rows = sum(each.rows for each in inputs)
         return Scaled(sum(each.cost for each in inputs), rows, rows / max(node["Plan Rows"], 1))
-    if node["Node Type"] in _JOINS and (matches := _matches(node, inputs)):
+    if node["Node Type"] in _JOINS and (matches := _matches(node, inputs, is_opened)):
         scale = matches / max(node["Plan Rows"], 1)
         if STAND_IN in _condition(node):  # whose casts the planner charges for at each match
             handled = matches + sum(each.rows for each in inputs)
@@ -98,14 +102,16 @@ def _compares_every_pair(node: PlanNode) -> bool:
     return not any("Index Cond" in each for each in nodes(node["Plans"][-1]))
 
 
-def _matches(join: PlanNode, inputs: list[Scaled]) -> float:
+def _matches(join: PlanNode, inputs: list[Scaled], is_opened: bool) -> float:
     """The rows of a join on keys with no statistics, each of which the planner gives 200 values.
 
     0 leaves it to the planner.
     """
     keys = [each.split(" = ") for each in _condition(join).split(" AND ")]
     sizes = [max(each.rows, 1) for each in inputs[-2:]]
-    is_unknown = all(len(key) == 2 and all(map(_has_no_statistics, key)) for key in keys)
+    is_unknown = all(
+        len(key) == 2 and all(_has_no_statistics(side, is_opened) for side in key) for key in keys
+    )
     if not is_unknown or join.get("Join Type") in ("Semi", "Anti"):
         return 0
     values = math.prod(max(map(_values, key, sizes)) for key in keys)
@@ -125,8 +131,9 @@ def _groups(node: PlanNode, inputs: list[Scaled]) -> float:
     return min(math.prod(_values(key, rows) for key in keys), rows)
 
 
-def _has_no_statistics(key: str) -> bool:
-    return STAND_IN in key or bool(_REMAINDER.search(key))
+def _has_no_statistics(key: str, is_opened: bool) -> bool:
+    is_computed = not _COLUMN.fullmatch(key)
+    return STAND_IN in key or bool(_REMAINDER.search(key)) or (is_opened and is_computed)
 
 
 def _values(key: str, rows: float) -> float:

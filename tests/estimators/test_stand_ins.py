@@ -23,6 +23,7 @@ def reading(estimator, price):
         ("CREATE TABLE a AS TABLE t" + "; UPDATE a SET n = 1" * 8, "a"),
         ("DROP TABLE small.t CASCADE; CREATE TABLE small.t AS TABLE t", "small.t"),
         ("CREATE TABLE a AS SELECT n, kind FROM t GROUP BY n, kind", "a"),
+        ("INSERT INTO small.t TABLE t", "small.t"),
         ("CREATE TABLE a AS SELECT DISTINCT * FROM t", "a"),
     ],
 )
@@ -38,9 +39,28 @@ def test_a_filter_that_keeps_every_row_saves_nothing(reading, test):
     assert reading(script, f"SELECT * FROM a, small.t u WHERE {test}") == pytest.approx(real, 0.3)
 
 
-def test_a_join_is_not_charged_for_building_its_table_again(reading):
-    script = f"CREATE TABLE a (n) AS {PAIRS.format('t')}"
+@pytest.mark.parametrize("setting", ["SELECT 1", "SET cpu_tuple_cost = 0.1"])
+def test_a_join_is_not_charged_for_building_its_table_again(reading, setting):
+    script = f"{setting}; CREATE TABLE a (n) AS {PAIRS.format('t')}"
     assert reading(script, "SELECT * FROM a JOIN small.t USING (n)") < 1000
+
+
+def test_a_table_is_not_built_again_for_each_row_of_a_lateral_join(reading):
+    script = f"CREATE TABLE a (n) AS {PAIRS.format('t')} GROUP BY kind"
+    each = "SELECT * FROM small.t u, LATERAL (SELECT n FROM a WHERE a.n > u.n LIMIT 1) z"
+    assert reading(script, each) < 100_000
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "CREATE TABLE a (n NUMERIC); INSERT INTO a SELECT n FROM t",
+        "CREATE TABLE a AS SELECT md5(CAST(n AS TEXT)) AS n FROM t",
+    ],
+)
+def test_a_unique_key_stays_unique_when_it_is_computed(reading, script):
+    join = "SELECT n FROM {0} x JOIN {0} y USING (n)"
+    assert reading(script, join.format("a")) < 5 * reading(script, join.format("t"))
 
 
 @pytest.mark.parametrize("table", ["t", "a"])
