@@ -9,6 +9,7 @@ from kapso_cost.estimators.sql.overlay import (
     Changed,
     Contents,
     Created,
+    Dropped,
     Moment,
     Query,
     Table,
@@ -35,6 +36,7 @@ class Lineage:
     names: frozenset[Name] = frozenset()  # of the relations in the overlay
     settings: frozenset[tuple[str, ...]] = frozenset()  # that a text stands under
     doubts: frozenset[str] = frozenset()
+    stored: frozenset[Name] = frozenset()  # those of `names` that are read as they are stored
 
 
 class Definitions(Rewriter):
@@ -79,7 +81,9 @@ class Definitions(Rewriter):
             return _joined(own, [(yield from self._trace(entry.text, entry.moment or moment))])
         if isinstance(entry, Table):
             return _joined(own, (yield from self._trace_contents(entry.contents)))
-        stored = self.session.describe(name)
+        if isinstance(entry, Dropped):
+            return _joined(own, [_fact(name, f"it reads {name[-1]}, which is dropped by then")])
+        own, stored = replace(own, stored=own.names), self.session.describe(name)
         if not (stored and stored.kind == "view" and stored.query):
             return own
         try:
@@ -129,4 +133,5 @@ def _joined(first: Lineage, others: Iterable[Lineage]) -> Lineage:
         first.names.union(*(each.names for each in parts)),
         first.settings.union(*(each.settings for each in parts)),
         first.doubts.union(*(each.doubts for each in parts)),
+        first.stored.union(*(each.stored for each in parts)),
     )

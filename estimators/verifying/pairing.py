@@ -107,6 +107,9 @@ class Pairing:
             yield from (project.doubts[name] for name in read)
             if len(lineage.settings) > 1:
                 yield "it reads what was defined under other settings"
+        before, after = (self._definitions.trace(query).stored for query in (pair.base, pair.ours))
+        for name in sorted((after - before) & self._built):
+            yield f"it now reads the rows that an earlier run left in {name[-1]}"
 
     def _digest(self, query: Query) -> str:
         return self._definitions.trace(query).digest

@@ -111,6 +111,25 @@ def test_a_table_that_may_hold_other_rows_than_its_query_gives_proves_nothing(en
     assert statuses(proof) == {"read.sql": "unverifiable"}
 
 
+REMAKE = "CREATE OR REPLACE TABLE small.t AS {}".format
+AGAIN = "DROP TABLE small.t; CREATE TABLE small.t AS {}".format
+SOURCE, ITSELF = "SELECT n, kind FROM t WHERE n < 100", "FROM small.t"
+
+
+@pytest.mark.parametrize(
+    ("base", "ours", "status"),
+    [
+        (REMAKE(SOURCE), REMAKE(ITSELF), "unverifiable"),
+        (REMAKE(SOURCE), f"{TEMP('x', ITSELF)}; {REMAKE('FROM x')}", "unverifiable"),
+        (AGAIN(SOURCE), AGAIN(ITSELF), "unverifiable"),
+        (f"DROP TABLE small.t; {SOURCE}", f"DROP TABLE small.t; {ITSELF}", "unverifiable"),
+        (REMAKE(ROWS), REMAKE(SAME), "same"),
+    ],
+)
+def test_a_copy_of_what_the_last_run_left_proves_nothing(engine, base, ours, status):
+    assert statuses(verify(engine, base, ours)) == {"query.sql": status}
+
+
 @pytest.mark.parametrize("sql", [DELETE, "CREATE OR REPLACE TABLE sink AS FROM t", "DROP TABLE t"])
 def test_a_new_file_may_not_change_what_exists(engine, sql):
     assert statuses(verify(engine, ROWS, {"new.sql": sql})) == {"new.sql": "unverifiable"}
