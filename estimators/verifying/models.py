@@ -1,6 +1,7 @@
 """The nodes of a dbt project that a change reaches, as two `Project`s."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +10,15 @@ from kapso_cost.estimators.base import require_extra
 from kapso_cost.estimators.dbt.estimator import Dbt
 from kapso_cost.estimators.dbt.refreshes import Refreshed, refresh_both
 from kapso_cost.estimators.sql.overlay import Changed, Table, View, history
+from kapso_cost.estimators.sql.tokens import Sql, lex
 from kapso_cost.estimators.values import Name
 from kapso_cost.estimators.verifying.chance import doubts_about
 from kapso_cost.estimators.verifying.lineage import Definitions
 from kapso_cost.estimators.verifying.project import Effect, Item, Project, Sides, result_of
+
+_BRINGS_ROWS_TOGETHER = re.compile(
+    r"FROM|JOIN|OVER|WINDOW|GROUP|QUALIFY|LIMIT|UNION|INTERSECT|EXCEPT"
+)
 
 
 @contextlib.contextmanager
@@ -52,6 +58,9 @@ def _item(node: Refreshed) -> Item:
         Effect(node.later, what="its incremental logic", touches=nothing),
         Effect(node.layout, what="the way that it is built", touches=nothing),
     ]
+    if any(isinstance(part, tuple) for part in node.later):  # `is_incremental()` changes its query
+        shape = tuple(_shape(lex(run.code, run.script.traits)))
+        effects.append(Effect(shape, what="what its incremental runs read", touches=nothing))
     if not node.name:
         return Item(effects=effects)
     if not isinstance(entry, Table | View):
@@ -65,3 +74,23 @@ def _item(node: Refreshed) -> Item:
     doubts = [note for answered in run.answered for note in answered.notes]
     doubts += [doubt for each in run.script.statements for doubt in doubts_about(*each, run.script)]
     return Item({node.name: result_of(node.name, node.moment)}, effects, doubts)
+
+
+def _shape(sql: Sql) -> Iterator[str]:
+    """The clauses of a query that read, join, group or window rows.
+
+    Two queries can agree on all the rows, and not on the few that an incremental run reads, as
+    where a window takes the place of a subquery.
+    """
+    is_kept = [False]  # for each open bracket
+    for token in sql:
+        if token.word == "(":
+            is_kept.append(is_kept[-1])
+        elif token.word == ")" and len(is_kept) > 1:
+            is_kept.pop()
+        elif _BRINGS_ROWS_TOGETHER.fullmatch(token.word):
+            is_kept[-1] = True
+        elif token.word in ("SELECT", "WHERE"):
+            is_kept[-1] = False
+        if is_kept[-1]:
+            yield token.text.lower()

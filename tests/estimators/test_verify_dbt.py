@@ -27,6 +27,11 @@ def growing(name, query, since="max", **config):
     return model(name, "incremental", GROWING.format(query, since), **config)
 
 
+def counted(name, count):
+    new = GROWING.format(ROWS, "max")
+    return model(name, "incremental", f"with new as ({new}) select n, {count} as c from new")
+
+
 def macro(query):
     return {"macros/rows.sql": f"{{% macro rows() %}}{query}{{% endmacro %}}"}
 
@@ -97,6 +102,7 @@ def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, on_duckdb):
     base = {
         **project(vars={"n": 1}, **{"on-run-end": ["delete from sink where n = 1"]}),
         **growing("logic", ROWS),
+        **counted("window", f"(select count(*) from ({ROWS}))"),
         **growing("key", ROWS, unique_key="n"),
         **table("hook", ROWS),
         "models/hook_by_var.sql": f'{{{{ config(post_hook="{write}") }}}} {ROWS}',
@@ -109,6 +115,7 @@ def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, on_duckdb):
     ours = {
         **project(vars={"n": 2}, **{"on-run-end": ["delete from sink where n = 2"]}),
         **growing("logic", ROWS, "min"),
+        **counted("window", "count(*) over ()"),
         **growing("key", ROWS, unique_key="kind"),
         **table("hook", ROWS, post_hook="delete from {{ this }} where n = 0"),
         **table("excluded", SAME),
@@ -122,7 +129,7 @@ def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, on_duckdb):
     settings = {"exclude": "excluded", "full_refresh": True}
     found = statuses(proof := verified(tmp_path, on_duckdb, base, ours, **settings))
     assert (found.pop("moved"), found.pop("still_indexed")) == ("differs", "same"), proof.items
-    assert (len(found), set(found.values())) == (10, {"unverifiable"}), proof.items
+    assert (len(found), set(found.values())) == (11, {"unverifiable"}), proof.items
 
 
 def test_bigquerys_own_statements_do_not_keep_a_rewrite_from_its_proof(tmp_path, on_bigquery):
