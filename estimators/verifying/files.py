@@ -1,15 +1,12 @@
 """A folder of SQL files at two refs, as two `Project`s."""
 
 import contextlib
-import fnmatch
-import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kapso_cost.contract.errors import NothingToPriceError
-from kapso_cost.contract.text import clip
 from kapso_cost.estimators.sql.creates import as_create, as_index
 from kapso_cost.estimators.sql.files import find_files, patterns
 from kapso_cost.estimators.sql.folder import File, follow_folder
@@ -22,7 +19,15 @@ from kapso_cost.estimators.sql.writes import as_write, is_query
 from kapso_cost.estimators.values import Name
 from kapso_cost.estimators.verifying.chance import doubts_about
 from kapso_cost.estimators.verifying.lineage import Definitions
-from kapso_cost.estimators.verifying.project import Effect, Item, Project, Sides, result_of
+from kapso_cost.estimators.verifying.project import (
+    Effect,
+    Item,
+    Project,
+    Sides,
+    named_by,
+    noting_others,
+    result_of,
+)
 from kapso_cost.estimators.warehouse import Warehouse
 
 _PLAIN_TEMPORARY = r"CREATE( OR REPLACE)? TEMP\w* (TABLE|VIEW) \S+ AS|INTO TEMP\w*( TABLE)? \S+"
@@ -73,9 +78,7 @@ def _project(definitions: Definitions, root: Path, changed: Sequence[str]) -> Pr
         doubts |= {key: f"{name} changes {key[-1]}, which it reads" for key in _meddled_with(file)}
     for name in set(excluded) & set(changed):
         items[name] = Item(problem="it is excluded, and has changed")
-    unseen = ", ".join(path for path in others if (root / path).exists())
-    note = f"Other files have changed too, and nothing is shown about them: {clip(unseen, 500)}."
-    return Project(items, doubts, [note] if unseen else [])
+    return Project(items, doubts, noting_others(p for p in others if (root / p).exists()))
 
 
 def _item(definitions: Definitions, file: File, changed: Sequence[str]) -> Item:
@@ -85,7 +88,8 @@ def _item(definitions: Definitions, file: File, changed: Sequence[str]) -> Item:
     script = Script(overlay, file.script.routines.copy(), lambda _: True)
     steps = [_follow(script, line, sql) for line, sql in file.statements]
     queries = [step.queries[0] for step in steps if step.is_query]
-    for path in _named_in(steps, changed):
+    strings = {t.text.strip("'") for step in steps for t in step.sql if t.word == STRING}
+    for path in named_by(strings, changed):
         return Item(problem=f"it may read {path}, which has changed")
     results: dict[Name | int, Query] = dict(enumerate(queries, 1))
     for name in File(file.statements, script).leaves():
@@ -146,10 +150,3 @@ def _meddled_with(file: File) -> Iterator[Name]:
         before, after = overlay.outside[name], overlay.now.get(name)
         if getattr(before, "contents", before) is not getattr(after, "contents", after):
             yield name
-
-
-def _named_in(steps: Sequence[_Step], paths: Sequence[str]) -> list[str]:
-    """Those of `paths` that a string may name. An engine would read the caller's copy."""
-    strings = {t.text.strip("'") for step in steps for t in step.sql if t.word == STRING}
-    names = [posixpath.basename(each) for each in strings if re.search(r"[/.]", each)]
-    return [p for p in paths if any(fnmatch.fnmatch(posixpath.basename(p), n) for n in names)]

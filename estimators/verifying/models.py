@@ -14,7 +14,15 @@ from kapso_cost.estimators.sql.tokens import Sql, lex
 from kapso_cost.estimators.values import Name
 from kapso_cost.estimators.verifying.chance import doubts_about
 from kapso_cost.estimators.verifying.lineage import Definitions
-from kapso_cost.estimators.verifying.project import Effect, Item, Project, Sides, result_of
+from kapso_cost.estimators.verifying.project import (
+    Effect,
+    Item,
+    Project,
+    Sides,
+    noting_others,
+    result_of,
+)
+from kapso_cost.estimators.verifying.templates import TEMPLATES, changed_branches, data_readers
 
 _BRINGS_ROWS_TOGETHER = re.compile(
     r"FROM|JOIN|OVER|WINDOW|GROUP|QUALIFY|LIMIT|UNION|INTERSECT|EXCEPT"
@@ -22,7 +30,9 @@ _BRINGS_ROWS_TOGETHER = re.compile(
 
 
 @contextlib.contextmanager
-def read_models(dbt: Dbt, base: Path | None, root: Path, cap: float | None) -> Iterator[Sides]:
+def read_models(
+    dbt: Dbt, base: Path | None, root: Path, cap: float | None, changed: Sequence[str]
+) -> Iterator[Sides]:
     require_extra("dbt", "dbt.cli", "sqlglot")
     if dbt.query_limit is not None and cap is not None:
         dbt = replace(dbt, query_limit=min(dbt.query_limit, cap))
@@ -33,6 +43,13 @@ def read_models(dbt: Dbt, base: Path | None, root: Path, cap: float | None) -> I
             if {base_nodes[label].materialized, nodes[label].materialized} == {"table", "view"}:
                 base_nodes[label] = replace(base_nodes[label], layout=nodes[label].layout)
         ours = _project(nodes, found.unselected)
+        seeds = {
+            label for label, node in (base_nodes | nodes).items() if node.materialized == "seed"
+        }
+        others = [p for p in changed if not (p.endswith(TEMPLATES) or Path(p).stem in seeds)]
+        unseen = data_readers(root, Path(dbt.project_dir), others)
+        unseen |= changed_branches(base, root, changed) if base else {}
+        ours = replace(ours, items={**ours.items, **unseen}, notes=noting_others(others))
         yield Sides(definitions, _project(base_nodes), ours, found.queries.spent)
 
 

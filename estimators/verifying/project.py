@@ -1,8 +1,12 @@
 """One ref's files or models, as far as they can be compared. A source makes these."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import fnmatch
+import posixpath
+import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from kapso_cost.contract.text import clip
 from kapso_cost.estimators.sql.names import quoted
 from kapso_cost.estimators.sql.overlay import Created, Moment, Query, Table, Text, View
 from kapso_cost.estimators.sql.tokens import compose
@@ -61,3 +65,15 @@ def result_of(name: Name, moment: Moment) -> Query:
         return contents.query
     whole = compose("SELECT * FROM {}", quoted(name, moment.overlay.session.traits))
     return Query(Text(whole), moment)
+
+
+def named_by(strings: Iterable[str], paths: Sequence[str]) -> list[str]:
+    """Those of `paths` that a string may name. An engine would read the caller's copy."""
+    names = [posixpath.basename(each) for each in strings if re.search(r"[/.]", each)]
+    return [p for p in paths if any(fnmatch.fnmatch(posixpath.basename(p), n) for n in names)]
+
+
+def noting_others(paths: Iterable[str]) -> list[str]:
+    unseen = ", ".join(paths)
+    note = f"Other files have changed too, and nothing is shown about them: {clip(unseen, 500)}."
+    return [note] if unseen else []

@@ -50,7 +50,7 @@ def verify_folders(
 ) -> Proof:
     """`changed` has the path of every file that differs between the two folders."""
     if isinstance(estimator, Dbt):
-        source = read_models(estimator, base, root, terms.cap)
+        source = read_models(estimator, base, root, terms.cap, changed)
     else:
         source = read_folders(estimator, base, root, changed)
     with source as sides:

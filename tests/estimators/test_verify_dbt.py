@@ -20,6 +20,7 @@ ROWS, SAME, FEWER = (f"select n, kind from small.t where n > {n}" for n in (0, -
 AUDITED = (
     "select *, '{{{{ run_started_at }}}}' as a, '{{{{ invocation_id }}}}' as b from ({})".format
 )
+IN_PROD = " {{% if target.name == 'prod' %}} and {} {{% endif %}}"
 GROWING = "{} {{% if is_incremental() %}} and n > (select {}(n) from {{{{ this }}}}) {{% endif %}}"
 
 
@@ -107,6 +108,8 @@ def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, on_duckdb):
         **table("hook", ROWS),
         "models/hook_by_var.sql": f'{{{{ config(post_hook="{write}") }}}} {ROWS}',
         **table("excluded", ROWS),
+        **table("in_prod", ROWS + IN_PROD.format("n > 1")),
+        "models/sources.yml": "# read from data/*.csv\n",
         **table("moved", ROWS),
         **table("indexed", ROWS, indexes=[{"columns": ["n"], "unique": True}]),
         **table("still_indexed", ROWS, indexes=[{"columns": ["n"]}]),
@@ -119,6 +122,8 @@ def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, on_duckdb):
         **growing("key", ROWS, unique_key="kind"),
         **table("hook", ROWS, post_hook="delete from {{ this }} where n = 0"),
         **table("excluded", SAME),
+        **table("in_prod", ROWS + IN_PROD.format("n > 2")),
+        "data/more.csv": "n\n1\n",
         **table("indexed", ROWS),
         **table("still_indexed", SAME, indexes=[{"columns": ["n"]}]),
         **table("moved", ROWS, alias="elsewhere"),
@@ -129,7 +134,9 @@ def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, on_duckdb):
     settings = {"exclude": "excluded", "full_refresh": True}
     found = statuses(proof := verified(tmp_path, on_duckdb, base, ours, **settings))
     assert (found.pop("moved"), found.pop("still_indexed")) == ("differs", "same"), proof.items
-    assert (len(found), set(found.values())) == (11, {"unverifiable"}), proof.items
+    assert (len(found), set(found.values())) == (13, {"unverifiable"}), proof.items
+    assert {"models/in_prod.sql", "models/sources.yml"} < found.keys()
+    assert "data/more.csv" in proof.notes[0]
 
 
 def test_bigquerys_own_statements_do_not_keep_a_rewrite_from_its_proof(tmp_path, on_bigquery):
