@@ -82,7 +82,9 @@ class Definitions(Rewriter):
         if isinstance(entry, Table):
             return _joined(own, (yield from self._trace_contents(entry.contents)))
         if isinstance(entry, Dropped):
-            return _joined(own, [_fact(name, f"it reads {name[-1]}, which is dropped by then")])
+            return _joined(
+                own, [_fact(name, f"it reads {name[-1]}, which is dropped or not yet built")]
+            )
         own, stored = replace(own, stored=own.names), self.session.describe(name)
         if not (stored and stored.kind == "view" and stored.query):
             return own
