@@ -11,7 +11,17 @@ from kapso_cost.estimators.sql.creates import as_create, as_index
 from kapso_cost.estimators.sql.files import find_files, patterns
 from kapso_cost.estimators.sql.folder import File, follow_folder
 from kapso_cost.estimators.sql.kinds import Kind
-from kapso_cost.estimators.sql.overlay import Created, Entry, Overlay, Query, Table, Text, View
+from kapso_cost.estimators.sql.overlay import (
+    Created,
+    Entry,
+    Moment,
+    Overlay,
+    Query,
+    Table,
+    Text,
+    View,
+)
+from kapso_cost.estimators.sql.parsing import parse
 from kapso_cost.estimators.sql.script import Script
 from kapso_cost.estimators.sql.session import Session
 from kapso_cost.estimators.sql.tokens import STRING, Sql, outline, shown, starting
@@ -97,7 +107,18 @@ def _item(definitions: Definitions, file: File, changed: Sequence[str]) -> Item:
     compared = {text for query in results.values() for text in definitions.trace(query).texts}
     effects = [effect for step in steps if (effect := _effect(definitions, step, compared))]
     doubts = [doubt for step in steps for doubt in doubts_about(step.kind, step.sql, script)]
+    doubts += [doubt for name in results for doubt in _on_temporary(name, overlay.now)]
     return Item(results, effects, doubts)
+
+
+def _on_temporary(name: Name | int, moment: Moment) -> Iterator[str]:
+    """A view gives its rows later, when the session's temporary tables have gone."""
+    if not isinstance(name, int) and isinstance(view := moment.get(name), View):
+        parsed = parse(view.text.sql, moment.overlay.session.traits)
+        for table in parsed.tables if parsed else ():
+            read = moment.get(moment.resolve(table.name, view.text.place))
+            if isinstance(read, Table | View) and read.is_temporary:
+                yield f"the view {name[-1]} reads {table.name[-1]}, which is temporary"
 
 
 def _follow(script: Script, line: int, sql: Sql) -> _Step:

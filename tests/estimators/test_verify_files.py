@@ -77,6 +77,9 @@ UNVERIFIABLE = {
     "a read after a write": (f"{DELETE}; {ROWS}", f"{DELETE}; {SAME}"),
     "a lost index": (f"{MAKE(ROWS)}; CREATE UNIQUE INDEX i ON made (n)", MAKE(ROWS)),
     "a view for a table": (MAKE(ROWS), f"CREATE VIEW made AS {ROWS}"),
+    "a view on a temporary table": (
+        f"CREATE VIEW v AS {ROWS}", f"{TEMP('x', ROWS)}; CREATE VIEW v AS FROM x"
+    ),
     "a table that stays": tuple(f"CREATE TABLE IF NOT EXISTS t AS {q}" for q in (ROWS, SAME)),
     "a table that nothing reads": (ROWS, f"{TEMP('x', 'SELECT nextval(1)')}; {ROWS}"),
     "a replaced table": (ROWS, f"{ROWS}; CREATE OR REPLACE TABLE sink AS {ROWS}"),
