@@ -79,8 +79,8 @@ def chances_in(sql: Sql) -> Iterator[str]:
             is_settled.pop()
         elif (word, following) == ("ORDER", "BY"):
             is_settled[-1] = True
-        elif following == "(" and _RANDOM.fullmatch(word):
-            yield f"it calls {word.lower()}(), which gives other values each time"
+        elif following == "(" and _RANDOM.fullmatch(name := token.text.strip('"`').upper()):
+            yield f"it calls {name.lower()}(), which gives other values each time"
         elif word == "TABLESAMPLE" or (word == "SAMPLE" and _takes_a_sample(previous, following)):
             yield "it reads a sample, which may be another each time"
         elif _cuts_rows(sql, at) and not (is_settled[-1] or _has_top_order(sql, at)):

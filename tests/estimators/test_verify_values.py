@@ -128,6 +128,7 @@ def test_on_postgresql_collations_and_running_clocks_and_shapes_are_compared(pos
     "sql",
     [
         "SELECT n FROM small.t WHERE random() < 2",
+        'SELECT n FROM small.t WHERE "random"() < 2',
         "SELECT n FROM small.t LIMIT 1000",
         "SELECT n FROM small.t FETCH FIRST 1000 ROWS ONLY",
         "SELECT n FROM (SELECT n, rank() OVER (ORDER BY n) FROM small.t LIMIT 1000) s ORDER BY n",
