@@ -18,8 +18,8 @@ import pytest
 from dbt_projects import model, notes_on, profile, project, ref, require_adapter, table, view
 from kapso_cost import estimate_in_worktree
 from kapso_cost.estimators import Dbt, DuckDB, PostgreSQL
+from kapso_cost.estimators.dbt.node_run import words_of
 from kapso_cost.estimators.dbt.rehearsal import Rehearsal
-from kapso_cost.estimators.dbt.stage import words_of
 from kapso_cost.estimators.sql.kinds import Kind, kind_of
 from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.tokens import render
