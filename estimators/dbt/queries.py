@@ -11,7 +11,7 @@ from kapso_cost.estimators.dbt import catalog
 from kapso_cost.estimators.sql.overlay import Query
 from kapso_cost.estimators.sql.pricing import total
 from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.sql.running import Allowance, OverLimit
+from kapso_cost.estimators.sql.running import Allowance, OverLimit, is_refusal
 from kapso_cost.estimators.sql.tables import Mode
 from kapso_cost.estimators.sql.tokens import Sql, bare, find, lex, outline, shown
 from kapso_cost.estimators.values import Statement
@@ -71,12 +71,20 @@ class Queries:
         return self._answers[key]
 
     def _run(self, statement: Statement, is_free: bool, sql: Sql) -> Answer:
+        figure = self._allowance.price(statement)  # whose errors quote no row
         try:
             if self.limit is None and not is_free:
-                raise OverLimit(self._allowance.price(statement))
+                raise OverLimit(figure)
             found = self._allowance.run(statement, is_free)
         except OverLimit as over:
             raise CannotPriceError(self._over_the_limit(over.args[0], sql)) from None
+        except CannotPriceError as error:
+            if is_free or is_refusal(error):
+                raise
+            raise CannotPriceError(
+                "a macro's query failed on the data, and the engine's message is withheld "
+                f"since it can quote a row: {shown(sql)}"
+            ) from None
         if len(found.rows) > MOST_ROWS:
             raise CannotPriceError(f"a macro's query gives over {MOST_ROWS:,} rows: {shown(sql)}")
         rows = [tuple(row) for row in found.rows]

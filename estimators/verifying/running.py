@@ -1,6 +1,5 @@
 """Running the queries that were planned for an item."""
 
-import re
 import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -9,12 +8,11 @@ from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.proof import ItemProof
 from kapso_cost.contract.text import clip
 from kapso_cost.estimators.sql.pricing import total
-from kapso_cost.estimators.sql.running import Allowance, OverLimit
+from kapso_cost.estimators.sql.running import Allowance, OverLimit, is_refusal
 from kapso_cost.estimators.values import Rows, Statement
 from kapso_cost.estimators.verifying.difference import Difference
 from kapso_cost.estimators.verifying.planning import Comparing, Planned, Runs
 
-_REFUSAL = r"it calls [\w. ]+, and only built-in functions with no side effect are ever run"
 _NO_ROWS = "Neither ref gives a row today, which shows little."
 _NOT_MEASURED = "The warehouse measures nothing, so a price stands in for the cost."
 
@@ -50,7 +48,7 @@ class ItemRun:
         except OverLimit:
             return {"status": "not run", "reason": "earlier runs cost more than their price"}
         except CannotPriceError as error:  # whose message may quote a row, unless it is ours
-            if re.fullmatch(_REFUSAL, error.message):
+            if is_refusal(error):
                 return {"status": "unverifiable", "reason": runs.where + error.message}
             reason, sample = f"{runs.where}{who} fails as it runs", [clip(error.message, 1000)]
             return {"status": "unverifiable", "reason": reason, "sample": sample}

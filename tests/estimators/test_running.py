@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import re
 import tempfile
 
 import pytest
@@ -9,8 +10,13 @@ import pytest
 from clouds import GIB, MIB
 from kapso_cost import CannotPriceError
 from kapso_cost.estimators import BigQuery, DuckDB, PostgreSQL, Snowflake, Statement
+from kapso_cost.estimators.dbt.queries import Queries
+from kapso_cost.estimators.sql.overlay import Overlay
+from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.running import Allowance, OverLimit
 from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators.sql.state import State
+from kapso_cost.estimators.sql.tokens import lex
 
 
 @pytest.fixture(params=["bigquery", "snowflake"])
@@ -210,3 +216,19 @@ def test_queries_run_while_their_sum_is_within_the_limit(duckdb_file):
         with pytest.raises(OverLimit):
             allowance.run(Statement("FROM t"))
     assert allowance.spent == 100_000
+
+
+@pytest.mark.parametrize(
+    ("value", "said"),
+    [
+        ("CAST(chr(88) || n AS INT)", "failed on the data"),
+        ("typo", "(?i)column.*typo"),
+        ("setseed(0.5)", "it calls setseed"),
+    ],
+)
+def test_a_macros_failed_query_quotes_no_row(estimator, value, said):
+    with contextlib.closing(Session(estimator)) as session:
+        query = State(Overlay(session)).query(lex(f"SELECT {value} FROM small.t", session.traits))
+        with pytest.raises(CannotPriceError, match=said) as caught:
+            Queries(Rewriter(session), 1e12).answer(query)
+    assert not re.search(r"X\d", caught.value.message)
