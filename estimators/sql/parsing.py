@@ -7,13 +7,12 @@ import bisect
 import functools
 import itertools
 import logging
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from kapso_cost.estimators.sql.names import dialect_of, dotted_names, fold, is_part, name_of
-from kapso_cost.estimators.sql.tokens import PLACEHOLDER, Sql, word_at
+from kapso_cost.estimators.sql.tokens import PLACEHOLDER, STRING, Sql, contents, word_at
 from kapso_cost.estimators.values import Name, Traits
 
 if TYPE_CHECKING:
@@ -62,7 +61,7 @@ def parse(sql: Sql, traits: Traits) -> Parsed | None:
         if "start" not in table.this.meta:
             return None
         at = bisect.bisect_right(ends, table.this.meta["start"])
-        in_string = re.fullmatch(r"'(\w+)'", sql[at].text)  # any other string names a file
+        in_string = sql[at].word == STRING  # which names a file only if no table has that name
         if span := (at, at + 1) if in_string else spans.get(at):
             start, end = span
             alias = table.args.get("alias")
@@ -70,7 +69,7 @@ def parse(sql: Sql, traits: Traits) -> Parsed | None:
                 word_at(sql, end)
             )
             name = (
-                (fold(in_string[1], True, traits),)
+                (fold(contents(sql[at], traits), True, traits),)
                 if in_string
                 else name_of(sql[start:end], traits)
             )
@@ -87,7 +86,7 @@ def is_whole_table(sql: Sql, at: int) -> bool:
     return (
         word_at(sql, at) == "TABLE"
         and word_at(sql, at - 1) not in (".", "AS", "INTO", "TEMP", "TEMPORARY", "UNLOGGED")
-        and is_part(word_at(sql, at + 1))
+        and (is_part(word_at(sql, at + 1)) or word_at(sql, at + 1) == STRING)
     )
 
 

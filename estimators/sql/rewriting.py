@@ -135,7 +135,9 @@ class Rewriter:
     def _needs_full_name(self, written: Name, name: Name, place: Place, is_inner: bool) -> bool:
         if len(written) >= len(name):
             return False
-        return self.session.describe(name) is not None if is_inner else bool(place.path)
+        if is_inner or "." in written[-1]:  # with a dot, it may be a file's name
+            return self.session.describe(name) is not None
+        return bool(place.path)
 
     def _read(self, name: Name, moment: Moment, mode: Mode) -> Steps[Piece]:
         entry = moment.get(name)

@@ -204,3 +204,11 @@ def test_snowflake_runs_nothing_whose_rows_hang_on_what_is_not_sent(snowflake, s
     proof = verify(Snowflake(connect=snowflake.connect, rate=1), script("id"), script("id + 0"))
     assert statuses(proof) == {"query.sql": "unverifiable"}
     assert not snowflake.ran()
+
+
+@pytest.mark.parametrize("read", ["FROM", "TABLE"])
+@pytest.mark.parametrize("name", ["t", "My table", "v1.2", "it's"])
+def test_a_string_that_names_a_table_is_read_through_its_definition(engine, read, name):
+    make, quoted = f'CREATE OR REPLACE TABLE "{name}" AS {{}}'.format, name.replace("'", "''")
+    base = {"make.sql": make(ROWS), "read.sql": f"{read} '{quoted}'"}
+    assert statuses(verify(engine, base, {"make.sql": make(FEWER)}))["read.sql"] == "differs"
