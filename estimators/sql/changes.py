@@ -53,6 +53,8 @@ def follow_create(state: State, create: Create, must_parse: bool) -> None:
         state.notes.append("A dynamic table is priced as one refresh, however often it has one.")
     if create.if_missing and state.overlay.now.exists(name):
         return
+    if create.runs:
+        record_writes(state, writes_inside(create.query))
     text = replace(query.text, sql=with_names(query.text.sql, create.names, state.traits))
     is_temporary = create.is_temporary or len(name) == 1
     entry: Entry

@@ -78,6 +78,8 @@ def as_write(sql: Sql) -> Write | None:
 
 def writes_inside(sql: Sql) -> Iterator[Write]:
     """The writes among a statement's `WITH` queries, each with the queries before it."""
+    while word_at(sql, 0) == "(":
+        sql = bracketed(sql, 0)
     ctes = sql[: find(sql, "SELECT", "FROM", *VERBS)] if word_at(sql, 0) == "WITH" else ()
     earlier: Sql = ()
     for at in outermost(ctes):
