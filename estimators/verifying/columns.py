@@ -54,6 +54,9 @@ def paired(base: Described, ours: Described, traits: Traits) -> list[Column]:
         kind, _ = _kind(before, traits)
         if kind in _TOLERANCES or (kind in _PLAIN and before == after):
             columns.append(Column(name, "{0}", "{0}", _TOLERANCES.get(kind, 0)))
+        elif "UNION(" in before:  # DuckDB's, whose text lacks the tag
+            tagged = traits.exact_text.format("concat(CAST({0} AS TEXT), to_json({0}))")
+            columns.append(Column(name, tagged, traits.text_hash.format(tagged)))
         elif kind not in _WHOLE | _DECIMALS:
             columns.append(Column(name, exact, traits.text_hash.format(exact)))
         elif before == after:

@@ -142,7 +142,8 @@ class Comparer:
             THEN SIGN({0}) * FLOOR(LN(ABS({0})) * 1e6 + 30000000.5)
             WHEN {0} IS NOT NULL THEN 0 END"""
         order = [*map(coarse.format, self._floats if self._floats[1:] else ()), *self._floats]
-        tops = (f"MAX(ABS({key})) OVER () AS {key}_top" for key in self._floats)
+        largest_finite = "MAX(CASE WHEN ABS({0}) < 1e308 THEN ABS({0}) END) OVER () AS {0}_top"
+        tops = map(largest_finite.format, self._floats)
         return f"""SELECT *, {_listed(tops)}, ROW_NUMBER() OVER
             (PARTITION BY {_listed(["is_base", *self._exact])} ORDER BY {_listed(order)}) AS place
             FROM ( {rows} ) AS both_sides"""

@@ -65,6 +65,8 @@ DIFFERENT = {
     "a NaN": (floats("NaN 1"), floats("2 1")),
     "tiny floats": (floats("1e-20"), floats("2e-20")),
     "beside a huge float": (floats("1e18 0.001"), floats("1e18 0.002")),
+    "beside an infinity": (floats("-Infinity 1e-20"), floats("-Infinity 2e-20")),
+    "beside a NaN": (floats("NaN 1e-20"), floats("NaN 2e-20")),
     "a second of the epoch": (floats("1800000000"), floats("1800000001")),
     "a name": ("SELECT 1 AS a", "SELECT 1 AS b"),
     "the order of columns": ("SELECT 1 AS a, 1 AS b", "SELECT 1 AS b, 1 AS a"),
@@ -101,6 +103,13 @@ def test_texts_that_duckdb_gives_one_hash_differ(duckdb_file):
 def test_a_collation_hides_no_difference_on_duckdb(duckdb_file):
     text = "SELECT '{}' COLLATE NOCASE AS a".format
     assert status(DuckDB(duckdb_file), text("a"), text("A")) == "differs"
+
+
+@pytest.mark.parametrize("value", ["{}", "[{}]"])
+def test_the_tag_of_a_union_counts(duckdb_file, value):
+    union = f"SELECT {value.format('union_value({} := {})::UNION(a INT, b INT)')} AS u".format
+    assert status(DuckDB(duckdb_file), union("a", 1), union("b", 1)) == "differs"
+    assert status(DuckDB(duckdb_file), union("a", 1), union("a", "2 - 1")) == "same"
 
 
 def test_on_postgresql_collations_and_running_clocks_and_shapes_are_compared(postgresql):
