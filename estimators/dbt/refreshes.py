@@ -32,7 +32,7 @@ class Refreshed:
     moment: Moment  # just after it
     materialized: str
     layout: tuple[object, ...] = ()  # how it builds its relation, as with an index or a partition
-    settings: tuple[object, ...] = ()  # its hooks and grants, or a test's query
+    settings: tuple[object, ...] = ()  # its hooks, grants and `full_refresh`, or a test's query
     elsewhere: tuple[object, ...] = ()  # what it does to other relations
     later: tuple[object, ...] = ()  # what it does once its relation exists
 

@@ -71,7 +71,7 @@ def _item(node: Refreshed) -> Item:
     nothing: frozenset[Name] = frozenset()
     effects = [
         Effect(node.elsewhere, what="a hook or write", touches=None if node.elsewhere else nothing),
-        Effect(node.settings, what="a hook, grant or test", touches=nothing),
+        Effect(node.settings, what="a hook, grant, test or full_refresh", touches=nothing),
         Effect(node.later, what="its incremental logic", touches=nothing),
         Effect(node.layout, what="the way that it is built", touches=nothing),
     ]

@@ -105,6 +105,7 @@ def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, on_duckdb):
         **growing("logic", ROWS),
         **counted("window", f"(select count(*) from ({ROWS}))"),
         **growing("key", ROWS, unique_key="n"),
+        **growing("never_refreshed", ROWS),
         **table("hook", ROWS),
         "models/hook_by_var.sql": f'{{{{ config(post_hook="{write}") }}}} {ROWS}',
         **table("excluded", ROWS),
@@ -120,6 +121,7 @@ def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, on_duckdb):
         **growing("logic", ROWS, "min"),
         **counted("window", "count(*) over ()"),
         **growing("key", ROWS, unique_key="kind"),
+        **growing("never_refreshed", ROWS, full_refresh=False),
         **table("hook", ROWS, post_hook="delete from {{ this }} where n = 0"),
         **table("excluded", SAME),
         **table("in_prod", ROWS + IN_PROD.format("n > 2")),
@@ -134,7 +136,7 @@ def test_what_a_full_refresh_does_not_show_is_unverifiable(tmp_path, on_duckdb):
     settings = {"exclude": "excluded", "full_refresh": True}
     found = statuses(proof := verified(tmp_path, on_duckdb, base, ours, **settings))
     assert (found.pop("moved"), found.pop("still_indexed")) == ("differs", "same"), proof.items
-    assert (len(found), set(found.values())) == (13, {"unverifiable"}), proof.items
+    assert (len(found), set(found.values())) == (14, {"unverifiable"}), proof.items
     assert {"models/in_prod.sql", "models/sources.yml"} < found.keys()
     assert "data/more.csv" in proof.notes[0]
 

@@ -52,7 +52,8 @@ class Fingerprints:
         self.of = functools.cache(self._of)
 
     def of_hooks(self, node: Any) -> str:
-        hooks = [node.config.get(key) for key in ("pre_hook", "post_hook", "sql_header", "grants")]
+        keys = ("pre_hook", "post_hook", "sql_header", "grants", "full_refresh")
+        hooks = [node.config.get(key) for key in keys]
         return digest([hooks, self._closure(_words(hooks))[0]])
 
     def _of(self, key: str) -> tuple[str, bool]:
