@@ -37,6 +37,8 @@ class Lineage:
     settings: frozenset[tuple[str, ...]] = frozenset()  # that a text stands under
     doubts: frozenset[str] = frozenset()
     stored: frozenset[Name] = frozenset()  # those of `names` that are read as they are stored
+    # The stored materialized views that rest on the overlay, each with the digest of its query.
+    copies: frozenset[tuple[Name, str]] = frozenset()
 
 
 class Definitions(Rewriter):
@@ -86,13 +88,18 @@ class Definitions(Rewriter):
                 own, [_fact(name, f"it reads {name[-1]}, which is dropped or not yet built")]
             )
         own, stored = replace(own, stored=own.names), self.session.describe(name)
-        if not (stored and stored.kind == "view" and stored.query):
+        if not (stored and stored.kind in ("view", "materialized view") and stored.query):
             return own
         try:
             view = self._stored_views.get(name) or self._stored_view(name, stored.query)
         except CannotPriceError:
             return _fact(name, f"the view {name[-1]} cannot be read")
         inner = yield from self._trace(self._stored_views.setdefault(name, view).text, moment)
+        if stored.kind != "view":
+            if inner.names == inner.stored and not inner.copies:
+                return own
+            own = replace(own, copies=frozenset([(name, inner.digest)]))
+            return _joined(own, [_fact(inner.digest)])
         if not inner.settings - {()}:  # a stored view has none of its own
             inner = replace(inner, settings=frozenset())
         return _joined(own, [inner])
@@ -136,4 +143,5 @@ def _joined(first: Lineage, others: Iterable[Lineage]) -> Lineage:
         first.settings.union(*(each.settings for each in parts)),
         first.doubts.union(*(each.doubts for each in parts)),
         first.stored.union(*(each.stored for each in parts)),
+        first.copies.union(*(each.copies for each in parts)),
     )

@@ -107,9 +107,11 @@ class Pairing:
             yield from (project.doubts[name] for name in read)
             if len(lineage.settings) > 1:
                 yield "it reads what was defined under other settings"
-        before, after = (self._definitions.trace(query).stored for query in (pair.base, pair.ours))
-        for name in sorted((after - before) & self._built):
+        before, after = (self._definitions.trace(query) for query in (pair.base, pair.ours))
+        for name in sorted((after.stored - before.stored) & self._built):
             yield f"it now reads the rows that an earlier run left in {name[-1]}"
+        for name, _ in sorted(before.copies ^ after.copies):
+            yield f"the materialized view {name[-1]} holds an old copy of what this run builds"
 
     def _digest(self, query: Query) -> str:
         return self._definitions.trace(query).digest

@@ -212,3 +212,17 @@ def test_a_string_that_names_a_table_is_read_through_its_definition(engine, read
     make, quoted = f'CREATE OR REPLACE TABLE "{name}" AS {{}}'.format, name.replace("'", "''")
     base = {"make.sql": make(ROWS), "read.sql": f"{read} '{quoted}'"}
     assert statuses(verify(engine, base, {"make.sql": make(FEWER)}))["read.sql"] == "differs"
+
+
+def test_a_stored_materialized_view_of_what_has_changed_proves_nothing(postgresql):
+    import psycopg
+
+    with psycopg.connect(postgresql) as connection:
+        connection.execute(f"""
+            CREATE SCHEMA copied;
+            CREATE VIEW copied.v AS {ROWS};
+            CREATE MATERIALIZED VIEW copied.m AS TABLE copied.v""")
+    engine, make = PostgreSQL(postgresql), "CREATE OR REPLACE VIEW copied.v AS {}".format
+    base = {"make.sql": make(ROWS), "read.sql": "TABLE copied.m"}
+    assert statuses(verify(engine, base, {"make.sql": make(FEWER)}))["read.sql"] == "unverifiable"
+    assert verify(engine, base, {"read.sql": "SELECT n, kind FROM copied.m"}).same_results
