@@ -3,8 +3,11 @@ import subprocess
 
 from campaigns import node, store
 from kapso_cost.campaign import Node, read_campaign
+from kapso_cost.campaign.model import events, feedback
 from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.views.brief import Briefing
+from kapso_cost.estimators.dbt import estimator
+from kapso_cost.estimators.sql import folder as sql_folder
 from support import COMMAND
 
 TEXT = "é" * 1000
@@ -43,3 +46,9 @@ def test_a_field_that_cannot_fit_is_replaced_by_the_command_that_reads_it(tmp_pa
     assert (text.count(TEXT), "word" in text, text.count("too long")) == (4, False, 2)
     [command] = re.findall(r"Feedback: .* run `(.*)`", text)
     assert huge in subprocess.check_output(command, shell=True, text=True)
+
+
+def test_a_builder_is_not_told_to_exclude_its_typo():
+    for advice in (sql_folder._REMEDY, estimator._REMEDY):
+        event = events.Dropped(node_id=1, cause="unpriceable", error=f"a typo\n{advice}")
+        assert feedback.on_drop(event).endswith("not run: a typo")
