@@ -88,7 +88,7 @@ def test_a_merged_key_may_be_overridden():
         ("cost: {}\nmodes: {A: {}}", "move the top-level `cost:`"),
         ("modes: {A: {}, B: {}}", "name one of its modes: A, B"),
         ("cost: {unit: é}".encode("cp1252"), "save it as UTF-8"),
-        pytest.param("[" * 5000, "nested too deeply", id="deep"),
+        pytest.param("- " * 5000, "nested too deeply", id="deep"),
     ],
 )
 def test_a_bad_config_is_refused_by_name(text, message):

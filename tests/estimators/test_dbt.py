@@ -495,7 +495,12 @@ def test_the_settings_are_dbts_own(shop):
 
 def test_the_example_has_dearer_and_cheaper_branches(tmp_path):
     require_adapter("duckdb")
-    demo = [sys.executable, ROOT / "examples/dbt_project/demo.py", tmp_path / "demo"]
+    demo = [
+        sys.executable,
+        ROOT / "examples/dbt_project/demo.py",
+        tmp_path / "demo",
+        "--orders=20000",
+    ]
     shown = subprocess.run(demo, check=True, stdout=subprocess.PIPE, text=True).stdout
     rows = {line.split()[0]: line for line in shown.splitlines() if line}
     assert "(+" in rows["all-history"]

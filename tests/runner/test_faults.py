@@ -138,6 +138,7 @@ def test_a_fork_that_also_returns_does_not_garble_the_answer(repo):
     assert estimate_in_worktree(forks, repo=repo).metadata == {"parent": True}
 
 
+@pytest.mark.heavy
 def test_printing_100_mb_leaves_the_hosts_memory_flat(repo):
     code = """
         import sys, tracemalloc, kapso_cost, support

@@ -78,6 +78,7 @@ def test_a_host_that_ignores_sigchld_still_hears_of_gits_failures(repo):
     assert amounts == "[2.0, 6.0, 2.0]"
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("closed", ["0", "1", "0, 1, 2"])
 def test_a_host_without_standard_streams(repo, tmp_path, closed):
     start = f"""
