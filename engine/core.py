@@ -31,7 +31,7 @@ from kapso_cost.worktree import uncommitted
 from kapso_cost.worktree.batch import Batches
 from kapso_cost.worktree.command import clean_environment
 from kapso_cost.worktree.latest import LatestRefs
-from kapso_cost.worktree.refs import Pinned, Queries, Refs
+from kapso_cost.worktree.refs import GitQueries, Pinned, Refs
 from kapso_cost.worktree.repository import Repository, git_in
 from kapso_cost.worktree.trees import Trees, Worktree
 
@@ -62,7 +62,9 @@ class Engine:
             self.server.start()  # it boots while git answers
             batches = resources.enter_context(contextlib.closing(Batches())) if reuse else None
             # These run while another git finds the repository.
-            early = [] if reuse else [resources.enter_context(Queries(git_in(repo), look_up=True))]
+            early = (
+                [] if reuse else [resources.enter_context(GitQueries(git_in(repo), look_up=True))]
+            )
             self.repository = dataclasses.replace(Repository.open(repo), batches=batches)
             self._early_queries = [] if self.repository.needs_own_git else early
             self._latest_refs = LatestRefs(self.repository) if reuse else None

@@ -63,7 +63,7 @@ class Preload:
 
 
 @dataclass(frozen=True)
-class Command:
+class Executable:
     """The program of a child that becomes another executable."""
 
     argv: Sequence[str]

@@ -14,7 +14,7 @@ from kapso_cost.worktree.command import Git, GitFailure
 from kapso_cost.worktree.index import Index
 from kapso_cost.worktree.pathspecs import pathspecs, submodules_above
 from kapso_cost.worktree.private import create_git_dir
-from kapso_cost.worktree.refs import Pinned, State
+from kapso_cost.worktree.refs import Pinned, RefState
 from kapso_cost.worktree.rewrite import rewrite
 from kapso_cost.worktree.scratch import remove
 
@@ -77,7 +77,7 @@ class Checkout:
             raise WorktreeError(f"git refuses to check out the path {os.fsdecode(min(refused))!r}")
         return written
 
-    def _changes(self, git: Git, commit: str, state: State) -> dict[bytes, bytes]:
+    def _changes(self, git: Git, commit: str, state: RefState) -> dict[bytes, bytes]:
         """The new mode and object id of each path that differs."""
         if commit == self._commit:
             return {}
@@ -99,7 +99,7 @@ class Checkout:
             git(*_DIFF, "--shortstat", *between)  # fetches in one request; checkout takes one each
         return _parse_diff(git(*_DIFF, "-z", *between))
 
-    def _quick_diff(self, commit: str, state: State) -> dict[bytes, bytes]:
+    def _quick_diff(self, commit: str, state: RefState) -> dict[bytes, bytes]:
         """Ask a running git what differs from `commit`. Empty when there is no quick answer."""
         if not self._quick:
             return {}
@@ -133,7 +133,7 @@ class Checkout:
         for clone in submodules.clones(git, self._repository, self._commit, name):
             with contextlib.ExitStack() as cleanup:
                 cleanup.callback(remove, inner_dir)
-                pinned = Pinned(clone, commit, commit, commit, State(clone.config()))
+                pinned = Pinned(clone, commit, commit, commit, RefState(clone.config()))
                 inner_git = create_git_dir(inner_dir, git.cwd / name, pinned)
                 try:
                     inner_git("cat-file", "-e", commit)

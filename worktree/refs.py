@@ -24,7 +24,7 @@ _ALWAYS_FRESH = re.compile(r"([0-9a-f]{40}|[0-9a-f]{64}|HEAD)\^+\{commit\}")
 
 
 @dataclass(frozen=True)
-class State:
+class RefState:
     """What a private git directory copies. Under equal states, git reads a commit alike."""
 
     config: Config
@@ -40,10 +40,10 @@ class Pinned:
     commit: str
     git_ref: str
     parent_ref: str
-    state: State = field(repr=False)
+    state: RefState = field(repr=False)
 
 
-class Queries(contextlib.ExitStack):
+class GitQueries(contextlib.ExitStack):
     """The git commands behind one `Refs`, started side by side. Closing it ends them.
 
     With `look_up`, one more waits to resolve the first names that it is given.
@@ -61,10 +61,10 @@ class Queries(contextlib.ExitStack):
 class Refs:
     """The repository's refs and settings at one moment."""
 
-    def __init__(self, repository: Repository, started: Queries | None = None) -> None:
+    def __init__(self, repository: Repository, started: GitQueries | None = None) -> None:
         self._repository = repository
         with contextlib.ExitStack() as stack:
-            queries = started or stack.enter_context(Queries(repository.git, look_up=False))
+            queries = started or stack.enter_context(GitQueries(repository.git, look_up=False))
             listing, self.config = queries.refs.finish(), Config.parse(queries.config.finish())
         self._waiting = queries.look_ups
         self._packed = re.sub(rb"\0.*", b"", listing)
@@ -73,7 +73,7 @@ class Refs:
             files[os.fsdecode(name)] = b"ref: %s\n" % target
         replaces = b" refs/replace/" in self._packed  # far quicker than the search
         replacements = re.findall(rb"(?m)^\w+ refs/replace/.*", self._packed) if replaces else []
-        self._state = State(self.config, replacements, files)
+        self._state = RefState(self.config, replacements, files)
 
     @classmethod
     def pin_once(
@@ -81,10 +81,10 @@ class Refs:
         repository: Repository,
         ref: str,
         parent_ref: str | None = None,
-        started: Queries | None = None,
+        started: GitQueries | None = None,
     ) -> Pinned:
         """List the refs and `pin` one, as quickly as a single use allows. Closes `started`."""
-        with started or Queries(repository.git, look_up=True) as queries:
+        with started or GitQueries(repository.git, look_up=True) as queries:
             return cls(repository, queries).pin(ref, parent_ref)
 
     def pin(self, ref: str, parent_ref: str | None = None) -> Pinned:

@@ -21,7 +21,7 @@ from kapso_cost.worktree.checkout import Checkout, Stale
 from kapso_cost.worktree.command import Git, GitFailure
 from kapso_cost.worktree.pathspecs import Paths, is_setting, normalize
 from kapso_cost.worktree.private import create_git_dir
-from kapso_cost.worktree.refs import Pinned, State
+from kapso_cost.worktree.refs import Pinned, RefState
 from kapso_cost.worktree.repository import Repository
 from kapso_cost.worktree.scratch import Scratch, remove, remove_side_by_side
 from kapso_cost.worktree.watch import EVERYTHING, Watch
@@ -53,7 +53,7 @@ class _Inputs:
     """All that decides, beside the commit, what a checkout writes."""
 
     paths: tuple[str, ...] | None
-    state: State
+    state: RefState
     attributes: tuple[bytes, bytes]
 
     @classmethod

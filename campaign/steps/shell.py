@@ -56,7 +56,7 @@ class Shell:
 
         It is interrupted soon after a log cannot be written. That log then has the error.
         """
-        task = job.Job(job.Command(argv), env["PWD"], env, self.request.seconds)
+        task = job.Job(job.Executable(argv), env["PWD"], env, self.request.seconds)
         start = time.monotonic()
 
         def is_interrupted() -> bool:

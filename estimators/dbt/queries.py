@@ -12,7 +12,7 @@ from kapso_cost.estimators.sql.overlay import Query
 from kapso_cost.estimators.sql.pricing import total
 from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.running import Allowance, OverLimit, is_refusal
-from kapso_cost.estimators.sql.tables import Mode
+from kapso_cost.estimators.sql.tables import Purpose
 from kapso_cost.estimators.sql.tokens import Sql, bare, find, lex, outline, shown
 from kapso_cost.estimators.values import Statement
 
@@ -49,14 +49,14 @@ class Queries:
         return total([self._allowance.spent], self._rate, self._per)
 
     def columns(self, query: Query) -> Sequence[tuple[str, str]]:
-        return self.rewriter.session.columns(self.rewriter.rewrite(query, Mode.EMPTY)[0])
+        return self.rewriter.session.columns(self.rewriter.rewrite(query, Purpose.EMPTY)[0])
 
     def answer(self, query: Query) -> Answered:
         session, sql = self.rewriter.session, query.text.sql
         if _gives_no_rows(sql):
             return Answered(([name for name, _ in self.columns(query)], []))
         text = replace(query.text, sql=catalog.with_changes(sql, query.moment, self.rewriter))
-        statement, piece = self.rewriter.rewrite(Query(text, query.moment), Mode.RUN)
+        statement, piece = self.rewriter.rewrite(Query(text, query.moment), Purpose.RUN)
         tokens = lex(statement.sql, session.traits)
         key = repr(([token.text for token in tokens], statement.setup, statement.params))
         if key not in self._answers:

@@ -12,7 +12,7 @@ from kapso_cost.estimators.dbt.node_run import NodeRun
 from kapso_cost.estimators.dbt.project import DbtNode
 from kapso_cost.estimators.dbt.queries import Queries
 from kapso_cost.estimators.dbt.runners import BuiltFrom, Runner
-from kapso_cost.estimators.sql.overlay import Dropped, Overlay, Query, Stored, Table, View
+from kapso_cost.estimators.sql.overlay import Absent, Overlay, Query, Stored, Table, View
 from kapso_cost.estimators.sql.pricing import Item, total
 from kapso_cost.estimators.sql.routines import Routines
 from kapso_cost.estimators.sql.state import Work
@@ -141,7 +141,7 @@ class Rehearsal:
         relation = "" if node.kind in ("test", "operation", "function") else node.relation
         run = NodeRun(overlay or self.overlay, routines, self.queries, relation)
         if is_anew and run.name:
-            run.script.overlay.put(run.name, Dropped())
+            run.script.overlay.put(run.name, Absent())
         return run
 
     def _as_built(self, key: str, old: DbtNode) -> NodeRun:

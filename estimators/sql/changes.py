@@ -17,11 +17,11 @@ from kapso_cost.estimators.sql.creates import (
 from kapso_cost.estimators.sql.kinds import require_one_statement
 from kapso_cost.estimators.sql.names import column_name, name_at, name_of
 from kapso_cost.estimators.sql.overlay import (
+    Absent,
     Borrowed,
     Changed,
     Contents,
     Created,
-    Dropped,
     Entry,
     Query,
     Stored,
@@ -151,7 +151,7 @@ def follow_drop(state: State, sql: Sql) -> None:
     for name in _listed(state, sql, r"DROP( \w+)? (TABLE|VIEW)( IF EXISTS)?"):
         entry = state.overlay.now.get(name)
         is_temporary = isinstance(entry, Table | View) and entry.is_temporary
-        state.overlay.put(name, None if is_temporary else Dropped())
+        state.overlay.put(name, None if is_temporary else Absent())
 
 
 def follow_alter(state: State, sql: Sql) -> None:
@@ -210,7 +210,7 @@ def _name_for(state: State, create: Create) -> Name:
 
 def _rename(state: State, old: Name, new: Name) -> None:
     entry = _as_entry(state, old)
-    state.overlay.put(old, Dropped())
+    state.overlay.put(old, Absent())
     state.overlay.put(new, entry)
 
 

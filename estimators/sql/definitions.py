@@ -15,7 +15,7 @@ from kapso_cost.estimators.sql.overlay import (
     first_state,
 )
 from kapso_cost.estimators.sql.pieces import Piece
-from kapso_cost.estimators.sql.tables import Mode, Tables, columns_after
+from kapso_cost.estimators.sql.tables import Purpose, Tables, columns_after
 from kapso_cost.estimators.sql.tokens import Sql, compose, joined, verbatim
 from kapso_cost.estimators.sql.trampoline import Steps, remembered
 from kapso_cost.estimators.values import Name
@@ -32,16 +32,18 @@ class Definitions:
         self._tables = tables
         self._session, self._traits = tables.session, tables.session.traits
 
-    def nested(self, name: Name, piece: Piece, mode: Mode, setup: tuple[str, ...]) -> Steps[Piece]:
+    def nested(
+        self, name: Name, piece: Piece, purpose: Purpose, setup: tuple[str, ...]
+    ) -> Steps[Piece]:
         """A definition, ready to stand inside another. One that has grown too large is cut off."""
-        if mode is Mode.RUN:
+        if purpose is Purpose.RUN:
             if piece.depth >= DEEPEST_TO_RUN or len(piece.sql) > LONGEST_TO_RUN:
                 limits = f"{DEEPEST_TO_RUN} deep or {LONGEST_TO_RUN:,} words long"
                 raise CannotPriceError(f"the definitions under {name[-1]} are over {limits}")
         elif piece.depth >= DEEPEST or len(piece.sql) > LONGEST:
             statement = yield from self._tables.statement(piece, setup)
             columns = dict(self._session.columns(statement))
-            if mode is Mode.EMPTY:
+            if purpose is Purpose.EMPTY:
                 return Piece(stand_ins.no_rows(columns, self._traits), is_changed=True)
             plan = self._session.plan(statement)
             note = "Its definitions nest so deep that some are priced whole, with no filter."
@@ -51,11 +53,11 @@ class Definitions:
         return replace(piece, depth=piece.depth + 1)
 
     @remembered
-    def query(self, name: Name, contents: Contents, mode: Mode) -> Steps[Piece]:
+    def query(self, name: Name, contents: Contents, purpose: Purpose) -> Steps[Piece]:
         """A query for a table's rows."""
         match contents:
             case Borrowed():
-                piece: Piece = yield from self.query(name, contents.contents, mode)
+                piece: Piece = yield from self.query(name, contents.contents, purpose)
                 first = first_state(contents)
                 if isinstance(first, Created) and first is contents.contents and first.is_empty:
                     return Piece(doubts=(f"another file only declares {name[-1]}",)).beside([piece])
@@ -63,21 +65,23 @@ class Definitions:
             case Stored():
                 return Piece(compose("SELECT * FROM {}", quoted(contents.name, self._traits)))
             case Created():
-                piece = yield from self._tables.expand(contents.query, mode)
+                piece = yield from self._tables.expand(contents.query, purpose)
                 if contents.is_empty and not contents.declared:
                     piece = replace(
                         piece, sql=compose("SELECT * FROM ( {} ) AS t LIMIT 0", piece.sql)
                     )
-                return (yield from self.nested(name, piece, mode, contents.query.text.place.setup))
+                return (
+                    yield from self.nested(name, piece, purpose, contents.query.text.place.setup)
+                )
             case Changed():
-                piece = yield from self._changed(name, contents, mode)
+                piece = yield from self._changed(name, contents, purpose)
                 if not contents.is_exact:
                     doubt = f"an earlier {contents.verb} changes {name[-1]}"
                     piece = piece.beside([Piece(doubts=(doubt,))])
-                return (yield from self.nested(name, piece, mode, ()))
+                return (yield from self.nested(name, piece, purpose, ()))
 
-    def _changed(self, name: Name, change: Changed, mode: Mode) -> Steps[Piece]:
-        before: Piece = yield from self.query(name, change.before, mode)
+    def _changed(self, name: Name, change: Changed, purpose: Purpose) -> Steps[Piece]:
+        before: Piece = yield from self.query(name, change.before, purpose)
         if change.new_columns or change.old_columns:
             after = columns_after(change, (yield from self._tables.columns(change.before)))
             listed = (self._cast(old, new, kind) for old, new, kind in after)
@@ -85,16 +89,18 @@ class Definitions:
             return replace(before, sql=sql)
         if not change.added:
             return before
-        added: Piece = yield from self._tables.expand(change.added, mode)
+        added: Piece = yield from self._tables.expand(change.added, purpose)
         if change.verb != "INSERT":  # whose query has other columns than the table
-            extra = 0 if mode is Mode.RUN else (yield from self._tables.plan(change.added)).figure
+            extra = (
+                0 if purpose is Purpose.RUN else (yield from self._tables.plan(change.added)).figure
+            )
             return replace(before, extra=before.extra + extra)
         columns = yield from self._tables.columns(change.before)
         known = {column.lower(): column for column in columns}
         filled = [known.get(each.lower(), each) for each in change.into] or list(columns)
         rows = with_names(added.sql, tuple(quoted(n, self._traits) for n in filled), self._traits)
         # A cast hides a column's statistics from the planner, and so does a union.
-        shows_values = mode is Mode.THROUGH and self._traits.estimates_rows
+        shows_values = purpose is Purpose.THROUGH and self._traits.estimates_rows
         listed = (
             quoted(n, self._traits)
             if shows_values and n in filled

@@ -114,11 +114,11 @@ class Unsettled:
 
 
 @dataclass(frozen=True)
-class Dropped:
+class Absent:
     pass
 
 
-Entry = Table | View | Unsettled | Dropped
+Entry = Table | View | Unsettled | Absent
 
 
 class Overlay:
@@ -166,8 +166,8 @@ class Moment:
         return not self.version and not self.overlay.outside
 
     def exists(self, name: Name) -> bool:
-        if isinstance(entry := self.get(name), Table | View | Dropped):
-            return not isinstance(entry, Dropped)
+        if isinstance(entry := self.get(name), Table | View | Absent):
+            return not isinstance(entry, Absent)
         return self.overlay.session.describe(name) is not None
 
     def resolve(self, name: Name, place: Place) -> Name:

@@ -21,7 +21,7 @@ from kapso_cost.estimators.sql.overlay import (
 )
 from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.state import COMPUTED, Work
-from kapso_cost.estimators.sql.tables import Mode
+from kapso_cost.estimators.sql.tables import Purpose
 from kapso_cost.estimators.sql.tokens import outline, shown
 from kapso_cost.estimators.sql.writes import Write, as_write, work_of
 from kapso_cost.estimators.values import Plan
@@ -31,8 +31,10 @@ TIB = 2**40
 # A planner does count a series between whole numbers that are written out.
 _MAKES_ROWS = re.compile(r"\b(UNNEST \(|(GENERATE_SERIES|(FROM|JOIN|,) RANGE) \((?![\d ,-]+\)))")
 _FALLBACKS = {
-    Mode.THROUGH: "A stored table lacks what it reads, so it is priced through queries.",
-    Mode.UNFILTERED: "A table that demands a filter on its partitions is priced with all of them.",
+    Purpose.THROUGH: "A stored table lacks what it reads, so it is priced through queries.",
+    Purpose.UNFILTERED: (
+        "A table that demands a filter on its partitions is priced with all of them."
+    ),
 }
 _LONGEST_CAUSES = 100_000  # characters, for all the items of one error
 
@@ -84,36 +86,39 @@ def price_work(rewriter: Rewriter, work: Work, counts_writing: bool = False) -> 
 
 def _first_plan(rewriter: Rewriter, work: Work) -> Plan:
     try:
-        return plan_of(rewriter, work.query, Mode.PLAN if work.is_charged else Mode.EMPTY)
+        return plan_of(rewriter, work.query, Purpose.PLAN if work.is_charged else Purpose.EMPTY)
     except CannotPriceError as error:
         problem = error
     if not rewriter.traits.estimates_rows:
-        for mode in _fallbacks(rewriter, work):
+        for purpose in _fallbacks(rewriter, work):
             with contextlib.suppress(CannotPriceError):
-                plan = plan_of(rewriter, work.query, mode)
-                return replace(plan, notes=(*plan.notes, _FALLBACKS[mode]))
+                plan = plan_of(rewriter, work.query, purpose)
+                return replace(plan, notes=(*plan.notes, _FALLBACKS[purpose]))
     raise problem
 
 
-def _fallbacks(rewriter: Rewriter, work: Work) -> Iterator[Mode]:
+def _fallbacks(rewriter: Rewriter, work: Work) -> Iterator[Purpose]:
     """A variable that only a query can tell may be what would satisfy a required filter."""
     if not work.query.moment.is_blank():
-        yield Mode.THROUGH
+        yield Purpose.THROUGH
     with contextlib.suppress(CannotPriceError):
         write = as_write(work.query.text.sql)
         text = replace(work.query.text, sql=work_of(write)) if write else work.query.text
-        if COMPUTED in rewriter.rewrite(Query(text, work.query.moment), Mode.UNFILTERED)[1].notes:
-            yield Mode.UNFILTERED
+        if (
+            COMPUTED
+            in rewriter.rewrite(Query(text, work.query.moment), Purpose.UNFILTERED)[1].notes
+        ):
+            yield Purpose.UNFILTERED
 
 
-def plan_of(rewriter: Rewriter, query: Query, mode: Mode) -> Plan:
+def plan_of(rewriter: Rewriter, query: Query, purpose: Purpose) -> Plan:
     traits, write = rewriter.traits, as_write(query.text.sql)
-    if write and not _is_planned_whole(rewriter, query, write, mode):
+    if write and not _is_planned_whole(rewriter, query, write, purpose):
         work = replace(query.text, sql=as_query(work_of(write), traits))
         query = Query(replace(work, notes=(*work.notes, *write.omissions)), query.moment)
-    statement, piece = rewriter.rewrite(query, mode)
+    statement, piece = rewriter.rewrite(query, purpose)
     plan = rewriter.session.plan(statement)
-    if mode is Mode.PLAN:
+    if purpose is Purpose.PLAN:
         plan = rewriter.with_spread(query, piece, plan)
     words, notes = outline(piece.sql), [*piece.notes, *plan.notes]
     if "WITH RECURSIVE" in words:
@@ -123,9 +128,9 @@ def plan_of(rewriter: Rewriter, query: Query, mode: Mode) -> Plan:
     return Plan(total([plan.figure, piece.extra]), plan.rows, tuple(notes))
 
 
-def _is_planned_whole(rewriter: Rewriter, query: Query, write: Write, mode: Mode) -> bool:
+def _is_planned_whole(rewriter: Rewriter, query: Query, write: Write, purpose: Purpose) -> bool:
     """Whether the engine can plan a write itself, having its table with the same columns."""
-    if not rewriter.traits.plans_writes or mode is Mode.UNFILTERED:
+    if not rewriter.traits.plans_writes or purpose is Purpose.UNFILTERED:
         return False
     if query.moment.is_blank():
         return True
@@ -134,10 +139,10 @@ def _is_planned_whole(rewriter: Rewriter, query: Query, write: Write, mode: Mode
         return not isinstance(entry, View)
     if first_state(entry.contents) != Stored(name) or alterations(entry.contents):
         return False
-    if write.verb == "INSERT" or not rewriter.read(name, query.moment, mode).sql:
+    if write.verb == "INSERT" or not rewriter.read(name, query.moment, purpose).sql:
         return True
     # Made-up rows cannot be a target. The write is still planned, so that a trigger is refused.
-    rewriter.session.plan(rewriter.rewrite(query, Mode.EMPTY)[0])
+    rewriter.session.plan(rewriter.rewrite(query, Purpose.EMPTY)[0])
     return False
 
 

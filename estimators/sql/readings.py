@@ -20,7 +20,7 @@ from kapso_cost.estimators.sql.overlay import (
     history,
 )
 from kapso_cost.estimators.sql.pieces import Piece
-from kapso_cost.estimators.sql.tables import Mode, Tables
+from kapso_cost.estimators.sql.tables import Purpose, Tables
 from kapso_cost.estimators.sql.tokens import compose, verbatim
 from kapso_cost.estimators.sql.trampoline import Steps, remembered
 from kapso_cost.estimators.values import Name, Relation
@@ -56,22 +56,22 @@ class Readings:
         self._session, self._traits = tables.session, tables.session.traits
 
     @remembered
-    def read(self, name: Name, table: Table, mode: Mode) -> Steps[Piece]:
+    def read(self, name: Name, table: Table, purpose: Purpose) -> Steps[Piece]:
         stored = None if table.is_temporary else self._session.describe(name)
         stored = None if stored and stored.kind == "view" else stored
         try:
-            if mode is Mode.EMPTY:
+            if purpose is Purpose.EMPTY:
                 columns = yield from self._tables.columns(table.contents)
                 return Piece(stand_ins.no_rows(columns, self._traits))
-            if mode is Mode.RUN:
-                return (yield from self._definitions.query(name, table.contents, mode))
-            if self._traits.estimates_rows and mode is Mode.THROUGH:
+            if purpose is Purpose.RUN:
+                return (yield from self._definitions.query(name, table.contents, purpose))
+            if self._traits.estimates_rows and purpose is Purpose.THROUGH:
                 return (yield from self._opened(name, table))
             if self._traits.estimates_rows:
                 return (yield from self._stand_in(name, table, stored))
-            return (yield from self._unsized(name, table, stored, mode))
+            return (yield from self._unsized(name, table, stored, purpose))
         except CannotPriceError as error:
-            if stored and mode is not Mode.RUN:  # so that its readers' own faults still show
+            if stored and purpose is not Purpose.RUN:  # so that its readers' own faults still show
                 return Piece(notes=(f"It reads {name[-1]} as it is stored: {error.message}",))
             cause = error.message.rpartition("which cannot be priced: ")[2]
             raise CannotPriceError(
@@ -80,13 +80,13 @@ class Readings:
 
     def _opened(self, name: Name, table: Table) -> Steps[Piece]:
         """A table's definition or, where that will not do, its stand-in."""
-        stand_in: Piece = yield from self.read(name, table, Mode.PLAN)
+        stand_in: Piece = yield from self.read(name, table, Purpose.PLAN)
         is_long = any(itertools.islice(history(table.contents), _MOST_STATES, None))
         if table.was or is_long or not stand_in.notes:
             return stand_in
         if not (yield from self._tables.rows(table.contents)):
             return stand_in
-        piece: Piece = yield from self._definitions.query(name, table.contents, Mode.THROUGH)
+        piece: Piece = yield from self._definitions.query(name, table.contents, Purpose.THROUGH)
         if piece.depth > _DEEPEST or len(piece.sql) > _LONGEST:
             return stand_in
         sql = compose(f"SELECT * FROM ( {{}} ) AS {stand_ins.OPENED}", piece.sql)
@@ -128,13 +128,13 @@ class Readings:
         return held + max(new - old, 0) if is_kept else stand_ins.expected_rows(held, old, new)
 
     def _unsized(
-        self, name: Name, table: Table, stored: Relation | None, mode: Mode
+        self, name: Name, table: Table, stored: Relation | None, purpose: Purpose
     ) -> Steps[Piece]:
         """Where plans count no rows: the stored table if that will do, or else the definition."""
         is_kept = first_state(table.contents) == Stored(name)
         has_new_columns = any(change.new_columns for change in alterations(table.contents))
-        if not stored or mode is Mode.THROUGH or (is_kept and has_new_columns):
-            piece: Piece = yield from self._definitions.query(name, table.contents, mode)
+        if not stored or purpose is Purpose.THROUGH or (is_kept and has_new_columns):
+            piece: Piece = yield from self._definitions.query(name, table.contents, purpose)
             return piece.noting(
                 f"It reads {name[-1]} through its query, and is charged for that again: "
                 "this engine cannot estimate the table's size."

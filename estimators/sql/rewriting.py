@@ -34,7 +34,7 @@ from kapso_cost.estimators.sql.pieces import Piece, spliced
 from kapso_cost.estimators.sql.readings import Readings, unseen_rows
 from kapso_cost.estimators.sql.session import Session
 from kapso_cost.estimators.sql.splitting import split
-from kapso_cost.estimators.sql.tables import Mode, Tables
+from kapso_cost.estimators.sql.tables import Purpose, Tables
 from kapso_cost.estimators.sql.tokens import STRING, Sql, compose, outline, verbatim, word_at
 from kapso_cost.estimators.sql.trampoline import Steps, deeper, finish
 from kapso_cost.estimators.values import Name, Plan, Statement
@@ -47,7 +47,7 @@ class _Views:
     """One overlay's views as they were last written out, and the names that they rest on."""
 
     version: int = 0
-    pieces: dict[tuple[Name, Mode], Piece] = field(default_factory=dict)
+    pieces: dict[tuple[Name, Purpose], Piece] = field(default_factory=dict)
     rest_on: set[Name] = field(default_factory=set)
 
 
@@ -61,12 +61,12 @@ class Rewriter:
         self._definitions = Definitions(self._tables)
         self._readings = Readings(self._tables, self._definitions)
         self._views: dict[Overlay, _Views] = {}
-        self._opening: set[tuple[Name, Moment, Mode]] = set()
+        self._opening: set[tuple[Name, Moment, Purpose]] = set()
         self._lock = threading.RLock()
 
-    def rewrite(self, query: Query, mode: Mode) -> tuple[Statement, Piece]:
+    def rewrite(self, query: Query, purpose: Purpose) -> tuple[Statement, Piece]:
         with self._lock:
-            piece = finish(self._expand(query, mode, is_inner=False))
+            piece = finish(self._expand(query, purpose, is_inner=False))
             return finish(self._tables.statement(piece, query.text.place.setup)), piece
 
     def with_spread(self, query: Query, piece: Piece, plan: Plan) -> Plan:
@@ -74,10 +74,10 @@ class Rewriter:
         with self._lock:
             return finish(self._tables.with_spread(query, piece, plan))
 
-    def read(self, name: Name, moment: Moment, mode: Mode) -> Piece:
+    def read(self, name: Name, moment: Moment, purpose: Purpose) -> Piece:
         """What takes the place of a full name."""
         with self._lock:
-            return finish(self._read(name, moment, mode))
+            return finish(self._read(name, moment, purpose))
 
     def columns(self, name: Name, moment: Moment) -> stand_ins.Columns | None:
         """A relation's columns as the overlay would leave them. None if it does not exist."""
@@ -86,16 +86,16 @@ class Rewriter:
             with self._lock:
                 return finish(self._tables.columns(entry.contents))
         if isinstance(entry, View):
-            statement, _ = self.rewrite(Query(entry.text, entry.moment or moment), Mode.EMPTY)
+            statement, _ = self.rewrite(Query(entry.text, entry.moment or moment), Purpose.EMPTY)
             return dict(self.session.columns(statement))
         stored = self.session.describe(name) if moment.exists(name) else None
         return stored.columns if stored else None
 
-    def _expand(self, query: Query, mode: Mode, is_inner: bool = True) -> Steps[Piece]:
+    def _expand(self, query: Query, purpose: Purpose, is_inner: bool = True) -> Steps[Piece]:
         """Write the overlay into a query. An inner one gets full names, valid anywhere."""
         text, moment = query.text, query.moment
         whole = Piece(text.sql, text.notes, preamble=text.preamble)
-        if moment.is_blank() and not (is_inner or text.place.path or mode is Mode.UNFILTERED):
+        if moment.is_blank() and not (is_inner or text.place.path or purpose is Purpose.UNFILTERED):
             return whole
         if not (parsed := parse(text.sql, self.traits)):
             self._require_no_mention(
@@ -115,10 +115,12 @@ class Rewriter:
                     [name[-1:], *moment.candidates(table.name, text.place)]
                 )
             is_filled = table.is_target and "INSERT" in outline(text.sql[: table.start][-3:])
-            is_unread = is_filled or (table.is_target and mode is Mode.EMPTY)
+            is_unread = is_filled or (table.is_target and purpose is Purpose.EMPTY)
             # A definition there would be charged at each run, and taken away only once.
-            stays_shut = table.may_rerun and mode is Mode.THROUGH and self.traits.estimates_rows
-            how = Mode.PLAN if stays_shut else mode
+            stays_shut = (
+                table.may_rerun and purpose is Purpose.THROUGH and self.traits.estimates_rows
+            )
+            how = Purpose.PLAN if stays_shut else purpose
             piece = Piece() if is_unread else (yield from self._read(name, moment, how))
             inner.append(piece)
             if piece.sql and table.is_target:
@@ -139,43 +141,47 @@ class Rewriter:
             return self.session.describe(name) is not None
         return bool(place.path)
 
-    def _read(self, name: Name, moment: Moment, mode: Mode) -> Steps[Piece]:
+    def _read(self, name: Name, moment: Moment, purpose: Purpose) -> Steps[Piece]:
         entry = moment.get(name)
         if isinstance(entry, Table):
-            piece: Piece = yield from self._readings.read(name, entry, mode)
+            piece: Piece = yield from self._readings.read(name, entry, purpose)
             return replace(piece, is_changed=True).noting(*unseen_rows(name, entry))
         if isinstance(entry, Unsettled):
             if not self.session.describe(name):
                 raise CannotPriceError(f"{entry.why}, and none is stored")
             return Piece(notes=(f"{entry.why}, so the stored one is read.",), doubts=(entry.why,))
         if isinstance(entry, View):
-            piece = yield from self._view(name, entry, moment, mode)
+            piece = yield from self._view(name, entry, moment, purpose)
             return replace(piece, is_changed=True)
         if (stored := self.session.describe(name)) is None:
             return Piece()
         if stored.kind == "view" and stored.query:
-            piece = yield from self._view(name, self._stored_view(name, stored.query), moment, mode)
+            piece = yield from self._view(
+                name, self._stored_view(name, stored.query), moment, purpose
+            )
             return piece if piece.is_changed or piece.doubts else Piece()
-        if mode in (Mode.UNFILTERED, Mode.EMPTY) and stored.required_filter:
+        if purpose in (Purpose.UNFILTERED, Purpose.EMPTY) and stored.required_filter:
             rows = quoted(name, self.traits), verbatim(stored.required_filter)
             return Piece(compose("SELECT * FROM {} WHERE {}", *rows), is_changed=True)
         return Piece()
 
-    def _view(self, name: Name, view: View, moment: Moment, mode: Mode) -> Steps[Piece]:
-        if known := self._views_at(moment).pieces.get((name, mode)):
+    def _view(self, name: Name, view: View, moment: Moment, purpose: Purpose) -> Steps[Piece]:
+        if known := self._views_at(moment).pieces.get((name, purpose)):
             return known
-        if (name, moment, mode) in self._opening:
+        if (name, moment, purpose) in self._opening:
             raise CannotPriceError(f"the view {name[-1]} reads itself")
-        self._opening.add((name, moment, mode))
+        self._opening.add((name, moment, purpose))
         try:
-            piece = yield from deeper(self._expand(Query(view.text, view.moment or moment), mode))
+            piece = yield from deeper(
+                self._expand(Query(view.text, view.moment or moment), purpose)
+            )
         finally:
-            self._opening.remove((name, moment, mode))
+            self._opening.remove((name, moment, purpose))
         if piece.is_changed or moment.get(name):
-            piece = yield from self._definitions.nested(name, piece, mode, view.text.place.setup)
+            piece = yield from self._definitions.nested(name, piece, purpose, view.text.place.setup)
         views = self._views_at(moment)
         views.rest_on.add(name)
-        views.pieces[name, mode] = piece
+        views.pieces[name, purpose] = piece
         return piece
 
     def _views_at(self, moment: Moment) -> _Views:

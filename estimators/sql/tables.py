@@ -22,7 +22,7 @@ _REPEATS = 2  # times, on average, for a column's values to count as few
 _FAR_DEARER = 3  # times. Less may be only the noise of taking one plan's figure from another's.
 
 
-class Mode(enum.Enum):
+class Purpose(enum.Enum):
     """What a statement is rewritten for."""
 
     PLAN = enum.auto()
@@ -35,7 +35,7 @@ class Mode(enum.Enum):
 class Tables:
     """Asks the warehouse about the overlay's tables. `expand` writes the overlay into a query."""
 
-    def __init__(self, session: Session, expand: Callable[[Query, Mode], Steps[Piece]]) -> None:
+    def __init__(self, session: Session, expand: Callable[[Query, Purpose], Steps[Piece]]) -> None:
         self.session, self.expand = session, expand
         self._traits = session.traits
         self._made_up: list[tuple[Columns, float, Contents | None]] = []
@@ -52,7 +52,7 @@ class Tables:
             case Created():
                 if contents.declared:
                     return contents.declared
-                piece = yield from self.expand(contents.query, Mode.EMPTY)
+                piece = yield from self.expand(contents.query, Purpose.EMPTY)
                 statement = yield from self.statement(piece, contents.query.text.place.setup)
                 return dict(self.session.columns(statement))
             case Changed():
@@ -76,7 +76,7 @@ class Tables:
 
     @remembered
     def plan(self, query: Query) -> Steps[Plan]:
-        piece = yield from self.expand(query, Mode.PLAN)
+        piece = yield from self.expand(query, Purpose.PLAN)
         plan = self.session.plan((yield from self.statement(piece, query.text.place.setup)))
         return (yield from self.with_spread(query, piece, plan))
 
@@ -89,7 +89,7 @@ class Tables:
             return plan
         setup, building = query.text.place.setup, 0.0
         try:
-            through = yield from self.expand(query, Mode.THROUGH)
+            through = yield from self.expand(query, Purpose.THROUGH)
             other = self.session.plan((yield from self.statement(through, setup)))
             for built in through.built:
                 building += self.session.plan((yield from self.statement(built, setup))).figure
@@ -133,7 +133,7 @@ class Tables:
                 case Borrowed():
                     return (yield from self._distinct(contents.contents, column))
                 case Created(is_empty=False):
-                    piece = yield from self.expand(contents.query, Mode.PLAN)
+                    piece = yield from self.expand(contents.query, Purpose.PLAN)
                     rows = _ungrouped(piece.sql, column, self._traits)
                     sql = compose("SELECT {} FROM ( {} ) AS grouped", listed, rows)
                     piece = replace(piece, sql=sql, keys=piece.keys | {column.lower()})

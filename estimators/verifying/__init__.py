@@ -1,6 +1,6 @@
 """Running what a change reaches at two refs, and comparing the rows inside the warehouse.
 
 SQL files --+                 pairing            planning               proving
-            +--> two Projects -------> the items --------> every query, -------> a Proof
+            +--> two projects -------> the items --------> every query, -------> a Proof
 dbt --------+                          reached             with its price
 """

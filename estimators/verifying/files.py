@@ -1,4 +1,4 @@
-"""A folder of SQL files at two refs, as two `Project`s."""
+"""A folder of SQL files at two refs, as two `ProjectAtRef`s."""
 
 import contextlib
 import re
@@ -28,11 +28,11 @@ from kapso_cost.estimators.sql.tokens import STRING, Sql, outline, shown, starti
 from kapso_cost.estimators.sql.writes import as_write, is_query
 from kapso_cost.estimators.values import Name
 from kapso_cost.estimators.verifying.chance import doubts_about
-from kapso_cost.estimators.verifying.lineage import Definitions
+from kapso_cost.estimators.verifying.lineage import DefiningRewriter
 from kapso_cost.estimators.verifying.project import (
     Effect,
-    Item,
-    Project,
+    ItemAtRef,
+    ProjectAtRef,
     Sides,
     named_by,
     noting_others,
@@ -67,17 +67,17 @@ def read_folders(
     """`changed` has the path of every file that differs between the two folders."""
     with contextlib.closing(Session(warehouse)) as session:
         session.connect()
-        definitions = Definitions(session)
-        theirs = _project(definitions, base, changed) if base else Project()
+        definitions = DefiningRewriter(session)
+        theirs = _project(definitions, base, changed) if base else ProjectAtRef()
         yield Sides(definitions, theirs, _project(definitions, root, changed))
 
 
-def _project(definitions: Definitions, root: Path, changed: Sequence[str]) -> Project:
+def _project(definitions: DefiningRewriter, root: Path, changed: Sequence[str]) -> ProjectAtRef:
     warehouse = definitions.session.warehouse
     try:
         names, excluded = find_files(root, warehouse.files, patterns(warehouse.exclude))
     except NothingToPriceError:
-        return Project()
+        return ProjectAtRef()
     files = follow_folder(definitions.session, root, names) if names else {}
     others = sorted(set(changed) - {*names, *excluded})
     items = {name: _item(definitions, file, others) for name, file in files.items()}
@@ -87,20 +87,20 @@ def _project(definitions: Definitions, root: Path, changed: Sequence[str]) -> Pr
             doubts |= dict.fromkeys(file.leaves(), f"in {name}, {items[name].doubts[0]}")
         doubts |= {key: f"{name} changes {key[-1]}, which it reads" for key in _meddled_with(file)}
     for name in set(excluded) & set(changed):
-        items[name] = Item(problem="it is excluded, and has changed")
-    return Project(items, doubts, noting_others(p for p in others if (root / p).exists()))
+        items[name] = ItemAtRef(problem="it is excluded, and has changed")
+    return ProjectAtRef(items, doubts, noting_others(p for p in others if (root / p).exists()))
 
 
-def _item(definitions: Definitions, file: File, changed: Sequence[str]) -> Item:
+def _item(definitions: DefiningRewriter, file: File, changed: Sequence[str]) -> ItemAtRef:
     if file.problem:
-        return Item(problem=file.problem)
+        return ItemAtRef(problem=file.problem)
     overlay = Overlay(definitions.session, file.script.overlay.outside)
     script = Script(overlay, file.script.routines.copy(), lambda _: True)
     steps = [_follow(script, line, sql) for line, sql in file.statements]
     queries = [step.queries[0] for step in steps if step.is_query]
     strings = {t.text.strip("'") for step in steps for t in step.sql if t.word == STRING}
     for path in named_by(strings, changed):
-        return Item(problem=f"it may read {path}, which has changed")
+        return ItemAtRef(problem=f"it may read {path}, which has changed")
     results: dict[Name | int, Query] = dict(enumerate(queries, 1))
     for name in File(file.statements, script).leaves():
         results[name] = result_of(name, overlay.now)
@@ -108,7 +108,7 @@ def _item(definitions: Definitions, file: File, changed: Sequence[str]) -> Item:
     effects = [effect for step in steps if (effect := _effect(definitions, step, compared))]
     doubts = [doubt for step in steps for doubt in doubts_about(step.kind, step.sql, script)]
     doubts += [doubt for name in results for doubt in _on_temporary(name, overlay.now)]
-    return Item(results, effects, doubts)
+    return ItemAtRef(results, effects, doubts)
 
 
 def _on_temporary(name: Name | int, moment: Moment) -> Iterator[str]:
@@ -130,7 +130,7 @@ def _follow(script: Script, line: int, sql: Sql) -> _Step:
     return _Step(line, *script.statements[-1], queries, entries)
 
 
-def _effect(definitions: Definitions, step: _Step, compared: set[Text]) -> Effect | None:
+def _effect(definitions: DefiningRewriter, step: _Step, compared: set[Text]) -> Effect | None:
     """What a statement does that no result shows. None if there is nothing."""
     sql, what = step.sql, f"the statement on line {step.line}, {shown(step.sql)},"
     names = frozenset(step.entries)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.sql.overlay import (
+    Absent,
     Changed,
     Contents,
     Created,
-    Dropped,
     Moment,
     Query,
     Table,
@@ -21,7 +21,7 @@ from kapso_cost.estimators.sql.parsing import parse
 from kapso_cost.estimators.sql.pieces import Piece
 from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.sql.tables import Mode
+from kapso_cost.estimators.sql.tables import Purpose
 from kapso_cost.estimators.sql.trampoline import Steps, deeper, finish
 from kapso_cost.estimators.values import Name
 from kapso_cost.estimators.verifying.chance import chances_in, is_harmless
@@ -41,7 +41,7 @@ class Lineage:
     copies: frozenset[tuple[Name, str]] = frozenset()
 
 
-class Definitions(Rewriter):
+class DefiningRewriter(Rewriter):
     """A rewriter that can trace a query, and that reads some tables as they are stored."""
 
     def __init__(self, session: Session, is_stored: Callable[[Name], bool] = lambda _: False):
@@ -54,12 +54,12 @@ class Definitions(Rewriter):
         with self._lock:
             return finish(self._trace(query.text, query.moment))
 
-    def _read(self, name: Name, moment: Moment, mode: Mode) -> Steps[Piece]:
+    def _read(self, name: Name, moment: Moment, purpose: Purpose) -> Steps[Piece]:
         entry = moment.get(name)
         if isinstance(entry, Table) and not entry.is_temporary and self._is_stored(name):
             return Piece()
-        piece: Piece = yield from super()._read(name, moment, mode)
-        if isinstance(entry, Table) and mode is Mode.RUN:
+        piece: Piece = yield from super()._read(name, moment, purpose)
+        if isinstance(entry, Table) and purpose is Purpose.RUN:
             return piece.noting(
                 f"It is measured with the query of {name[-1]}, which is not stored."
             )
@@ -83,7 +83,7 @@ class Definitions(Rewriter):
             return _joined(own, [(yield from self._trace(entry.text, entry.moment or moment))])
         if isinstance(entry, Table):
             return _joined(own, (yield from self._trace_contents(entry.contents)))
-        if isinstance(entry, Dropped):
+        if isinstance(entry, Absent):
             return _joined(
                 own, [_fact(name, f"it reads {name[-1]}, which is dropped or not yet built")]
             )

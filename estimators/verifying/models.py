@@ -1,4 +1,4 @@
-"""The nodes of a dbt project that a change reaches, as two `Project`s."""
+"""The nodes of a dbt project that a change reaches, as two `ProjectAtRef`s."""
 
 import contextlib
 import re
@@ -13,11 +13,11 @@ from kapso_cost.estimators.sql.overlay import Changed, Table, View, history
 from kapso_cost.estimators.sql.tokens import Sql, lex
 from kapso_cost.estimators.values import Name
 from kapso_cost.estimators.verifying.chance import doubts_about
-from kapso_cost.estimators.verifying.lineage import Definitions
+from kapso_cost.estimators.verifying.lineage import DefiningRewriter
 from kapso_cost.estimators.verifying.project import (
     Effect,
-    Item,
-    Project,
+    ItemAtRef,
+    ProjectAtRef,
     Sides,
     noting_others,
     result_of,
@@ -37,7 +37,7 @@ def read_models(
     if dbt.query_limit is not None and cap is not None:
         dbt = replace(dbt, query_limit=min(dbt.query_limit, cap))
     with refresh_both(dbt, base, root) as found:
-        definitions = Definitions(found.queries.rewriter.session)
+        definitions = DefiningRewriter(found.queries.rewriter.session)
         base_nodes, nodes = dict(found.base), dict(found.head)
         for label in base_nodes.keys() & nodes.keys():
             if {base_nodes[label].materialized, nodes[label].materialized} == {"table", "view"}:
@@ -53,21 +53,21 @@ def read_models(
         yield Sides(definitions, _project(base_nodes), ours, found.queries.spent)
 
 
-def _project(nodes: Mapping[str, Refreshed], unselected: Sequence[str] = ()) -> Project:
+def _project(nodes: Mapping[str, Refreshed], unselected: Sequence[str] = ()) -> ProjectAtRef:
     items = {label: _item(node) for label, node in nodes.items()}
-    items |= dict.fromkeys(unselected, Item(problem="it has changed, and is not selected"))
+    items |= dict.fromkeys(unselected, ItemAtRef(problem="it has changed, and is not selected"))
     doubts = {
         node.name: f"in {label}, {items[label].doubts[0]}"
         for label, node in nodes.items()
         if items[label].doubts
     }
-    return Project(items, doubts)
+    return ProjectAtRef(items, doubts)
 
 
-def _item(node: Refreshed) -> Item:
+def _item(node: Refreshed) -> ItemAtRef:
     run, entry = node.run, node.moment.get(node.name)
     if run.problem:
-        return Item(problem=run.problem)
+        return ItemAtRef(problem=run.problem)
     nothing: frozenset[Name] = frozenset()
     effects = [
         Effect(node.elsewhere, what="a hook or write", touches=None if node.elsewhere else nothing),
@@ -79,9 +79,9 @@ def _item(node: Refreshed) -> Item:
         shape = tuple(_shape(lex(run.code, run.script.traits)))
         effects.append(Effect(shape, what="what its incremental runs read", touches=nothing))
     if not node.name:
-        return Item(effects=effects)
+        return ItemAtRef(effects=effects)
     if not isinstance(entry, Table | View):
-        return Item(problem="its materialization leaves no relation that we can follow")
+        return ItemAtRef(problem="its materialization leaves no relation that we can follow")
     states = history(entry.contents) if isinstance(entry, Table) else ()
     if any(isinstance(state, Changed) and not state.is_exact for state in states):
         effects.append(Effect(tuple(run.wording()), what="a write to its table"))
@@ -90,7 +90,7 @@ def _item(node: Refreshed) -> Item:
     )
     doubts = [note for answered in run.answered for note in answered.notes]
     doubts += [doubt for each in run.script.statements for doubt in doubts_about(*each, run.script)]
-    return Item({node.name: result_of(node.name, node.moment)}, effects, doubts)
+    return ItemAtRef({node.name: result_of(node.name, node.moment)}, effects, doubts)
 
 
 def _shape(sql: Sql) -> Iterator[str]:

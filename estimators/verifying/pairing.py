@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from kapso_cost.contract.proof import Status
 from kapso_cost.estimators.sql.overlay import Query
 from kapso_cost.estimators.values import Name
-from kapso_cost.estimators.verifying.project import Effect, Item, Sides
+from kapso_cost.estimators.verifying.project import Effect, ItemAtRef, Sides
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Pairing:
             elif found := self._changed(name, old, new):
                 yield found
 
-    def _new(self, name: str, item: Item) -> Reached:
+    def _new(self, name: str, item: ItemAtRef) -> Reached:
         pairs = [Pair(key, None, query) for key, query in item.results.items()]
         for effect in item.effects:
             if effect.touches != frozenset() and not self._touches_only_new(effect):
@@ -59,7 +59,7 @@ class Pairing:
                 return Reached(name, "unverifiable", reason, pairs, frozenset(item.results))
         return Reached(name, "new", "", pairs, frozenset(item.results))
 
-    def _changed(self, name: str, old: Item, new: Item) -> Reached | None:
+    def _changed(self, name: str, old: ItemAtRef, new: ItemAtRef) -> Reached | None:
         for key in old.results:
             if key not in new.results:
                 return Reached(name, "differs", f"it no longer gives {label(key)}")
@@ -78,7 +78,7 @@ class Pairing:
             return Reached(name, "unverifiable", doubt)
         return Reached(name, "same", "", pairs, frozenset(new.results)) if pairs else None
 
-    def _unlike_effects(self, old: Item, new: Item) -> Iterator[str]:
+    def _unlike_effects(self, old: ItemAtRef, new: ItemAtRef) -> Iterator[str]:
         ours = [e for e in new.effects if e in old.effects or not self._touches_only_new(e)]
         for before, after in itertools.zip_longest(old.effects, ours):
             if before == after:

@@ -11,13 +11,13 @@ from kapso_cost.estimators.sql.overlay import Query
 from kapso_cost.estimators.sql.pieces import Piece
 from kapso_cost.estimators.sql.pricing import total
 from kapso_cost.estimators.sql.running import Allowance
-from kapso_cost.estimators.sql.tables import Mode
+from kapso_cost.estimators.sql.tables import Purpose
 from kapso_cost.estimators.sql.tokens import Sql
 from kapso_cost.estimators.values import Name, Statement
 from kapso_cost.estimators.verifying.chance import with_fixed_clock
 from kapso_cost.estimators.verifying.columns import mismatches, paired
 from kapso_cost.estimators.verifying.difference import SAMPLE_ROWS, Comparer
-from kapso_cost.estimators.verifying.lineage import Definitions
+from kapso_cost.estimators.verifying.lineage import DefiningRewriter
 from kapso_cost.estimators.verifying.pairing import Pair, Reached, label
 
 
@@ -60,7 +60,7 @@ class _Differs(Exception):
 
 @dataclass(frozen=True)
 class Planner:
-    definitions: Definitions
+    definitions: DefiningRewriter
     allowance: Allowance
     terms: Terms
 
@@ -96,18 +96,20 @@ class Planner:
             return name not in item.builds and stored is not None and stored.kind != "view"
 
         with contextlib.suppress(CannotPriceError):  # a stored table may lack a column
-            return self._measuring(Definitions(self.definitions.session, is_stored), query)
+            return self._measuring(DefiningRewriter(self.definitions.session, is_stored), query)
         return self._measuring(self.definitions, query)
 
-    def _measuring(self, definitions: Definitions, query: Query) -> tuple[Statement, Sequence[str]]:
-        _, piece = definitions.rewrite(query, Mode.RUN)
+    def _measuring(
+        self, definitions: DefiningRewriter, query: Query
+    ) -> tuple[Statement, Sequence[str]]:
+        _, piece = definitions.rewrite(query, Purpose.RUN)
         statement = replace(self._statement(piece.sql, query, piece), most_rows=0)
         self.allowance.price(statement)
         return statement, piece.notes
 
     def _comparing(self, base: Query, ours: Query, where: str) -> tuple[Comparing, list[str]]:
         session = self.definitions.session
-        old, new = (self.definitions.rewrite(query, Mode.RUN)[1] for query in (base, ours))
+        old, new = (self.definitions.rewrite(query, Purpose.RUN)[1] for query in (base, ours))
         both = old.beside([new])
         if both.doubts:
             raise CannotPriceError(f"{where}its rows cannot be told, as {both.doubts[0]}")

@@ -11,7 +11,7 @@ from kapso_cost.estimators.sql.names import quoted
 from kapso_cost.estimators.sql.overlay import Created, Moment, Query, Table, Text, View
 from kapso_cost.estimators.sql.tokens import compose
 from kapso_cost.estimators.values import Name
-from kapso_cost.estimators.verifying.lineage import Definitions
+from kapso_cost.estimators.verifying.lineage import DefiningRewriter
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Effect:
 
 
 @dataclass(frozen=True)
-class Item:
+class ItemAtRef:
     """`results` has each relation that it builds by name, and each bare query by number."""
 
     results: Mapping[Name | int, Query] = field(default_factory=dict)
@@ -37,10 +37,10 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Project:
+class ProjectAtRef:
     """`doubts` says why the definition of a relation may not give its real rows."""
 
-    items: Mapping[str, Item] = field(default_factory=dict)
+    items: Mapping[str, ItemAtRef] = field(default_factory=dict)
     doubts: Mapping[Name, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
 
@@ -49,9 +49,9 @@ class Project:
 class Sides:
     """What a source gives. `spent` is what reading the refs has cost, in the estimate's unit."""
 
-    definitions: Definitions
-    base: Project
-    ours: Project
+    definitions: DefiningRewriter
+    base: ProjectAtRef
+    ours: ProjectAtRef
     spent: float = 0
 
 

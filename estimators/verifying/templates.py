@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
-from kapso_cost.estimators.verifying.project import Item, named_by
+from kapso_cost.estimators.verifying.project import ItemAtRef, named_by
 
 TEMPLATES = (".sql", ".yml", ".yaml")
 
@@ -15,22 +15,22 @@ _OF_THE_RUN = re.compile(
 _DATA_FILE = re.compile(r"(?i)[\w*?-][\w*?.-]{0,255}\.(?:[ct]sv|\w*json\w*|parquet|xlsx|txt|gz)\b")
 
 
-def changed_branches(base: Path, root: Path, changed: Sequence[str]) -> dict[str, Item]:
+def changed_branches(base: Path, root: Path, changed: Sequence[str]) -> dict[str, ItemAtRef]:
     """The files that may now give other SQL under another target, flag or variable."""
     problem = "an `if` on the target, a flag or a variable has changed, and only one case is run"
     return {
-        path: Item(problem=problem)
+        path: ItemAtRef(problem=problem)
         for path in changed
         if path.endswith(TEMPLATES) and (base / path).is_file() and (root / path).is_file()
         if list(_branches(_read(base / path))) != list(_branches(_read(root / path)))
     }
 
 
-def data_readers(root: Path, project: PurePath, paths: Sequence[str]) -> dict[str, Item]:
+def data_readers(root: Path, project: PurePath, paths: Sequence[str]) -> dict[str, ItemAtRef]:
     """The project's files that name a data file among `paths`."""
     files = [file.relative_to(root) for file in (root / project).rglob("*")] if paths else ()
     return {
-        str(file): Item(problem=f"it may read {path}, which has changed")
+        str(file): ItemAtRef(problem=f"it may read {path}, which has changed")
         for file in files
         if file.suffix in TEMPLATES and (root / file).is_file()
         if not any(part.startswith(".") for part in file.parts)  # such as our copies for dbt
