@@ -41,6 +41,20 @@ def test_it_runs_outside_the_checkout_from_a_git_url(repo, tmp_path):
     assert str(target) in subprocess.check_output(command, cwd=repo, text=True)
 
 
+def test_the_public_packages_import_with_no_extra():
+    """This environment has some extras, and what they brought along."""
+    extras = "dbt duckdb google jinja2 matplotlib mcp numpy psycopg snowflake sqlglot trino"
+    code = f"""
+import sys
+sys.modules.update(dict.fromkeys({extras.split()}))
+import kapso_cost.campaign, kapso_cost.cli.main, kapso_cost.compare, kapso_cost.testing
+from kapso_cost import *
+from kapso_cost.estimators import *
+print(Dbt.__name__)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "Dbt\n"
+
+
 def arguments(function):
     signature = inspect.signature(function)
     plain = [p.replace(annotation=p.empty) for p in signature.parameters.values()]

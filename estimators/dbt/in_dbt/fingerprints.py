@@ -12,8 +12,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 _VOLATILE = {
     *("graph", "selected_resources", "invocation_args_dict", "context", "env_var", "random"),
     *("datetime", "run_started_at", "py_current_timestring", "invocation_id", "dbt_metadata_envs"),
@@ -124,6 +122,8 @@ def _words(value: object) -> set[str]:
 
 @functools.cache
 def _words_in(text: str) -> frozenset[str]:
+    import jinja2
+
     try:
         tokens = jinja2.Environment().lex(text)
         code = "".join(f" {value}" for _, kind, value in tokens if kind not in ("data", "comment"))
