@@ -20,7 +20,7 @@ from kapso_cost.campaign.store.options import RunOptions
 from kapso_cost.contract.context import Function, NodeFields
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import brief
-from kapso_cost.contract.values import Number, explain, non_negative
+from kapso_cost.contract.values import Number, explain, non_negative, require_non_negative
 from kapso_cost.engine.options import Options, require_count, require_limit
 from kapso_cost.runner.loading import name_of
 
@@ -147,10 +147,7 @@ class Request:
         require_count("lanes", self.lanes, least=1)
         require_limit("deadline", self.deadline)
         if self.cost_per_hour is not None:
-            try:
-                non_negative(self.cost_per_hour)
-            except ValueError as error:
-                raise ValueError(f"cost_per_hour {error}") from None
+            require_non_negative("cost_per_hour", self.cost_per_hour)
 
     def _require_verifiable(self) -> None:
         policy = self.policy

@@ -6,7 +6,7 @@ from typing import Literal
 
 from kapso_cost.compare.items import Change
 from kapso_cost.contract.text import brief
-from kapso_cost.contract.values import exact, non_negative
+from kapso_cost.contract.values import exact, non_negative, require_non_negative
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,10 @@ class Gates:
     ) -> "Gates":
         """Check a caller's arguments. The `ValueError` names the one that is wrong."""
         return cls(
-            None if cap is None else _amount("cap", cap),
+            None if cap is None else require_non_negative("cap", cap),
             _limits("max_increase", max_increase),
             _limits("max_item_increase", max_item_increase),
-            _amount("ignore_below", ignore_below),
+            require_non_negative("ignore_below", ignore_below),
         )
 
     def breaches(
@@ -89,13 +89,6 @@ class Gates:
         for limit in self.max_item_increase:
             if over := [name for name in items if not limit.allows(items[name], self.ignore_below)]:
                 yield Breach("max_item_increase", limit, over)
-
-
-def _amount(name: str, given: float) -> float:
-    try:
-        return non_negative(given)
-    except ValueError as error:
-        raise ValueError(f"{name} {error}") from None
 
 
 def _limits(name: str, given: str | float | Iterable[str | float]) -> tuple[Limit, ...]:

@@ -12,7 +12,7 @@ from kapso_cost.compare.pricing import at_zero, price_pairs
 from kapso_cost.contract.context import Estimator
 from kapso_cost.contract.errors import KapsoCostError
 from kapso_cost.contract.proof import Proof, Terms
-from kapso_cost.contract.values import non_negative
+from kapso_cost.contract.values import require_non_negative
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import Keywords, Options, from_keywords, require_limit
 from kapso_cost.engine.trial import Role
@@ -50,10 +50,7 @@ def verify_refs(
     The verdict is "passed" only if the results are the same. It is "unchecked", with no `proof`,
     if a ref cannot be priced or the warehouse fails, and then `error` says why.
     """
-    try:
-        cap = non_negative(cap)
-    except ValueError as error:
-        raise ValueError(f"cap {error}") from None
+    cap = require_non_negative("cap", cap)
     require_limit("deadline", deadline)
     terms = Terms(cap=cap, seconds=deadline or DEFAULT_DEADLINE, show_rows=bool(show_rows))
     checked = from_keywords(options)

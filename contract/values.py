@@ -34,6 +34,14 @@ def non_negative(value: object) -> float:
     return abs(number)  # -0.0 would print with its sign
 
 
+def require_non_negative(name: str, value: object) -> float:
+    """As `non_negative`, with an error that starts with `name`."""
+    try:
+        return non_negative(value)
+    except ValueError as error:
+        raise ValueError(f"{name} {error}") from None
+
+
 def exact(number: float) -> Decimal:
     """The decimal that a float was written as, so that 0.1 and 0.2 make 0.3."""
     return Decimal(repr(number))

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.values import non_negative
+from kapso_cost.contract.values import require_non_negative
 from kapso_cost.estimators.base import ReadyMade, read
 from kapso_cost.estimators.documents import load_json, value_at
 
@@ -20,10 +20,7 @@ class PlanFile(ReadyMade):
 
     def _estimate(self, root: Path) -> CostEstimate:
         value = value_at(self._parse(read(root, self.path)), self.key, self.path)
-        try:
-            amount = non_negative(value)
-        except ValueError as error:
-            raise ValueError(f"{self.key} in {self.path} {error}") from None
+        amount = require_non_negative(f"{self.key} in {self.path}", value)
         return CostEstimate(amount, self.unit, f"{self.key} in {self.path}")
 
     def _parse(self, content: bytes) -> object:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.values import non_negative
+from kapso_cost.contract.values import require_non_negative
 from kapso_cost.estimators.base import ReadyMade
 from kapso_cost.estimators.sql.calls import calls_in, queries_under
 from kapso_cost.estimators.sql.files import patterns
@@ -37,10 +37,7 @@ class Warehouse(ReadyMade):
         if not isinstance(self.params, Mapping | list | tuple | None):
             raise TypeError(f"params must be a dict or a list, not a {type(self.params).__name__}")
         patterns(self.exclude)
-        try:
-            non_negative(self.rate)
-        except ValueError as error:
-            raise ValueError(f"rate {error}") from None
+        require_non_negative("rate", self.rate)
 
     @property
     @abc.abstractmethod

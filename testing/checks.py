@@ -13,7 +13,7 @@ from kapso_cost.contract import errors
 from kapso_cost.contract.context import Estimator, NodeFields
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip, one_line, printable
-from kapso_cost.contract.values import exact, non_negative
+from kapso_cost.contract.values import exact, require_non_negative
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import Options
 from kapso_cost.engine.trial import ESTIMATOR, FACTS, Trial
@@ -115,10 +115,7 @@ def check(
     """Run the estimator twice on each ref, and with `try_confined` once more, confined."""
     if isinstance(refs, str) or not (refs := list(refs)):
         raise ValueError(f"refs must be a list of one or more refs, not {refs!r}")
-    try:
-        tolerance = non_negative(tolerance)
-    except ValueError as error:
-        raise ValueError(f"tolerance {error}") from None
+    tolerance = require_non_negative("tolerance", tolerance)
     failures, warnings, confined = [], [], []
     with Engine(repo) as engine:
         for ref in refs:

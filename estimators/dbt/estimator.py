@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kapso_cost.contract.errors import NothingToPriceError
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.values import non_negative
+from kapso_cost.contract.values import require_non_negative
 from kapso_cost.estimators.base import ReadyMade, require_extra
 from kapso_cost.estimators.dbt.node_run import TEMPORARY
 from kapso_cost.estimators.dbt.project import Project
@@ -71,10 +71,7 @@ class Dbt(ReadyMade):
             isinstance(each, str) for each in listed(self.exclude)
         ):
             raise TypeError(f"exclude must be a selector or a list of them, not {self.exclude!r}")
-        try:
-            non_negative(0 if self.query_limit is None else self.query_limit)
-        except ValueError as error:
-            raise ValueError(f"query_limit {error}") from None
+        require_non_negative("query_limit", 0 if self.query_limit is None else self.query_limit)
         if self.engine and self.unit not in (None, self.engine.unit):
             raise ValueError(f"unit is {self.unit!r}, but the engine's is {self.engine.unit!r}")
         if self.engine:
