@@ -218,7 +218,7 @@ class NodeRun:
         return (Token(f"'{value}'" if is_plain else literal(value, self._traits), STRING),)
 
 
-@functools.lru_cache(maxsize=256)  # as a node is played for `built_from` too
+@functools.lru_cache(maxsize=256)  # as a node is rehearsed for `built_from` too
 def _statements_in(text: str, traits: Traits) -> list[tuple[int, Sql]]:
     return list(split(text, traits))
 

@@ -9,7 +9,7 @@ from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.values import exact
 from kapso_cost.estimators.dbt import catalog
 from kapso_cost.estimators.sql.overlay import Query
-from kapso_cost.estimators.sql.pricing import total
+from kapso_cost.estimators.sql.pricing import amount_of, total
 from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.running import Allowance, OverLimit, is_refusal
 from kapso_cost.estimators.sql.tables import Purpose
@@ -40,13 +40,13 @@ class Queries:
 
     def __post_init__(self) -> None:
         session = self.rewriter.session
-        self._rate, self._per = float(session.warehouse.rate), session.traits.per
-        most = exact(self.limit or 0) * self._per / exact(self._rate) if self._rate else "inf"
+        rate, per = float(session.warehouse.rate), session.traits.per
+        most = exact(self.limit or 0) * per / exact(rate) if rate else "inf"
         self._allowance = Allowance(session, float(most))
 
     @property
     def spent(self) -> float:
-        return total([self._allowance.spent], self._rate, self._per)
+        return amount_of(self.rewriter.session, self._allowance.spent)
 
     def columns(self, query: Query) -> Sequence[tuple[str, str]]:
         return self.rewriter.session.columns(self.rewriter.rewrite(query, Purpose.EMPTY)[0])
@@ -94,7 +94,7 @@ class Queries:
 
     def _over_the_limit(self, figure: float, sql: Sql) -> str:
         unit = self.rewriter.session.warehouse.unit
-        price = f"{total([figure], self._rate, self._per):,.10g} {unit}"
+        price = f"{amount_of(self.rewriter.session, figure):,.10g} {unit}"
         why = "query_limit is None, so none is run; set it to allow that"
         if self.limit is not None:
             why = f"query_limit is {self.limit:,.10g} {unit}, of which {self.spent:,.10g} are spent"

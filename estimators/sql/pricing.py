@@ -20,6 +20,7 @@ from kapso_cost.estimators.sql.overlay import (
     first_state,
 )
 from kapso_cost.estimators.sql.rewriting import Rewriter
+from kapso_cost.estimators.sql.session import Session
 from kapso_cost.estimators.sql.state import COMPUTED, Work
 from kapso_cost.estimators.sql.tables import Purpose
 from kapso_cost.estimators.sql.tokens import outline, shown
@@ -161,22 +162,30 @@ def require_prices(items: Mapping[str, Item], kind: str, remedy: str) -> None:
 def estimate_of(
     rewriter: Rewriter, items: Mapping[str, Item], notes: Sequence[str] = ()
 ) -> CostEstimate:
-    warehouse, traits = rewriter.session.warehouse, rewriter.traits
-    figures, rate = {name: item.figure for name, item in items.items()}, float(warehouse.rate)
+    session, warehouse, traits = rewriter.session, rewriter.session.warehouse, rewriter.traits
+    figures = {name: item.figure for name, item in items.items()}
     metadata = {
         traits.figure: figures,
-        "rate": rate,
-        "breakdown": {name: total([figure], rate, traits.per) for name, figure in figures.items()},
+        "rate": float(warehouse.rate),
+        "breakdown": {name: amount_of(session, figure) for name, figure in figures.items()},
         "notes": [
             *notes,
             *(f"{name}: {note}" for name, item in items.items() for note in item.notes),
         ],
     }
-    return CostEstimate(
-        total(figures.values(), rate, traits.per), warehouse.unit, traits.basis, metadata
-    )
+    amount = amount_of(session, *figures.values())
+    return CostEstimate(amount, warehouse.unit, traits.basis, metadata)
 
 
-def total(figures: Iterable[float], rate: float = 1, per: int = 1) -> float:
-    """A sum times a rate, in decimal, so that 3 rows at 0.1 do not pass a cap of 0.3."""
-    return float(sum(map(exact, figures)) * exact(rate) / per)
+def amount_of(session: Session, *figures: float) -> float:
+    """The sum of a warehouse's own figures, in the estimate's unit.
+
+    It is worked out in decimal, so that 3 rows at 0.1 do not pass a cap of 0.3.
+    """
+    rate = exact(float(session.warehouse.rate))
+    return float(sum(map(exact, figures)) * rate / session.traits.per)
+
+
+def total(figures: Iterable[float]) -> float:
+    """A sum in decimal, so that 0.1 and 0.2 make 0.3."""
+    return float(sum(map(exact, figures)))

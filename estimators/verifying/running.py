@@ -7,7 +7,7 @@ from typing import Any
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.proof import ItemProof
 from kapso_cost.contract.text import clip
-from kapso_cost.estimators.sql.pricing import total
+from kapso_cost.estimators.sql.pricing import amount_of, total
 from kapso_cost.estimators.sql.running import Allowance, OverLimit, is_refusal
 from kapso_cost.estimators.values import Rows, Statement
 from kapso_cost.estimators.verifying.difference import Difference
@@ -54,12 +54,12 @@ class ItemRun:
             return {"status": "unverifiable", "reason": reason, "sample": sample}
 
     def _measure(self, statement: Statement, side: str) -> None:
-        warehouse, start = self.allowance.session.warehouse, time.monotonic()
+        start = time.monotonic()
         if (figure := self._send(statement).figure) is None:
             figure = self.allowance.price(statement)
             self.notes.append(_NOT_MEASURED)
         self._add(f"{side}seconds", round(time.monotonic() - start, 3))
-        self._add(f"{side}measured", total([figure], float(warehouse.rate), warehouse.traits.per))
+        self._add(f"{side}measured", amount_of(self.allowance.session, figure))
 
     def _compare(self, comparing: Comparing, where: str) -> dict[str, Any] | None:
         difference = self._difference(comparing)

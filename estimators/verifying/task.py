@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kapso_cost.contract.proof import ItemProof, Proof, Terms
 from kapso_cost.estimators.dbt.estimator import Dbt
-from kapso_cost.estimators.sql.pricing import total
+from kapso_cost.estimators.sql.pricing import amount_of, total
 from kapso_cost.estimators.sql.running import Allowance
 from kapso_cost.estimators.verifying.files import read_folders
 from kapso_cost.estimators.verifying.models import read_models
@@ -59,14 +59,14 @@ def verify_folders(
 
 def _prove(sides: Sides, terms: Terms) -> Proof:
     session = sides.definitions.session
-    rate, per = float(session.warehouse.rate), session.traits.per
     allowance = Allowance(session, 0)
     planner = Planner(sides.definitions, allowance, terms)
     plans = session.map(planner.plan, list(Pairing(sides).reached()))
     figure = total(plan.figure for plan in plans)
-    price = total([sides.spent, total([figure], rate, per)])
+    price = total([sides.spent, amount_of(session, figure)])
     items, notes = [_not_run(plan) for plan in plans], list(sides.ours.notes)
     if terms.cap is not None and price <= terms.cap:
+        rate, per = float(session.warehouse.rate), session.traits.per
         room = (terms.cap - sides.spent) * per / rate if rate else _NO_LIMIT
         allowance.limit = max(figure, min(room, _NO_LIMIT))
         runs = [ItemRun(plan, allowance, terms.show_rows) for plan in plans]
@@ -76,7 +76,7 @@ def _prove(sides: Sides, terms: Terms) -> Proof:
         unit=session.warehouse.unit,
         cap=terms.cap,
         price=price,
-        spent=total([sides.spent, total([allowance.spent], rate, per)]),
+        spent=total([sides.spent, amount_of(session, allowance.spent)]),
         items=tuple(items),
         notes=tuple(dict.fromkeys(notes)),
     )
