@@ -2,8 +2,8 @@
 
 import contextlib
 import difflib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,6 +43,8 @@ class Refreshes:
     base: dict[str, Refreshed]  # by label, parents first
     head: dict[str, Refreshed]
     unselected: Sequence[str] = ()  # the labels of changed nodes that the command leaves out
+    # For a changed node, one above it that was built anew here, and that dbt never would.
+    lost_history: Mapping[str, str] = field(default_factory=dict)
 
 
 @contextlib.contextmanager
@@ -65,21 +67,46 @@ def refresh_both(dbt: "Dbt", base_root: Path | None, root: Path) -> Iterator[Ref
             return
         base = rehearsal(refs.runner_in(base_root.resolve()))
         reached |= _reached(base, head)
+        lost_history = _lost_history(base, head, reached)
         both = _refreshed(base, reached), _refreshed(head, reached)
-        yield Refreshes(refs.queries, *both, sorted(_unselected(base, head)))
+        yield Refreshes(refs.queries, *both, sorted(_unselected(base, head)), lost_history)
 
 
 def _reached(base: Rehearsal, head: Rehearsal) -> set[str]:
-    """Only a run can tell whether a volatile node differs, so those are tried alone."""
     reached = set(base.wanted) ^ set(head.wanted)
     for key in head.keys:
-        ours, theirs = head.project.nodes[key], base.project.nodes.get(key)
-        is_below = not reached.isdisjoint(ours.parents) and ours.kind != "test"
-        differs = not theirs or ours.fingerprint != theirs.fingerprint or is_below
-        may_differ = ours.is_volatile and not ours.sends_nothing
-        if differs or (may_differ and _tried(base, key) != _tried(head, key)):
+        node = head.project.nodes[key]
+        is_below = not reached.isdisjoint(node.parents) and node.kind != "test"
+        if is_below or _is_edited(base, head, key):
             reached.add(key)
     return reached
+
+
+def _is_edited(base: Rehearsal, head: Rehearsal, key: str) -> bool:
+    """Only a run can tell whether a volatile node differs, so one is tried alone."""
+    ours, theirs = head.project.nodes.get(key), base.project.nodes.get(key)
+    if not ours or not theirs or ours.fingerprint != theirs.fingerprint:
+        return True
+    return ours.is_volatile and not ours.sends_nothing and _tried(base, key) != _tried(head, key)
+
+
+def _lost_history(base: Rehearsal, head: Rehearsal, reached: set[str]) -> dict[str, str]:
+    """Two queries can agree on a snapshot that is built anew, and not on the real one.
+
+    One query on the same input gives the same rows with any history, so only edits count.
+    """
+    found = {}
+    for project, keys in ((base.project, base.keys), (head.project, head.keys)):
+        above: dict[str, str] = {}  # for each node that hands its readers too few rows, whose
+        for key in keys:
+            node, label = project.nodes[key], project.labels[key]
+            if lost := next((above[parent] for parent in node.parents if parent in above), ""):
+                above[key] = lost
+                if _is_edited(base, head, key):
+                    found[label] = lost
+            elif node.keeps_history and key in reached:
+                above[key] = label
+    return found
 
 
 def _unselected(base: Rehearsal, head: Rehearsal) -> Iterator[str]:

@@ -42,7 +42,7 @@ def read_models(
         for label in base_nodes.keys() & nodes.keys():
             if {base_nodes[label].materialized, nodes[label].materialized} == {"table", "view"}:
                 base_nodes[label] = replace(base_nodes[label], layout=nodes[label].layout)
-        ours = _project(nodes, found.unselected)
+        ours = _project(nodes, found.lost_history, found.unselected)
         seeds = {
             label for label, node in (base_nodes | nodes).items() if node.materialized == "seed"
         }
@@ -50,11 +50,13 @@ def read_models(
         unseen = data_readers(root, Path(dbt.project_dir), others)
         unseen |= changed_branches(base, root, changed) if base else {}
         ours = replace(ours, items={**ours.items, **unseen}, notes=noting_others(others))
-        yield Sides(definitions, _project(base_nodes), ours, found.queries.spent)
+        yield Sides(definitions, _project(base_nodes, {}), ours, found.queries.spent)
 
 
-def _project(nodes: Mapping[str, Refreshed], unselected: Sequence[str] = ()) -> ProjectAtRef:
-    items = {label: _item(node) for label, node in nodes.items()}
+def _project(
+    nodes: Mapping[str, Refreshed], lost_history: Mapping[str, str], unselected: Sequence[str] = ()
+) -> ProjectAtRef:
+    items = {label: _item(node, lost_history.get(label)) for label, node in nodes.items()}
     items |= dict.fromkeys(unselected, ItemAtRef(problem="it has changed, and is not selected"))
     doubts = {
         node.name: f"in {label}, {items[label].doubts[0]}"
@@ -64,7 +66,7 @@ def _project(nodes: Mapping[str, Refreshed], unselected: Sequence[str] = ()) -> 
     return ProjectAtRef(items, doubts)
 
 
-def _item(node: Refreshed) -> ItemAtRef:
+def _item(node: Refreshed, lost_history: str | None) -> ItemAtRef:
     run, entry = node.run, node.moment.get(node.name)
     if run.problem:
         return ItemAtRef(problem=run.problem)
@@ -90,6 +92,11 @@ def _item(node: Refreshed) -> ItemAtRef:
     )
     doubts = [note for answered in run.answered for note in answered.notes]
     doubts += [doubt for each in run.script.statements for doubt in doubts_about(*each, run.script)]
+    if lost_history:
+        doubts.append(
+            f"it rests on the history in {lost_history}, which the change reaches too; "
+            "verify the two changes apart"
+        )
     return ItemAtRef({node.name: result_of(node.name, node.moment)}, effects, doubts)
 
 

@@ -33,6 +33,11 @@ def counted(name, count):
     return model(name, "incremental", f"with new as ({new}) select n, {count} as c from new")
 
 
+def history(name, query):
+    config = "{{ config(unique_key='n', strategy='check', check_cols='all') }}"
+    return {f"snapshots/{name}.sql": f"{{% snapshot {name} %}}{config}{query}{{% endsnapshot %}}"}
+
+
 def macro(query):
     return {"macros/rows.sql": f"{{% macro rows() %}}{query}{{% endmacro %}}"}
 
@@ -79,6 +84,11 @@ def test_changed_models_and_all_below_them_are_compared(tmp_path, on_duckdb):
         "seeds/rates.csv": "kind,rate\n1,2\n",
     }
     base |= table("rated", f"select * from {ref('rates')}")
+    base |= history("versions", f"select * from {ref('right')}")
+    base |= view("all_versions", f"select n, dbt_valid_to from {ref('versions')}")
+    base |= table("current", f"select n from {ref('all_versions')} where dbt_valid_to is null")
+    base |= model("log", "incremental", f"select * from {ref('right')}", full_refresh=False)
+    base |= table("logged", f"select distinct n from {ref('log')}")
     ours = {
         **table("right", SAME),
         **model("inner", "ephemeral", FEWER),
@@ -89,11 +99,15 @@ def test_changed_models_and_all_below_them_are_compared(tmp_path, on_duckdb):
         **growing("growing", ROWS.replace("n, kind", "n + 0 as n, kind")),
         "seeds/rates.csv": "kind,rate\n1,3\n",
         **table("added", ROWS),
+        **table("current", f"select n from {ref('all_versions')}"),
+        **table("logged", f"select n from {ref('right')}"),
     }
     proof = verified(tmp_path, on_duckdb, base, ours)
     assert statuses(proof) == {
         **dict.fromkeys(["right", "below_right", "audited", "now_a_view", "growing"], "same"),
         **dict.fromkeys(["over_inner", "by_macro", "deleted", "rates", "rated"], "differs"),
+        **dict.fromkeys(["versions", "all_versions", "log"], "same"),
+        **dict.fromkeys(["current", "logged"], "unverifiable"),  # the same only with no history
         "added": "new",
     }, proof.items
 
