@@ -71,6 +71,7 @@ _PREPARE_DBT = """\
     BRANCH: {branch} # built_from in costs.py
   run: git fetch --depth=1 origin "+refs/heads/$BRANCH:refs/remotes/origin/$BRANCH"
 - run: dbt deps
+  if: hashFiles('costs.py') # or the base may have no project yet
   working-directory: {folder}{environment}
 """
 

@@ -105,7 +105,12 @@ class GitHub:
         }
         passed = True
         for step in steps:
-            if "run" in step and (passed or step.get("if") == "${{ !cancelled() }}"):
+            is_due = {
+                None: passed,
+                "${{ !cancelled() }}": True,
+                "hashFiles('costs.py')": passed and (clone / "costs.py").exists(),
+            }
+            if "run" in step and is_due[step.get("if")]:
                 own = {
                     name: re.sub(r"\$\{\{ (\S+) }}", lambda match: values[match[1]], text)
                     for name, text in step.get("env", {}).items()
@@ -155,6 +160,7 @@ def test_with_a_read_only_token_the_summary_has_the_comment(github):
     assert github.run("set-up", token="reads", secrets={})
     assert "checked once it is merged" in github.read("summary")
     assert github.comments == OTHERS
+    assert "dbt deps" not in github.read("calls")  # the project may come with this pull request
 
 
 @pytest.mark.parametrize(
