@@ -65,6 +65,7 @@ def _import_dbt(adapter: str) -> str:
         return f"dbt-core {version} is installed, and we know only {' and '.join(VERSIONS)}"
     # One thread does all the work. dbt's own locks need /dev/shm, and a process to track them.
     dbt.mp_context._MP_CONTEXT = types.SimpleNamespace(Lock=threading.Lock, RLock=threading.RLock)
+    _skip_unread_work()
     for name in ("dbt.cli.main", "dbt.task.build", f"{__package__}.rehearser"):
         importlib.import_module(name)
     try:
@@ -72,6 +73,17 @@ def _import_dbt(adapter: str) -> str:
     except ModuleNotFoundError:
         return f"dbt's adapter is missing; install dbt-{adapter}"
     return ""
+
+
+def _skip_unread_work() -> None:
+    """These take half of the time that dbt needs to load a small project."""
+    from dbt_common.behavior_flags import BehaviorFlagRendered
+    from mashumaro.jsonschema import schema
+
+    # It compiles a class for each default in a JSON schema. Validation reads no default.
+    schema._default = lambda *_: None
+    # It looks through every module, to name one in a log that is switched off.
+    BehaviorFlagRendered._default_source = staticmethod(lambda: "dbt")
 
 
 def _serve(channel: Channel, problem: str) -> None:
