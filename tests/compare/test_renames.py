@@ -7,7 +7,7 @@ from kapso_cost import CostEstimate, WorktreeError
 from kapso_cost.compare import Change, compare_refs
 from kapso_cost.compare.records import record
 from kapso_cost.compare.renames import renamed_items
-from support import branch, git, init, snapshot, write
+from support import branch, commit, git, init, snapshot, write
 
 
 def query(cost, table="orders"):
@@ -112,3 +112,21 @@ def test_items_that_share_a_file_are_paired_only_where_there_is_no_doubt(before,
 
     ours, base = estimate(after, "./new.yml"), estimate(before, "old.yml")
     assert renamed_items(ours, base, lambda: {"new.yml": "old.yml"}) == renames
+
+
+@pytest.mark.parametrize("uncommitted", [False, True])
+@pytest.mark.parametrize(("new", "cost"), [("lib/new.sql", 50), ("moved/old.sql", 5)])
+def test_renames_are_found_in_a_submodule_too(repo, tmp_path, uncommitted, new, cost):
+    library = init(tmp_path / "library", {"old.sql": query(5, "lib")})
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", library, "lib")
+    commit(repo, {})
+    git(repo, "switch", "--create", "topic")
+    if new.startswith("moved"):
+        git(repo, "mv", "lib", "moved")
+    else:
+        change = write if uncommitted else commit
+        change(repo / "lib", {"old.sql": None, "new.sql": query(cost, "lib")})
+    if not uncommitted:
+        commit(repo, {})
+    result = compare_refs(by_file, repo=repo, base="main", uncommitted=uncommitted)
+    assert result.changes == {new: Change(cost, 5, "lib/old.sql")}
