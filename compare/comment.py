@@ -48,12 +48,20 @@ def _blocks(comparisons: Sequence["Comparison"], most: int) -> Iterator[str]:
     if len(sides := cells.sides(comparisons)) == 1:
         rows, rest = cells.dearest_items(sides[0])
         yield from (_table(rows), prose(rest))
-    notes = cells.notes(comparisons)
+    notes = [*_missing_submodules(comparisons), *cells.notes(comparisons)]
     yield "\n".join(
         f"- Note{names and f' on {code(names)}'}: {prose(clip(note, 1000))}"
         for names, note in notes[:most]
     )
     yield _left_out(len(notes) - most, "note")
+
+
+def _missing_submodules(comparisons: Sequence["Comparison"]) -> Iterator[tuple[str, str]]:
+    """Notes for what a terminal gets as warnings."""
+    for side in cells.sides(comparisons):
+        for path in side._missing_submodules:
+            note = f"The submodule {path} is not on this machine, so nothing in it is priced."
+            yield clip(side.name, cells.WIDTH), note
 
 
 def _proof(proof: Proof, most: int) -> Iterator[str]:

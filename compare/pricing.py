@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from kapso_cost.compare.comparison import Comparison
 from kapso_cost.compare.gates import Gates
 from kapso_cost.compare.pairs import Pairs
-from kapso_cost.compare.renames import renamed_items
+from kapso_cost.compare.renames import renamed_items, require_new_files
 from kapso_cost.compare.side import Side
 from kapso_cost.contract.context import Estimator
-from kapso_cost.contract.errors import WorktreeError
+from kapso_cost.contract.errors import KapsoCostError, WorktreeError
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import Keywords, Options, from_keywords
@@ -76,7 +76,7 @@ def price_pairs(
     empty: list[Side] = []
     with contextlib.closing(_price_bases(engine, estimator, pairs.bases, options, jobs)) as sides:
         for base in sides:
-            if base.error and found_nothing(base.error):
+            if is_empty(base):
                 empty.append(base)
                 continue
             if base.estimate:
@@ -122,6 +122,11 @@ def _first_unit(sides: Iterable[Side]) -> str:
     return next((side.estimate.unit for side in sides if side.estimate), "units")
 
 
+def is_empty(side: Side) -> bool:
+    """Whether a ref has nothing to price. One that lacks a submodule may have it there."""
+    return bool(side.error and found_nothing(side.error) and not side._missing_submodules)
+
+
 def at_zero(side: Side, unit: str) -> Side:
     estimate = CostEstimate(0, unit, "Nothing to price", _EMPTY)
     return dataclasses.replace(side, estimate=estimate, error=None, empty=True)
@@ -138,8 +143,10 @@ def _compare(
             return renamed_files(base.commit or base.ref, pinned)
 
     try:
+        if base.empty:
+            require_new_files(head.estimate, ask_git())
         renames = renamed_items(head.estimate, base.estimate, ask_git)
-    except WorktreeError as error:  # a renamed item would pass for a new one
+    except KapsoCostError as error:  # a renamed item would pass for a new one
         return Comparison(head=dataclasses.replace(head, estimate=None, error=error), base=base)
     return Comparison(head=head, base=base, _gates=gates, _renames=renames)
 
@@ -152,4 +159,5 @@ def _side(trial: Trial[CostEstimate], options: Options) -> Side:
         error=None if isinstance(trial.result, CostEstimate) else trial.result,
         seconds=trial.seconds,
         uncommitted=options.uncommitted,
+        _missing_submodules=tuple(dict.fromkeys(trial.observed("lacked"))),
     )

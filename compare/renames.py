@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Callable, Mapping
 
 from kapso_cost.compare.items import breakdown_of, paths_of
+from kapso_cost.contract.errors import KapsoCostError
 from kapso_cost.contract.estimate import CostEstimate
 
 
@@ -22,7 +23,16 @@ def renamed_items(
     return {new[0]: old[0] for new, old in pairs if len(new) == len(old) == 1}
 
 
-def _unmatched(estimate: CostEstimate, other: CostEstimate) -> dict[str, list[str]]:
+def require_new_files(ours: CostEstimate, renamed_files: Mapping[str, str]) -> None:
+    """Refuse to take a base for empty if it has these files, where the estimator did not look."""
+    if moved := sorted(_unmatched(ours, None).keys() & renamed_files.keys()):
+        raise KapsoCostError(
+            f"the estimator finds nothing to price at the base, yet {moved[0]!r} was moved from "
+            f"{renamed_files[moved[0]]!r}; have it look in both places, or merge the move alone"
+        )
+
+
+def _unmatched(estimate: CostEstimate, other: CostEstimate | None) -> dict[str, list[str]]:
     """The items of `estimate` that `other` lacks, by the path of their file."""
     paths = paths_of(estimate) or {}
     by_file: dict[str, list[str]] = {}

@@ -1,6 +1,6 @@
 """One ref of a comparison."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kapso_cost.contract.errors import KapsoCostError
 from kapso_cost.contract.estimate import CostEstimate
@@ -21,6 +21,7 @@ class Side:
     seconds: float = 0.0
     uncommitted: bool = False
     empty: bool = False
+    _missing_submodules: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def name(self) -> str:

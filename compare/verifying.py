@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from kapso_cost.compare.comparison import Comparison
 from kapso_cost.compare.gates import Gates
 from kapso_cost.compare.pairs import Pairs
-from kapso_cost.compare.pricing import at_zero, price_pairs
+from kapso_cost.compare.pricing import at_zero, is_empty, price_pairs
 from kapso_cost.contract.context import Estimator
 from kapso_cost.contract.errors import KapsoCostError
 from kapso_cost.contract.proof import Proof, Terms
@@ -18,7 +18,6 @@ from kapso_cost.engine.options import Keywords, Options, from_keywords, require_
 from kapso_cost.engine.trial import Role
 from kapso_cost.runner.client import Stop, never
 from kapso_cost.runner.loading import load, name_of
-from kapso_cost.runner.reply import found_nothing
 from kapso_cost.worktree.refs import Pinned
 
 if TYPE_CHECKING:
@@ -73,7 +72,7 @@ def verify_pair(
     results = price_pairs(engine, estimator, pairs, options, Gates())
     [comparison] = (result for result in results if isinstance(result, Comparison))
     head, old = comparison.head, comparison.base
-    if head.error and found_nothing(head.error) and old and old.estimate and not old.empty:
+    if is_empty(head) and old and old.estimate and not old.empty:
         comparison = dataclasses.replace(comparison, head=at_zero(head, old.estimate.unit))
     if comparison.error or not old:
         return comparison

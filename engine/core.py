@@ -137,6 +137,7 @@ class Engine:
                 reply = self._in_child(role, function, context, options, stop, worktree)
                 seen = [("wrote", path) for path in worktree.touched()[:_MOST_PATHS]]
         reply = explain_missing_file(reply, worktree.path, ref, pinned, options)
+        seen += [("lacked", path) for path in worktree.empty_submodules]
         seen += [("worktree", str(worktree.path)), *reply.observations]
         result = role.validate(reply, function, ref, options.unit)
         return Trial(ref, pinned.commit, result, observations=seen)

@@ -34,7 +34,7 @@ class Role(Generic[Result]):
 
 
 # The kinds of observation that are ours. Any other is the code of a warning.
-FACTS = ("worktree", "wrote", "left", "path", "crash")
+FACTS = ("worktree", "lacked", "wrote", "left", "path", "crash")
 
 ESTIMATOR = Role("estimator", CostEstimate, as_estimate)
 JUDGE = Role("judge", Judgement, as_judgement)
@@ -46,8 +46,8 @@ class Trial(Generic[Result]):
     """One function on one ref: the result or the error, and what else was seen.
 
     Observations of these kinds are ours, and include those of nested calls:
-    the "worktree" it had, each path it "wrote", each process it "left", and the
-    "path"s and "crash"es of `isolated`. Any other kind is the code of a warning.
+    the "worktree" it had, each submodule that this "lacked", each path it "wrote", each process
+    it "left", and the "path"s and "crash"es of `isolated`. Any other kind is the code of a warning.
     """
 
     ref: str

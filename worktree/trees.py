@@ -12,7 +12,7 @@ import contextlib
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +46,7 @@ class Worktree:
     git_dir: Path
     touched: Callable[[], list[str]]  # what the borrower has written so far, where known
     remove_spent: Callable[[], None]  # clears up after the last loan; call it while waiting
+    empty_submodules: Sequence[str]  # the paths of those that are not on this machine
 
 
 @dataclass(frozen=True)
@@ -185,7 +186,10 @@ class _Tree:
         self._checkout.index.write(git_dir / "index")
         (root / ".git").write_bytes(os.fsencode(f"gitdir: {git_dir}\n"))
         self.watch.start(os.fsencode(root), written)
-        return Worktree(root, git, git_dir, lambda: self._touched(root), self._remove_spent)
+        empty = [
+            os.fsdecode(p) for p, kind in self._checkout.missing.items() if kind == "submodule"
+        ]
+        return Worktree(root, git, git_dir, lambda: self._touched(root), self._remove_spent, empty)
 
     def _remove_spent(self) -> None:
         with contextlib.suppress(OSError):  # `take_back` tries again

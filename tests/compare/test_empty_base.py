@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from kapso_cost import MissingContentWarning
 from kapso_cost.compare import Change, compare_refs
 from kapso_cost.estimators import DuckDB
-from support import branch, commit
+from support import branch, commit, git
 
 PLAN_FILE = "kapso_cost.estimators.plan_file"
 
@@ -48,9 +49,13 @@ def test_each_ref_gets_its_own_base_when_only_one_is_empty(try_, repo):
     assert [(row["change"], "refused" in row) for row in (first, later)] == [(5, False), (1, True)]
 
 
-def test_the_first_query_is_a_new_item_but_a_broken_base_is_not_empty(repo, tmp_path):
+@pytest.fixture
+def estimator(tmp_path):
     pytest.importorskip("duckdb").connect(tmp_path / "shop.duckdb").close()
-    estimator = DuckDB(tmp_path / "shop.duckdb", files="*.sql")
+    return DuckDB(tmp_path / "shop.duckdb", files="*.sql")
+
+
+def test_the_first_query_is_a_new_item_but_a_broken_base_is_not_empty(repo, estimator):
     branch(repo, "broken", {"q.sql": "SELECT * FROM absent"})
     branch(repo, "first", {"q.sql": "SELECT * FROM range(1000)"})
     result = compare_refs(estimator, repo=repo, base="main", ref="first", max_item_increase="0%")
@@ -59,3 +64,22 @@ def test_the_first_query_is_a_new_item_but_a_broken_base_is_not_empty(repo, tmp_
     with pytest.warns(UserWarning, match="broken has commits"):
         result = compare_refs(estimator, repo=repo, base="broken", ref="first")
     assert (result.verdict, result.base.empty) == ("unchecked", False)
+
+
+def test_a_base_that_has_the_queries_in_another_place_is_not_empty(repo, estimator):
+    commit(repo, {"old/q.txt": "SELECT * FROM range(1000)"})
+    branch(repo, "moved", {"old/q.txt": None, "q.sql": "SELECT * FROM range(1000)"})
+    result = compare_refs(estimator, repo=repo, base="main", ref="moved")
+    assert result.verdict == "unchecked"
+    assert "'q.sql' was moved from 'old/q.txt'" in str(result.error)
+
+
+def test_nor_is_one_that_lacks_a_submodule(repo):
+    git(repo, "update-index", "--add", "--cacheinfo", "160000", "1" * 40, "lib")
+    git(repo, "commit", "--message", "Add a submodule")
+    (repo / "lib").mkdir()
+    branch(repo, "first", {"platform_plan.json": {"estimated_credits": 5}})
+    with pytest.warns(MissingContentWarning):
+        result = compare_refs(PLAN_FILE, repo=repo, base="main", ref="first")
+    assert (result.verdict, result.base.empty) == ("unchecked", False)
+    assert "- Note on `first`: The submodule lib is not on this machine" in result.markdown
