@@ -45,6 +45,8 @@ RUNS = {
     "a boolean": (manifest(score=True), None, 2, "must be a number"),
     "a failure": (MEASURED + "echo 'no quota' >&2; exit 3", None, 1.5, "no quota"),
     "killed from outside": (manifest(cost="0.1 credits") + "kill -9 $$", None, 2, "exited 137"),
+    "ended by timeout": (manifest(cost="0.1 credits") + "timeout 0.01 sleep 9", None, 2, "124"),
+    "killed under Python": (manifest(cost="0.1 credits") + "exit $((256 - 9))", None, 2, "247"),
     "killed above its estimate": (SEVEN + "kill -9 $$", None, 7, "exited 137"),
     "an exit code that is no signal": (MEASURED + "exit 255", None, 1.5, "exited 255"),
     "invalid": (manifest(score=9, valid=False, feedback="3 rows differ"), None, 2, "3 rows differ"),
