@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kapso_cost.admission import MeasuredCost
 from kapso_cost.campaign.model import events
 from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, EVALUATION_SCRIPT, Node
-from kapso_cost.campaign.steps import machine, own_code
+from kapso_cost.campaign.steps import machine, own_code, receipt
 from kapso_cost.campaign.steps.evaluator import OnTotal, Run
 from kapso_cost.campaign.steps.harvest import is_bytecode
 from kapso_cost.campaign.steps.links import Links
@@ -38,6 +39,7 @@ class _Launch:
     logs: Sequence[Log]
     files: NodeFiles
     free_room: Callable[[], None]  # for the record of its end, should the run fill the disk
+    keep_total: Callable[[MeasuredCost], None]  # should another program then take that room
     fault: CampaignError | None = None  # of the machine, during the run
 
 
@@ -72,8 +74,9 @@ class CommandEvaluator:
                     opened(files.logs("evaluator"), self._unit) as logs,
                     machine.reserved_room(files.folder) as free_room,
                     self.links.placed_in(root),
+                    receipt.blank(files.receipt) as keep_total,
                 ):
-                    launch = _Launch(node, root, logs, files, free_room)
+                    launch = _Launch(node, root, logs, files, free_room, keep_total)
                     yield functools.partial(self._run, launch)
             finally:
                 with contextlib.suppress(OSError):  # unless it holds something
@@ -83,7 +86,9 @@ class CommandEvaluator:
 
     def recover(self, node: Node, files: NodeFiles) -> events.RunEnded:
         outputs = [Output.read(path, self._unit) for path in files.logs("evaluator").existing()]
-        return self._result(node, events.CommandEnd(ending="interrupted"), outputs)
+        ended = self._result(node, events.CommandEnd(ending="interrupted"), outputs)
+        total = receipt.read(files.receipt, self._unit)
+        return ended.model_copy(update={"measured": total}) if total else ended
 
     @property
     def _unit(self) -> str | None:
@@ -106,6 +111,8 @@ class CommandEvaluator:
         if launch.fault and exit.ending == "failed":  # which says nothing about the candidate
             exit = exit.model_copy(update={"ending": "interrupted"})
         ended = self._result(launch.node, exit, launch.logs)
+        if ended.measured:
+            launch.keep_total(ended.measured)
         if exit.ending == "overrun" and meter.stopped_for:
             return events.RunStopped(**dict(ended), overrun=meter.stopped_for)
         if ended.measured:

@@ -17,6 +17,8 @@ JOURNAL = "journal.jsonl"
 STATUS = "status.json"
 LOCK = "lock"
 
+_OF_A_NODE = re.compile(r"(\d+)\.(\w+\.std(out|err)|artifacts|uncommitted|receipt)")
+
 
 class Logs(NamedTuple):
     stdout: Path
@@ -43,6 +45,10 @@ class NodeFiles:
         return Logs(*(self.folder / f"{self.node_id}.{role}.{name}" for name in Logs._fields))
 
     @property
+    def receipt(self) -> Path:
+        return self.folder / f"{self.node_id}.receipt"
+
+    @property
     def artifacts(self) -> Path:
         return self.folder / f"{self.node_id}.artifacts"
 
@@ -55,7 +61,7 @@ def by_node(folder: Path) -> dict[int, list[Path]]:
     """The `NodeFiles` that exist."""
     found = collections.defaultdict(list)
     for path in sorted(folder.glob("*")):
-        if match := re.fullmatch(r"(\d+)\.(\w+\.std(out|err)|artifacts|uncommitted)", path.name):
+        if match := _OF_A_NODE.fullmatch(path.name):
             found[int(match[1])].append(path)
     return found
 

@@ -12,6 +12,8 @@ import pytest
 from campaigns import candidates, manifest, policy, run, saved, store_four
 from kapso_cost import CampaignError, EstimatorError, KapsoCostError
 from kapso_cost.campaign import read_campaign
+from kapso_cost.campaign.model.events import RunEnded
+from kapso_cost.campaign.store.journal import Journal
 from support import alive, commit, git, output, python, snapshot, wait_for_text, write
 
 SEVEN = manifest(score=1, cost="7 credits")
@@ -149,6 +151,23 @@ def test_a_disk_that_fills_while_a_run_prints_loses_no_charge_and_blames_no_cand
         *["7.0", "14.0", "21.0"],
         *["('completed', 1.0)", *["('interrupted', None)"] * 2, "('completed', 1.0)"],
     ]
+
+
+def test_a_charge_is_kept_when_neither_the_log_nor_the_journal_can_take_it(repo, monkeypatch):
+    def append_until_the_end(journal, event):
+        if isinstance(event, RunEnded):
+            raise CampaignError("No space left")
+        append(journal, event)
+
+    append = Journal.append
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "append", append_until_the_end)
+        with pytest.raises(CampaignError, match="No space left"):
+            run(repo, ["main"], evaluator=SEVEN)
+    [log] = repo.glob(".kapso/*/0.evaluator.stdout")
+    log.write_text("")
+    assert run(repo, ["main", "dear"], evaluator=SEVEN, resume=True).cost_used == 14
+    assert not list(repo.glob(".kapso/*/1.receipt"))
 
 
 def test_a_full_temporary_folder_leaves_the_candidates_pending(repo, scratch):
