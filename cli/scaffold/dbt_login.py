@@ -13,11 +13,15 @@ from kapso_cost.cli.scaffold.login import GOOGLE_KEY, Login, SecretFile
 from kapso_cost.estimators.dbt.login import dbt_variable, profile_name
 from kapso_cost.worktree.survey import is_ignored
 
-_ENV_VAR = re.compile(r"""env_var\(\s*['"](\w+)['"]\s*([,)])""")
-_ONLY_ENV_VAR = re.compile(r"""\{\{\s*env_var\(\s*['"](\w+)['"][^{}]*\)\s*(\|\s*as_text\s*)?}}""")
+_CALL = r"""env_var\(\s*(?:var\s*=\s*)?['"](\w+)['"]"""
+_ENV_VAR = re.compile(_CALL + r"\s*([,)])")
+_ONLY_ENV_VAR = re.compile(r"\{\{\s*" + _CALL + r"[^{}]*\)\s*(\|\s*as_text\s*)?}}")
+_JINJA_COMMENT = re.compile(r"(?s)\{#.*?#}")
 _SET_BY_GITHUB = re.compile(r"CI|HOME|PATH|PWD|USER|(GITHUB|RUNNER)_\w+")
+_NEVER_A_LOGIN = re.compile(r"USER|GITHUB_\w+")
 _LOCAL_HOST = re.compile(r"localhost|127\.[\d.]+|::1|/.*")
 _PROJECT_FILES = ("dbt_project.yml", "packages.yml", "dependencies.yml")
+_FOLDERS = ("model", "macro", "seed", "snapshot", "test")  # as in `model-paths: [models]`
 
 _PROFILES = SecretFile(
     "DBT_PROFILES_YML", "profiles.yml", "DBT_PROFILES_DIR", "profiles.yml", by_folder=True
@@ -51,7 +55,7 @@ def dbt_login(project: Path, profiles: Path) -> Login:
     target = _target(project, profiles)
     paths = {key: str(target.fields[key]) for key in _file_fields(target.fields, project)}
     others = {key: value for key, value in target.fields.items() if key not in paths}
-    required, optional = _variables([others, *(_load(project / name) for name in _PROJECT_FILES)])
+    required, optional = _variables([others, *_contents(project)])
     files, advice = [], list(_obstacles(target.fields))
     for key, path in paths.items():
         named = _ONLY_ENV_VAR.fullmatch(path.strip())
@@ -108,8 +112,24 @@ def _obstacles(fields: Mapping[str, Any]) -> Iterator[str]:
             yield "The workflow cannot log in yet: the profile's host is this machine."
         if not any(map(fields.get, ("password", "pass", "sslkey"))):
             yield "The profile has no password, and GitHub has no ~/.pgpass to take one from."
+    read = {name for text in _texts(dict(fields)) for name, _ in _ENV_VAR.findall(text)}
+    for name in sorted(filter(_NEVER_A_LOGIN.fullmatch, read)):
+        yield f"The profile reads {name}, which is GitHub's to set. For a secret, use another name."
     if dbt_variable("PROFILE"):
         yield "DBT_PROFILE is set here, so set it in the workflow too."
+
+
+def _contents(project: Path) -> Iterator[object]:
+    """What dbt renders of the project's own files."""
+    yield from (_load(project / name) for name in _PROJECT_FILES)
+    settings = _load(project / "dbt_project.yml") or {}
+    for kind in _FOLDERS:
+        for folder in _texts(settings.get(f"{kind}-paths", f"{kind}s")):
+            for path in filter(Path.is_file, (project / folder).rglob("*")):
+                if path.suffix == ".sql":
+                    yield _JINJA_COMMENT.sub("", path.read_text("utf-8", errors="replace"))
+                elif path.suffix in (".yml", ".yaml") and b"env_var" in path.read_bytes():
+                    yield _load(path)
 
 
 def _variables(settings: object) -> tuple[list[str], list[str]]:
@@ -145,6 +165,8 @@ def _render(value: object) -> str:
     jinja = jinja2.Environment()
     jinja.filters |= dict.fromkeys(("as_bool", "as_native", "as_number", "as_text"), str)
     try:
-        return jinja.from_string(text).render(env_var=os.environ.get)
+        return jinja.from_string(text).render(
+            env_var=lambda var, default=None: os.environ.get(var, default)
+        )
     except jinja2.TemplateError:
         return ""

@@ -108,12 +108,21 @@ def test_every_variable_is_set_or_named(init, repo):
     assert "keep their defaults unless the workflow sets them: A.\n" in result.said
 
 
+def test_so_is_one_that_a_source_or_a_model_reads(init, repo):
+    sources = "# {{ env_var('OLD') }}\nsources: [{schema: \"{{ env_var(var='RAW') }}\"}]"
+    model = "{# env_var('GONE') #} select {{ env_var('N') }}"
+    write(repo, {"models/a/s.yml": sources, "models/m.sql": model, "notes/n.sql": "env_var('X')"})
+    assert init(dev={"type": "duckdb"}).env == {name: secret(name) for name in ("N", "RAW")}
+
+
 @pytest.mark.parametrize(
     ("output", "missing"),
     [
         ({"type": "snowflake", "authenticator": "ExternalBrowser"}, "a person at a browser"),
         ({"type": "postgres", "host": "localhost", "pass": "x"}, "host is this machine"),
         ({"type": "postgres", "host": "db", "password": ""}, "has no password"),
+        ({"type": "postgres", "user": "{{ env_var('USER') }}"}, "USER, which is GitHub's"),
+        ({"type": "postgres", "pass": "{{ env_var('GITHUB_PW') }}"}, "GITHUB_PW, which is"),
     ],
 )
 def test_what_no_secret_can_supply_is_said(init, output, missing):
