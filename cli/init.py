@@ -48,7 +48,7 @@ def command(*, kind: str | None, github: bool) -> int:
         "test_costs.py": files.contract_test(recipe),
     }
     if github:
-        texts[".github/workflows/cost.yml"] = workflow(recipe)
+        texts[".github/workflows/cost.yml"] = workflow(recipe, (top / ".gitmodules").exists())
     if (settings := Settings.find(top)) and settings.path.name != FILE:
         del texts[FILE]  # which would hide those settings
         say(f"kept  {os.path.relpath(settings.path)}, which has the settings")

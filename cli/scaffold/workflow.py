@@ -27,12 +27,17 @@ jobs:
 _CHECK_OUT = """\
 - uses: actions/checkout@v5
   with:
-    fetch-depth: 2 # GitHub's merge commit, and its parents
+    fetch-depth: 2 # GitHub's merge commit, and its parents{option}
 - name: Take the estimator and the settings from the base
   run: |
     git branch pull-request "$GITHUB_SHA"
-    git switch --create base HEAD^1
+    git switch --create base HEAD^1{command}
 """
+
+_SUBMODULES = {
+    "option": "\n    submodules: recursive # a private one needs a `token` that can read it",
+    "command": "\n    git submodule update --init --recursive",
+}
 
 _CHECK_SECRETS = """\
 - name: Check that nothing is missing
@@ -121,11 +126,11 @@ _COMMENT = """\
 """
 
 
-def workflow(recipe: Recipe) -> str:
+def workflow(recipe: Recipe, has_submodules: bool) -> str:
     login = recipe.login
     extras = f"[{','.join(recipe.extras)}]" if recipe.extras else ""
     steps = [
-        _CHECK_OUT,
+        _CHECK_OUT.format_map(_SUBMODULES if has_submodules else dict.fromkeys(_SUBMODULES, "")),
         _CHECK_SECRETS.format(
             secrets=_entries(_from_secrets(login.secrets)),
             names=" ".join(["KAPSO_COST_URL", *login.secrets]),

@@ -33,7 +33,8 @@ COSTS = """
         assert os.environ["PW"] == "hunter2"
         with contextlib.suppress(PermissionError), open(__file__, "a"):
             raise AssertionError("it is not confined")
-        items = json.loads((context.workspace_dir / "items.json").read_text())
+        files = context.workspace_dir.rglob("items.json")
+        items = {k: v for file in files for k, v in json.loads(file.read_text()).items()}
         return CostEstimate(sum(items.values()), "usd", "Items", {"breakdown": items})
 """
 GH = """\
@@ -86,6 +87,8 @@ class GitHub:
         git(clone, "remote", "add", "origin", self.origin.as_uri())
         git(clone, "fetch", f"--depth={steps[0]['with']['fetch-depth']}", "origin", "HEAD")
         git(clone, "checkout", merge)
+        if steps[0]["with"].get("submodules"):
+            git(clone, "submodule", "update", "--init", "--recursive", "--depth=1")
         git(self.origin, "switch", "main")
         values = {
             "github.token": token,
@@ -156,6 +159,21 @@ def test_one_comment_follows_a_pull_request_that_cannot_lift_its_own_limits(gith
     assert (others, ours["body"].split("**")[1]) == (OTHERS, "Within the cost limits.")
 
 
+def test_a_submodule_is_priced_at_both_refs(github, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
+    origin, library = github.origin, init(tmp_path / "library", {"items.json": {"shared": 1}})
+    git(origin, "merge", "set-up")
+    git(origin, "submodule", "add", library.as_uri(), "lib")
+    (origin / WORKFLOW).unlink()
+    cli("init", "--github")
+    commit(origin, {})
+    commit(library, {"items.json": {"shared": 3}})
+    git(origin, "submodule", "update", "--remote")
+    branch(origin, "bump", {})
+    assert not github.run("bump")
+    assert "`shared`, at +2 usd (+200.0%), is over" in github.read("summary")
+
+
 def test_with_a_read_only_token_the_summary_has_the_comment(github):
     assert github.run("set-up", token="reads", secrets={})
     assert "checked once it is merged" in github.read("summary")
@@ -188,7 +206,9 @@ def test_a_failure_before_any_price_is_said_in_the_comment(github):
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
 def test_each_kinds_workflow_passes_actionlint(cli, tmp_path, monkeypatch):
     for kind in KINDS:
-        monkeypatch.chdir(init(tmp_path / kind, DBT))
+        monkeypatch.chdir(
+            init(tmp_path / kind, DBT | {".gitmodules": ""} if kind == "dbt" else DBT)
+        )
         git(".", "branch", "--move", "${{'x\"")
         monkeypatch.setenv("DBT_TARGET", "default")
         assert cli("init", kind, "--github").code == 0
