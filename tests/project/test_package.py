@@ -57,7 +57,8 @@ print(Dbt.__name__)
 
 def arguments(function):
     signature = inspect.signature(function)
-    plain = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    public = (p for name, p in signature.parameters.items() if not name.startswith("_"))
+    plain = [p.replace(annotation=p.empty) for p in public]
     plain = [
         p.replace(default=...) if callable(p.default) and p.default is not p.empty else p
         for p in plain
