@@ -4,10 +4,10 @@ The names load on first use, because the fork server and the pytest plugin
 import this package and need almost none of it.
 """
 
-import importlib
 from typing import TYPE_CHECKING
 
 from kapso_cost.contract import framework as _framework
+from kapso_cost.contract import lazy as _lazy
 
 if TYPE_CHECKING:
     from kapso_cost.contract.context import IterationEvaluationContext
@@ -71,12 +71,5 @@ def _load_kapso_support() -> _framework.Framework:
 _framework.provide(_load_kapso_support)
 
 if not TYPE_CHECKING:  # or type checkers would accept any name at all
-
-    def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = importlib.import_module(f"{__name__}.{_HOMES.get(name, 'contract.errors')}")
-        return getattr(home, name)
-
-    def __dir__() -> list[str]:
-        return __all__
+    __getattr__ = _lazy.on_first_use(__name__, dict.fromkeys(__all__, "contract.errors") | _HOMES)
+    __dir__ = __all__.copy

@@ -1,16 +1,24 @@
-"""Ready-made estimators. Each is configured in one line, and none runs a candidate's SQL."""
+"""Ready-made estimators. Each is configured in one line, and none runs a candidate's SQL.
 
-from kapso_cost.estimators.command import Command
-from kapso_cost.estimators.dbt.estimator import Dbt
-from kapso_cost.estimators.dbt.login import DbtProfile
-from kapso_cost.estimators.plan_files import PlanFile
-from kapso_cost.estimators.values import Plan, Relation, Rows, Statement, Traits
-from kapso_cost.estimators.warehouse import Warehouse
-from kapso_cost.estimators.warehouses.bigquery import BigQuery
-from kapso_cost.estimators.warehouses.duckdb import DuckDB
-from kapso_cost.estimators.warehouses.postgresql import PostgreSQL
-from kapso_cost.estimators.warehouses.snowflake import Snowflake
-from kapso_cost.estimators.warehouses.trino import Trino
+The names load on first use, because each estimate imports this package anew.
+"""
+
+from typing import TYPE_CHECKING
+
+from kapso_cost.contract import lazy as _lazy
+
+if TYPE_CHECKING:
+    from kapso_cost.estimators.command import Command
+    from kapso_cost.estimators.dbt.estimator import Dbt
+    from kapso_cost.estimators.dbt.login import DbtProfile
+    from kapso_cost.estimators.plan_files import PlanFile, plan_file
+    from kapso_cost.estimators.values import Plan, Relation, Rows, Statement, Traits
+    from kapso_cost.estimators.warehouse import Warehouse
+    from kapso_cost.estimators.warehouses.bigquery import BigQuery
+    from kapso_cost.estimators.warehouses.duckdb import DuckDB
+    from kapso_cost.estimators.warehouses.postgresql import PostgreSQL
+    from kapso_cost.estimators.warehouses.snowflake import Snowflake
+    from kapso_cost.estimators.warehouses.trino import Trino
 
 __all__ = [
     "BigQuery",
@@ -31,4 +39,20 @@ __all__ = [
     "plan_file",
 ]
 
-plan_file = PlanFile()
+_HOMES = {
+    "BigQuery": "warehouses.bigquery",
+    "Command": "command",
+    "Dbt": "dbt.estimator",
+    "DbtProfile": "dbt.login",
+    "DuckDB": "warehouses.duckdb",
+    "PlanFile": "plan_files",
+    "PostgreSQL": "warehouses.postgresql",
+    "Snowflake": "warehouses.snowflake",
+    "Trino": "warehouses.trino",
+    "Warehouse": "warehouse",
+    "plan_file": "plan_files",
+}
+
+if not TYPE_CHECKING:  # or type checkers would accept any name at all
+    __getattr__ = _lazy.on_first_use(__name__, dict.fromkeys(__all__, "values") | _HOMES)
+    __dir__ = __all__.copy

@@ -32,3 +32,6 @@ class PlanFile(ReadyMade):
             return load_yaml(content)
         except ValueError as error:
             raise ValueError(f"{self.path} cannot be read: {error}") from None
+
+
+plan_file = PlanFile()

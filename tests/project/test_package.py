@@ -95,3 +95,10 @@ def surface():
 def test_the_public_surface_is_pinned():
     pinned = Path(__file__).with_name("surface.txt").read_text().splitlines()
     assert sorted(surface()) == sorted(pinned)
+
+
+def test_a_plan_files_estimate_does_not_pay_for_importing_the_sql_code():
+    code = "from kapso_cost.estimators import plan_file; import sys; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "kapso_cost.estimators.plan_files" in loaded
+    assert "kapso_cost.estimators.sql" not in loaded
