@@ -13,7 +13,7 @@ import sys
 from dataclasses import dataclass
 from typing import NoReturn
 
-from kapso_cost.runner import frames, invocation, processes, script
+from kapso_cost.runner import bytecode, frames, invocation, processes, script
 from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Preload, receive, socket_from
 from kapso_cost.runner.supervisor import supervise
 
@@ -28,7 +28,7 @@ def serve() -> NoReturn:
     processes.survive_shutdown_signals()
     for _ in range(20):
         invocation.warm_up()
-    sys.dont_write_bytecode = True  # the estimator may well live in the user's repository
+    bytecode.keep_to_installed_packages()
     _serve(socket_from(descriptor))
 
 
