@@ -48,5 +48,5 @@ def test_loading_the_plugin_imports_almost_nothing():
         import kapso_cost.testing.plugin
         print(*sorted(set(sys.modules) - before))
     """
-    ours = ["", ".contract", ".contract.framework", ".testing", ".testing.plugin"]
+    ours = ["", ".contract", ".contract.framework", ".contract.lazy", ".testing", ".testing.plugin"]
     assert output(python(code)).split() == [f"kapso_cost{name}" for name in ours]
