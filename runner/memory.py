@@ -1,16 +1,22 @@
 """How much memory a job's processes hold."""
 
 import contextlib
+import glob
+import os
 import resource
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 import psutil
+
+_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
 def exceeds(allowance: float) -> bool:
     """Whether this process's descendants hold over `allowance` bytes. Shared pages count once."""
-    processes = psutil.Process().children(recursive=True)
+    ours = psutil.Process()
+    processes = set(_below(ours.pid)) if _LISTS_CHILDREN else ours.children(recursive=True)
     resident = _sizes(processes, lambda process: process.memory_info().rss)
     if sum(resident) <= allowance:
         return False
@@ -25,6 +31,17 @@ def peak(usage: resource.struct_rusage) -> int:
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
+def _below(parent: int) -> Iterator[psutil.Process]:
+    """Its descendants. To find them, psutil would read every process of the machine."""
+    pending = [parent]
+    while pending:
+        for listing in glob.glob(f"/proc/{pending.pop()}/task/*/children"):
+            with contextlib.suppress(OSError, psutil.Error):  # the next poll sees what this misses
+                children = [int(pid) for pid in Path(listing).read_text().split()]
+                pending += children
+                yield from map(psutil.Process, children)
+
+
 def _share(process: psutil.Process) -> int:
     try:
         sizes = process.memory_full_info()
@@ -33,7 +50,7 @@ def _share(process: psutil.Process) -> int:
     return getattr(sizes, "pss", sizes.uss)  # only Linux divides shared pages
 
 
-def _sizes(processes: Sequence[psutil.Process], size: Callable[[psutil.Process], int]) -> list[int]:
+def _sizes(processes: Iterable[psutil.Process], size: Callable[[psutil.Process], int]) -> list[int]:
     sizes = []
     for process in processes:
         with contextlib.suppress(psutil.Error):
