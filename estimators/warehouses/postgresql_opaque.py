@@ -99,12 +99,12 @@ _ANSWERS: "weakref.WeakKeyDictionary[object, dict[str, list[str]]]" = weakref.We
 
 def in_text(cursor: "Cursor[Any]", code: str, setup: tuple[str, ...]) -> list[str]:
     """The opaque functions that SQL names. Planning may run one, and leave no trace of it."""
-    return _recall(cursor, _FUNCTIONS + _IS_CALLED + _IS_NEVER_INLINED, _calls(code), setup=setup)
+    return _called(cursor, code, setup, _IS_NEVER_INLINED)
 
 
 def in_plan(cursor: "Cursor[Any]", plan: PlanNode, setup: tuple[str, ...]) -> list[str]:
     expressions = expressions_of(plan)
-    found = _recall(cursor, _FUNCTIONS + _IS_CALLED, _calls(expressions), setup=setup)
+    found = _called(cursor, expressions, setup)
     operators = sorted(set(_OPERATOR.findall(expressions)))
     found += _recall(cursor, _FUNCTIONS + _IS_AN_OPERATOR, operators)
     immutable = _FUNCTIONS + _IS_IMMUTABLE + _IS_NEVER_INLINED
@@ -136,6 +136,17 @@ def unsafe_in(cursor: "Cursor[Any]", code: str) -> list[str]:
 def expressions_of(plan: PlanNode) -> str:
     """A plan as text, with nothing in its strings."""
     return re.sub(r"'[^']*'", "", json.dumps(plan, ensure_ascii=False).replace('\\"', '"'))
+
+
+def _called(cursor: "Cursor[Any]", code: str, setup: tuple[str, ...], only: str = "") -> list[str]:
+    """Most queries name no function that could be opaque, and need no question of their own."""
+    calls = _calls(code)
+    known = tuple(
+        each.removeprefix("the function ").lower() for each in _recall(cursor, _FUNCTIONS)
+    )
+    if all(call.isascii() and not call.endswith(known) for call in calls):  # whose `lower` is sure
+        return []
+    return _recall(cursor, _FUNCTIONS + _IS_CALLED + only, calls, setup=setup)
 
 
 def _calls(code: str) -> list[str]:
