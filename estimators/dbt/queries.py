@@ -6,10 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kapso_cost.contract.errors import CannotPriceError
-from kapso_cost.contract.values import exact
 from kapso_cost.estimators.dbt import catalog
 from kapso_cost.estimators.sql.overlay import Query
-from kapso_cost.estimators.sql.pricing import amount_of, total
+from kapso_cost.estimators.sql.pricing import amount_of, figure_of, total
 from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.running import Allowance, OverLimit, is_refusal
 from kapso_cost.estimators.sql.tables import Purpose
@@ -40,9 +39,7 @@ class Queries:
 
     def __post_init__(self) -> None:
         session = self.rewriter.session
-        rate, per = float(session.warehouse.rate), session.traits.per
-        most = exact(self.limit or 0) * per / exact(rate) if rate else "inf"
-        self._allowance = Allowance(session, float(most))
+        self._allowance = Allowance(session, figure_of(session, self.limit or 0))
 
     @property
     def spent(self) -> float:

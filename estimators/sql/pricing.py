@@ -1,6 +1,7 @@
 """From the work of each file or model to an estimate."""
 
 import contextlib
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -184,6 +185,12 @@ def amount_of(session: Session, *figures: float) -> float:
     """
     rate = exact(float(session.warehouse.rate))
     return float(sum(map(exact, figures)) * rate / session.traits.per)
+
+
+def figure_of(session: Session, amount: float) -> float:
+    """The figure that an amount buys, which is the reverse of `amount_of`."""
+    rate = exact(float(session.warehouse.rate))
+    return float(exact(amount) * session.traits.per / rate) if rate else math.inf
 
 
 def total(figures: Iterable[float]) -> float:

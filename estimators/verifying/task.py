@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kapso_cost.contract.proof import ItemProof, Proof, Terms
 from kapso_cost.estimators.dbt.estimator import Dbt
-from kapso_cost.estimators.sql.pricing import amount_of, total
+from kapso_cost.estimators.sql.pricing import amount_of, figure_of, total
 from kapso_cost.estimators.sql.running import Allowance
 from kapso_cost.estimators.verifying.files import read_folders
 from kapso_cost.estimators.verifying.models import read_models
@@ -66,8 +66,7 @@ def _prove(sides: Sides, terms: Terms) -> Proof:
     price = total([sides.spent, amount_of(session, figure)])
     items, notes = [_not_run(plan) for plan in plans], list(sides.ours.notes)
     if terms.cap is not None and price <= terms.cap:
-        rate, per = float(session.warehouse.rate), session.traits.per
-        room = (terms.cap - sides.spent) * per / rate if rate else _NO_LIMIT
+        room = figure_of(session, terms.cap - sides.spent)
         allowance.limit = max(figure, min(room, _NO_LIMIT))
         runs = [ItemRun(plan, allowance, terms.show_rows) for plan in plans]
         items = [each.run() for each in runs]
