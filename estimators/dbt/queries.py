@@ -7,10 +7,11 @@ from typing import Any
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.dbt import catalog
+from kapso_cost.estimators.sql.calls import UnsafeCall
 from kapso_cost.estimators.sql.overlay import Query
 from kapso_cost.estimators.sql.pricing import amount_of, figure_of, total
 from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.sql.running import Allowance, OverLimit, is_refusal
+from kapso_cost.estimators.sql.running import Allowance, OverLimit
 from kapso_cost.estimators.sql.tables import Purpose
 from kapso_cost.estimators.sql.tokens import Sql, bare, find, lex, outline, shown
 from kapso_cost.estimators.values import Statement
@@ -76,7 +77,7 @@ class Queries:
         except OverLimit as over:
             raise CannotPriceError(self._over_the_limit(over.args[0], sql)) from None
         except CannotPriceError as error:
-            if is_free or is_refusal(error):
+            if is_free or isinstance(error, UnsafeCall):
                 raise
             raise CannotPriceError(
                 "a macro's query failed on the data, and the engine's message is withheld "

@@ -43,9 +43,13 @@ def queries_under(warehouse: "Warehouse", connection: Any, statement: Statement)
                 pending.append((stored.query, [(name[0], name[1])]))
 
 
+class UnsafeCall(CannotPriceError):
+    """Our own refusal to start a query. Any other error of a run can quote a row."""
+
+
 def refuse_to_run(functions: Sequence[str] | set[str]) -> None:
     if functions:
-        raise CannotPriceError(
+        raise UnsafeCall(
             f"it calls {' and '.join(sorted(set(functions)))}, and only built-in functions "
             "with no side effect are ever run"
         )

@@ -16,7 +16,6 @@ _WRITES = re.compile(
     r"|(?<!\. )(?<!AS )\b(INTO|FOR (NO KEY |KEY )?(UPDATE|SHARE))\b"
 )
 _VERBS = re.compile(r"\b(INSERT|UPDATE|DELETE|MERGE)\b")
-_REFUSAL = r"it calls [\w. ]+, and only built-in functions with no side effect are ever run"
 
 
 class OverLimit(Exception):
@@ -54,8 +53,3 @@ def require_read_only(sql: Sql, session: Session) -> None:
     writes = any(table.is_target for table in parsed.tables) if parsed else _VERBS.search(words)
     if not is_query(sql) or writes or _WRITES.search(words):
         raise CannotPriceError(f"only one query that has no side effect is ever run: {shown(sql)}")
-
-
-def is_refusal(error: CannotPriceError) -> bool:
-    """Whether the error of a run is our own refusal to start it. Any other can quote a row."""
-    return bool(re.fullmatch(_REFUSAL, error.message))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.text import one_line
 from kapso_cost.contract.values import non_negative
+from kapso_cost.estimators.sql.calls import UnsafeCall
 from kapso_cost.estimators.sql.masking import without_literals
 from kapso_cost.estimators.sql.names import fold
 from kapso_cost.estimators.sql.tokens import Sql, Token, literal, render
@@ -127,6 +128,8 @@ class Session:
     def _masking(self, subject: object) -> Iterator[None]:
         try:
             yield
+        except UnsafeCall:
+            raise
         except CannotPriceError as error:
             message = one_line(error.message)
             if isinstance(subject, Statement):

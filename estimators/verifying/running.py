@@ -7,8 +7,9 @@ from typing import Any
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.proof import ItemProof
 from kapso_cost.contract.text import clip
+from kapso_cost.estimators.sql.calls import UnsafeCall
 from kapso_cost.estimators.sql.pricing import amount_of, total
-from kapso_cost.estimators.sql.running import Allowance, OverLimit, is_refusal
+from kapso_cost.estimators.sql.running import Allowance, OverLimit
 from kapso_cost.estimators.values import Rows, Statement
 from kapso_cost.estimators.verifying.difference import Difference
 from kapso_cost.estimators.verifying.planning import Comparing, Planned, Runs
@@ -47,9 +48,9 @@ class ItemRun:
             return self._compare(runs.comparing, runs.where) if runs.comparing else None
         except OverLimit:
             return {"status": "not run", "reason": "earlier runs cost more than their price"}
-        except CannotPriceError as error:  # whose message may quote a row, unless it is ours
-            if is_refusal(error):
-                return {"status": "unverifiable", "reason": runs.where + error.message}
+        except UnsafeCall as error:
+            return {"status": "unverifiable", "reason": runs.where + error.message}
+        except CannotPriceError as error:  # whose message may quote a row
             reason, sample = f"{runs.where}{who} fails as it runs", [clip(error.message, 1000)]
             return {"status": "unverifiable", "reason": reason, "sample": sample}
 
