@@ -9,7 +9,7 @@ from kapso_cost.contract.text import clip
 
 COVERS = "The proof covers today's data, and not all data."
 
-_WORST_FIRST = ("differs", "unverifiable", "not run", "same", "new")
+_WORST_FIRST = ("differs", "unverifiable", "not run", "accepted", "same", "new")
 _COUNTED = {"differs": "different", "same": "the same"}
 
 

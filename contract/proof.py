@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict
 
 from kapso_cost.contract.values import Amount, Label, exact
 
-Status = Literal["same", "new", "differs", "unverifiable", "not run"]
+Status = Literal["same", "new", "accepted", "differs", "unverifiable", "not run"]
+_FINE = ("same", "new", "accepted")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,8 +68,8 @@ class Proof(BaseModel):
 
     @property
     def same_results(self) -> bool:
-        """Whether every item that the change reaches is new, or was found to be the same."""
-        return not self.over_cap and all(item.status in ("same", "new") for item in self.items)
+        """Whether every item that the change reaches is the same, new or accepted."""
+        return not self.over_cap and all(item.status in _FINE for item in self.items)
 
     @property
     def measured(self) -> float:
