@@ -22,6 +22,10 @@ _IDLE_SECONDS = 0.15
 _PROGRAM = f"import sys; sys.path += {{!r}}; from {__package__}.in_dbt.main import main; main()"
 
 
+def _no_node(_: list[Any]) -> tuple[bool, object]:
+    return True, "no node is running"
+
+
 class DbtProcess:
     def __init__(self, connection: socket.socket) -> None:
         self.meanwhile: Callable[[], object] = lambda: None
@@ -31,7 +35,7 @@ class DbtProcess:
     def invoke(self, command: str, arguments: Sequence[str], settings: Mapping[str, object]) -> Any:
         """Start a command. The arguments go by the socket, as anyone can read them in `ps`."""
         self._send((command, list(arguments), settings))
-        kind, *details = self._outcome(lambda _: (True, "no node is running"))
+        kind, *details = self._outcome(_no_node)
         if kind == "done":
             return details[0]
         message, is_setup = details
@@ -39,12 +43,16 @@ class DbtProcess:
 
     def run(self, key: str, answer: Answerer) -> Mapping[str, str]:
         """Run one node. Returns its `error`, which may be empty, and its compiled `code`."""
-        self._send(key)
+        outcome: Mapping[str, str] = self.request("run", key, answer=answer)
+        return outcome
+
+    def request(self, *request: object, answer: Answerer = _no_node) -> Any:
+        """Call a method of the `Rehearser` of a command that has started."""
+        self._send(request)
         message = self._outcome(answer)
         if message[0] == "failed":
             raise RuntimeError(f"dbt stopped: {short(message[1])}")
-        outcome: Mapping[str, str] = message[1]
-        return outcome
+        return message[1]
 
     def _outcome(self, answer: Answerer) -> list[Any]:
         while (message := self._receive())[0] not in ("done", "failed"):

@@ -173,11 +173,10 @@ class Offline:
             f"{given.get(name) or self.adapter.convert_type(table, n)}"
             for n, name in enumerate(table.column_names)
         ]
+        seed = "seed", self.node.relation_name, columns, len(table.rows)
         is_small = len(table.rows) * len(columns) <= _MOST_CELLS
-        rows = (
-            [[v if v is None else str(v) for v in row] for row in table.rows] if is_small else None
-        )
-        self.ask("seed", self.node.relation_name, columns, len(table.rows), rows)
+        if is_small or self.ask(*seed, None):  # which answers whether it needs the rows after all
+            self.ask(*seed, [[v if v is None else str(v) for v in row] for row in table.rows])
         return ""
 
     def _intercept_seeds(self) -> None:

@@ -1,5 +1,6 @@
 """dbt's own task and runners, driven one node at a time."""
 
+import datetime
 import os
 import re
 import types
@@ -22,6 +23,7 @@ from kapso_cost.estimators.dbt.in_dbt.adapters import offline_for
 from kapso_cost.estimators.dbt.in_dbt.channel import Channel
 from kapso_cost.estimators.dbt.in_dbt.fingerprints import Fingerprints, digest
 from kapso_cost.estimators.dbt.in_dbt.offline import Offline
+from kapso_cost.estimators.dbt.in_dbt.templates import templates
 
 _RUNNABLE = (NodeType.Model, NodeType.Seed, NodeType.Snapshot, NodeType.Test, "function")
 # Settings that change the bill, and that a plan may not show.
@@ -68,14 +70,27 @@ class Rehearser:
                 node.root_path = self._projects[node.package_name].project_root
 
     def serve(self) -> None:
+        """Answer each request, which is the name of one of three methods, and its arguments."""
         self._channel.send("done", self._describe())
         while True:
-            node = self._offline.node = self._nodes[self._channel.receive()]
-            self._errors = []
-            self._run_hook(node) if node.resource_type == NodeType.Operation else self._run(node)
-            code = self._offline.aliased(getattr(node, "compiled_code", None) or "")
-            self._uncompile(node)
-            self._channel.send("done", {"error": next(iter(self._errors), ""), "code": code})
+            request, *arguments = self._channel.receive()
+            self._channel.send("done", getattr(self, request)(*arguments))
+
+    def run(self, key: str) -> dict[str, str]:
+        node = self._offline.node = self._nodes[key]
+        self._errors = []
+        self._run_hook(node) if node.resource_type == NodeType.Operation else self._run(node)
+        code = self._offline.aliased(getattr(node, "compiled_code", None) or "")
+        self._uncompile(node)
+        return {"error": next(iter(self._errors), ""), "code": code}
+
+    def templates(self) -> dict[str, Any]:
+        return templates(self._manifest, self._task.config)
+
+    def pretend(self, target_name: str, started_at: datetime.datetime) -> None:
+        """Have later nodes see this as `target.name` and `run_started_at`."""
+        self._task.config.target_name = target_name
+        tracking.active_user.run_started_at = started_at
 
     def _select(self, excluding: bool) -> set[str]:
         task, exclude = self._task, self._settings["exclude"] if excluding else []
