@@ -8,10 +8,10 @@
       | fork
     child             forked ahead of need; calls the estimator, or becomes a command
 
-Each job has a control socket, from the host to its supervisor. The job goes
-down it and an `Ending` comes back. End-of-file going down means "stop now",
-whether the host asked or died. End-of-file coming back means that every
-process of the job is gone.
+Each job has two sockets from the host to its supervisor. The job goes down
+one. On the other, the control socket, an `Ending` comes back. A byte going down
+it means "stop now", as does end-of-file, when the host has died. End-of-file
+coming back means that every process of the job is gone.
 
 A child can be a host in its turn. Its supervisor then forks it a server, so
 that the whole picture repeats below, within the outer job's limits.

@@ -17,7 +17,7 @@ from typing import IO
 
 from kapso_cost.contract.errors import EstimatorImportError, KapsoCostError
 from kapso_cost.runner import child
-from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Ending, Job, Preload
+from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Ending, Job, Preload, send, send_stop
 
 Sink = Callable[[bytes], object]
 Stop = Callable[[], bool]
@@ -171,22 +171,22 @@ class _ServerProcess:
         meanwhile: Callable[[], object] = do_nothing,
     ) -> bytes | None:
         """Send a request, and return the answer. None if the server died before it took it."""
-        control, theirs = _socketpair()
+        (control, their_control), (request, their_request) = _socketpair(), _socketpair()
         with control:
             try:
-                with contextlib.suppress(OSError):
-                    with theirs:
-                        socket.send_fds(self._socket, [kind], [theirs.fileno(), *descriptors])
+                with contextlib.suppress(OSError), request:
+                    with their_control, their_request:
+                        ends = [their_control.fileno(), their_request.fileno()]
+                        socket.send_fds(self._socket, [kind], [*ends, *descriptors])
                     # Twice, so that a supervisor can pass it on before it reads it.
-                    control.sendall(pickle.dumps(pickle.dumps(message)))
+                    send(request, pickle.dumps(pickle.dumps(message)))
                 os.sched_yield()  # the server may have been woken on our core
                 meanwhile()
                 answer = _read_to_end(control, sinks, stop)
             except BaseException:
                 if kind == PRELOAD:
                     self.close()  # an import cannot be told to stop
-                with contextlib.suppress(OSError):
-                    control.shutdown(socket.SHUT_WR)
+                send_stop(control)
                 _read_to_end(control, dict.fromkeys(sinks, len), never)
                 raise
         return answer.removeprefix(ACCEPTED) if answer else None
@@ -221,8 +221,7 @@ def _read_to_end(control: socket.socket, sinks: Mapping[int, Sink], stop: Stop) 
                 return answer
             if listening and stop():
                 stop = never
-                with contextlib.suppress(OSError):
-                    control.shutdown(socket.SHUT_WR)
+                send_stop(control)
             for key, _ in ready:
                 try:
                     data = os.read(key.fd, 2**16)
@@ -248,7 +247,7 @@ def _end(
     popen: "subprocess.Popen[bytes] | None", owner: int, line: socket.socket, log: IO[bytes]
 ) -> None:
     if os.getpid() == owner:
-        line.shutdown(socket.SHUT_WR)  # the server exits, and takes its idle processes along
+        send_stop(line)  # the server exits, and takes its idle processes along
         line.settimeout(_WAIT_SECONDS)
         with contextlib.suppress(OSError):
             line.recv(1)

@@ -1,6 +1,8 @@
 """What the host and the fork server say to each other."""
 
+import contextlib
 import os
+import pickle
 import signal
 import socket
 from collections.abc import Mapping, Sequence
@@ -9,10 +11,31 @@ from typing import ClassVar, Literal, NoReturn, Protocol
 
 RUN = b"r"
 PRELOAD = b"p"
+STOP = b"s"
 ACCEPTED = b"+"  # without this byte first, nothing of the request has run
 SHOW_STACKS = signal.SIGUSR2
 
-_MOST_DESCRIPTORS = 6  # control, stdin, stdout, stderr, reply, and a ruleset if it is confined
+_MOST_DESCRIPTORS = 7  # control, request, stdin, stdout, stderr, reply, and maybe a ruleset
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+
+
+def send(line: socket.socket, data: bytes) -> None:
+    """Like `sendall`, whose system call Codex's sandbox denies."""
+    unsent = memoryview(data)
+    while unsent:
+        unsent = unsent[line.sendmsg([unsent], (), _NO_SIGPIPE) :]
+
+
+def send_stop(line: socket.socket) -> None:
+    """Tell the other end to stop, if it is still there. Codex's sandbox denies `shutdown`."""
+    with contextlib.suppress(OSError):
+        send(line, STOP)
+
+
+def read_request(descriptor: int) -> bytes:
+    """Read a pickled `Job` or `Preload` from its socket, and close that."""
+    with socket_from(descriptor) as line, line.makefile("rb") as stream:
+        return bytes(pickle.load(stream))
 
 
 def receive(line: socket.socket) -> tuple[bytes, list[int]]:
@@ -28,7 +51,8 @@ def receive(line: socket.socket) -> tuple[bytes, list[int]]:
 
 def socket_from(descriptor: int) -> socket.socket:
     """Wrap a descriptor as a blocking socket. One made under gevent comes non-blocking."""
-    line = socket.socket(fileno=descriptor)
+    # Python would ask the kernel for these three, which Codex's sandbox denies.
+    line = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor)
     line.setblocking(True)
     line.set_inheritable(False)
     return line

@@ -14,12 +14,22 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from kapso_cost.runner import bytecode, frames, invocation, processes, script
-from kapso_cost.runner.job import ACCEPTED, PRELOAD, RUN, Preload, receive, socket_from
+from kapso_cost.runner.job import (
+    ACCEPTED,
+    PRELOAD,
+    RUN,
+    Preload,
+    read_request,
+    receive,
+    send,
+    send_stop,
+    socket_from,
+)
 from kapso_cost.runner.supervisor import supervise
 
 
 def serve() -> NoReturn:
-    """Hand each job to a supervisor, until the host closes the socket on our stdin, or dies."""
+    """Hand each job to a supervisor, until the host, on our stdin, says to stop or dies."""
     descriptor = os.dup(0)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
@@ -73,7 +83,7 @@ class _Server:
             self._retire_resident()  # it would lack what is about to be imported
             if kind != PRELOAD:
                 script.end()  # busy supervisors notice by themselves
-            _preload(socket_from(descriptors[0]))
+            _preload(socket_from(descriptors[0]), descriptors[1])
 
     def _assign(self, descriptors: list[int]) -> None:
         supervisor = self._resident
@@ -83,8 +93,8 @@ class _Server:
         with contextlib.suppress(OSError):  # if it has just died, `_read_status` finds out
             socket.send_fds(supervisor.line, [RUN], descriptors)
             if supervisor is not self._resident:
-                supervisor.line.shutdown(socket.SHUT_WR)
-        supervisor.control = socket.socket(fileno=descriptors[0])
+                send_stop(supervisor.line)
+        supervisor.control = socket_from(descriptors[0])
         for descriptor in descriptors[1:]:
             os.close(descriptor)
 
@@ -125,16 +135,16 @@ class _Server:
     def _retire_resident(self) -> None:
         resident, self._resident = self._resident, None
         if resident:
-            resident.line.shutdown(socket.SHUT_WR)
+            send_stop(resident.line)
             if not resident.control:
                 self._reap(resident)
 
 
-def _preload(control: socket.socket) -> None:
+def _preload(control: socket.socket, descriptor: int) -> None:
     """Import modules for all later children. Answers with the first failure, if any."""
-    with contextlib.suppress(OSError, EOFError), control.makefile("rb") as stream:
-        request: Preload = pickle.loads(pickle.load(stream))
-        control.sendall(ACCEPTED)
+    with contextlib.suppress(OSError, EOFError):
+        request: Preload = pickle.loads(read_request(descriptor))
+        send(control, ACCEPTED)
         processes.enter(request.cwd, request.env)
         sys.path[:] = request.sys_path
         importlib.invalidate_caches()
@@ -145,11 +155,11 @@ def _preload(control: socket.socket) -> None:
             except BaseException as error:
                 failure = [name, frames.summary(error), frames.own_frames(error)]
                 break
-        control.sendall(json.dumps(failure).encode())
+        send(control, json.dumps(failure).encode())
     _close_control(control)
 
 
 def _close_control(control: socket.socket) -> None:
-    # Unlike `close`, this reaches the host even if a fork of it holds a copy.
+    # Unlike `close`, this reaches the host even if a fork of it holds a copy. A sandbox may deny it.
     with control, contextlib.suppress(OSError):
         control.shutdown(socket.SHUT_RDWR)

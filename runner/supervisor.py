@@ -16,7 +16,17 @@ import psutil
 
 from kapso_cost.runner import child, landlock, memory, processes, script
 from kapso_cost.runner.invocation import warm_up
-from kapso_cost.runner.job import ACCEPTED, RUN, SHOW_STACKS, Ending, Job, receive, socket_from
+from kapso_cost.runner.job import (
+    ACCEPTED,
+    RUN,
+    SHOW_STACKS,
+    Ending,
+    Job,
+    read_request,
+    receive,
+    send,
+    socket_from,
+)
 
 Serve = Callable[[socket.socket], object]
 
@@ -29,11 +39,11 @@ def supervise(server: socket.socket, serve: Serve) -> None:
     processes.adopt_orphans()
     exits = processes.ChildExits()
     inherited = psutil.Process().memory_info().rss
-    while not _is_closed(server):
+    while not _has_no_more(server):
         with contextlib.closing(_Slot(server, exits, serve)) as slot:
             if not (descriptors := receive(server)[1]) or not slot.run(descriptors, inherited):
                 return
-        server.sendall(ACCEPTED)
+        send(server, ACCEPTED)
         os.sched_yield()  # or the host would hear of it only after the next fork
 
 
@@ -53,11 +63,10 @@ class _Slot:
 
     def run(self, descriptors: Sequence[int], inherited: int) -> bool:
         """Run the job. Returns False if the child died while it waited; the host asks again."""
-        streams, self._rulesets = descriptors[1:5], descriptors[5:]  # see `ForkServer.run`
+        streams, self._rulesets = descriptors[2:6], descriptors[6:]  # see `ForkServer.run`
         with socket_from(descriptors[0]) as control:
             self._private.append(control)
-            with control.makefile("rb") as stream:
-                pickled: bytes = pickle.load(stream)
+            pickled = read_request(descriptors[1])
             try:
                 socket.send_fds(self._line, [RUN], [*streams, *self._rulesets])
             except OSError:
@@ -65,8 +74,8 @@ class _Slot:
             finally:
                 for descriptor in streams:
                     os.close(descriptor)
-            control.sendall(ACCEPTED)
-            self._line.sendall(pickled)
+            send(control, ACCEPTED)
+            send(self._line, pickled)
             os.sched_yield()  # the child may have been woken on our core
             job: Job = pickle.loads(pickled)
             ending = self._wait(job, control, inherited)
@@ -74,7 +83,7 @@ class _Slot:
             leftovers = processes.end_descendants(spare=self._nested_servers)
             processes.end_descendants()
             report = {**vars(ending), "stacks": stacks, "leftovers": leftovers}
-            control.sendall(json.dumps(report).encode())
+            send(control, json.dumps(report).encode())
         return True
 
     def close(self) -> None:
@@ -153,8 +162,8 @@ class _Slot:
         return text
 
 
-def _is_closed(server: socket.socket) -> bool:
-    return bool(select.select([server], [], [], 0)[0]) and not server.recv(1, socket.MSG_PEEK)
+def _has_no_more(server: socket.socket) -> bool:
+    return bool(select.select([server], [], [], 0)[0]) and server.recv(1, socket.MSG_PEEK) != RUN
 
 
 def _read_until_quiet(pipe: int, first_wait: float = 0) -> str:
