@@ -12,10 +12,11 @@ from pathlib import Path
 from kapso_cost.contract.context import Function, IterationEvaluationContext, NodeFields, PlainNode
 from kapso_cost.contract.errors import EstimatorError, WorktreeError
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.engine.confinement import confined
+from kapso_cost.engine.confinement import confined, opened
 from kapso_cost.engine.hints import explain_denied_write, explain_missing_file
 from kapso_cost.engine.options import Options, require_count, require_function
 from kapso_cost.engine.trial import ESTIMATOR, Result, Role, Trial
+from kapso_cost.estimators.confinement import remove_abandoned_folders, writable_here
 from kapso_cost.runner.call import Conditions, call
 from kapso_cost.runner.client import (
     ForkServer,
@@ -209,12 +210,20 @@ class Engine:
             debug=self._debug,
             meanwhile=worktree.remove_spent if worktree else do_nothing,
         )
-        if options.writable is None:
-            return call(self.server, function, argument, conditions, role.accept)
         lent = (worktree.path, worktree.git_dir) if worktree else ()
-        with confined(conditions, [*options.writable, *lent], self.repository) as conditions:
+        if options.writable is not None:
+            with confined(conditions, [*options.writable, *lent], self.repository) as conditions:
+                reply = call(self.server, function, argument, conditions, role.accept)
+            return reply and explain_denied_write(reply)
+        conditions = opened(conditions, [*writable_here(), *lent], self.repository)
+        may_be_killed = True
+        try:
             reply = call(self.server, function, argument, conditions, role.accept)
-        return reply and explain_denied_write(reply)
+            may_be_killed = bool(reply and reply.failure)
+        finally:
+            if may_be_killed:
+                remove_abandoned_folders()
+        return reply
 
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:

@@ -2,26 +2,20 @@
 
 import contextlib
 import dataclasses
-import re
 from pathlib import Path
 
 from kapso_cost.engine.options import Options
+from kapso_cost.estimators.confinement import HINT, mentions_denial
 from kapso_cost.runner.reply import Reply
 from kapso_cost.worktree.command import GitFailure
 from kapso_cost.worktree.refs import Pinned
-
-# EACCES, EXDEV for a link or a move across the boundary, and SQLite's words for the first.
-_DENIAL = re.compile(
-    r"Permission denied|PermissionError|cross-device link|unable to open database|readonly database"
-)
-_CONFINED = ". It was confined: to let it write to a path, name that in `writable` or `--writable`"
 
 
 def explain_denied_write(reply: Reply) -> Reply:
     """Name the option, if a confined child's failure speaks of a denial."""
     said = f"{reply.problem}\n{reply.traceback}\n{reply.output}"
-    if reply.failure and _DENIAL.search(said) and _CONFINED not in reply.problem:
-        return dataclasses.replace(reply, problem=reply.problem.rstrip(". \n") + _CONFINED)
+    if reply.failure and mentions_denial(said) and HINT not in reply.problem:
+        return dataclasses.replace(reply, problem=reply.problem.rstrip(". \n") + HINT)
     return reply
 
 

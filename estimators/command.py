@@ -11,15 +11,18 @@ from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import brief, printable
 from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE, non_negative
 from kapso_cost.estimators.base import ReadyMade
+from kapso_cost.estimators.confinement import HINT, can_confine, confined_process, mentions_denial
 from kapso_cost.estimators.documents import load_json, value_at
 
 _STDERR_SHOWN = 2000
+_NOT_CONFINED = "The command was not confined, which needs Linux 6.2: it could write to your files."
 
 
 @dataclass(frozen=True)
 class Command(ReadyMade):
     """Runs `command` with `sh` in the worktree, and reads a number or the `key` of its JSON.
 
+    Where the kernel allows, it can write only to the worktree, its TMPDIR and `writable`.
     The command's text is shown nowhere, as it may hold a secret.
     """
 
@@ -44,8 +47,9 @@ class Command(ReadyMade):
             value, source = value_at(document, self.key, source), f"{self.key} in {source}"
         with contextlib.suppress(ValueError):
             value = float(value) if isinstance(value, str) else value
+        metadata = {} if can_confine() else {"notes": [_NOT_CONFINED]}
         try:
-            return CostEstimate(non_negative(value), self.unit, source)
+            return CostEstimate(non_negative(value), self.unit, source, metadata)
         except ValueError as error:
             raise ValueError(f"{source} {error}") from None
 
@@ -54,9 +58,9 @@ def _run(command: str, root: Path) -> bytes:
     # A file takes stderr, so that neither stream can fill up while we read the other.
     with (
         tempfile.TemporaryFile() as stderr,
-        subprocess.Popen(
-            command,
-            shell=True,
+        confined_process(
+            ["/bin/sh", "-c", command],
+            root,
             cwd=root,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -66,11 +70,12 @@ def _run(command: str, root: Path) -> bytes:
         assert process.stdout
         printed: bytes = process.stdout.read(MAX_BYTES + 1)
         if len(printed) > MAX_BYTES:
-            process.kill()
             raise ValueError(f"the command's output {TOO_LARGE}")
         if code := process.wait():
             stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - _STDERR_SHOWN))
             said = printable(stderr.read().decode(errors="replace").strip())
+            if can_confine() and mentions_denial(said):
+                said = said.rstrip(".") + HINT
             ending = f"exited with code {code}" if code > 0 else f"was killed by signal {-code}"
             raise RuntimeError(f"the command {ending}: {said or 'it wrote nothing to stderr'}")
     return printed

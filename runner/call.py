@@ -38,6 +38,7 @@ class Conditions:
     debug: bool = False  # give the child our stdin and stderr, and a post-mortem
     meanwhile: Callable[[], object] = do_nothing  # short work for the host, as the child runs
     ruleset: int | None = None  # the descriptor of the Landlock rules that confine the child
+    writable: Sequence[str] = ()  # see `Call`
 
 
 def call(
@@ -61,7 +62,9 @@ def call(
         snapshot = cloudpickle.dumps(context)
     except Exception as error:
         raise TypeError(f"node cannot be pickled for the child: {error}") from error
-    program = Call(pickled, snapshot, accept, conditions.sys_path, conditions.debug)
+    program = Call(
+        pickled, snapshot, accept, conditions.sys_path, conditions.debug, conditions.writable
+    )
     reply = _run(server, program, conditions)
     if reply.preload:
         server.preload(reply.preload, {**reply.preload_env, **conditions.env})

@@ -49,6 +49,7 @@ class Call:
     accept: Callable[[object], BaseModel]
     sys_path: Sequence[str]
     debug: bool
+    writable: Sequence[str] = ()  # where a candidate's code that the function starts may write
     shows_stacks: ClassVar[bool] = True
 
     def run(self, reply: int, stacks: int) -> NoReturn:

@@ -192,3 +192,22 @@ def test_the_flags_and_settings(cli, repo, monkeypatch):
     monkeypatch.chdir(repo)
     assert [cli("try").code, cli("try", "--no-confine").code] == [3, 0]
     assert cli("try", "--no-confine", "--writable=cache").code == 2
+
+
+def with_a_manager(_):
+    with multiprocessing.Manager() as manager:
+        return seen(shared=list(manager.list([1])), folder=os.path.realpath(os.environ["TMPDIR"]))
+
+
+@needs_landlock
+@pytest.mark.parametrize("length", [28, 60, 75])
+def test_a_socket_that_fits_in_tmpdir_still_fits_when_confined(monkeypatch, length):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        repo = init(Path(folder, "repo"), {})
+        (temporary := Path(f"{folder}/".ljust(length, "t"))).mkdir()
+        monkeypatch.setenv("TMPDIR", str(temporary))
+        monkeypatch.setattr(tempfile, "tempdir", None)
+        found = estimate_in_worktree(isolated(with_a_manager, writable=[]), repo=repo, writable=[])
+        assert found.metadata["shared"] == [1]
+        assert Path(found.metadata["folder"]).parent == temporary
+        assert not list(temporary.iterdir())
