@@ -61,7 +61,7 @@ class Turns:
         self._excess.pop(number, None)
         self._allowance.pop(number, None)
         (self._in_lanes.discard if node.stage == "done" else self._in_lanes.add)(number)
-        if isinstance(event, events.Admitted) and event.limit and self.guards.stop_overruns:
+        if isinstance(event, events.Admitted) and event.limit:
             self._allowance[number] = self._above_estimate(node, event.limit)
         if type(event) is events.Refused and event.refusal.stops_campaign:
             self.stop = self.stop or BUDGET_STOP
@@ -163,21 +163,20 @@ class Turns:
         return functools.reduce(EXACT.add, more, self.book.used)
 
     def _free(self, budget: float) -> Decimal:
-        taken = self._held() if self.guards.stop_overruns else self.book.used
-        return EXACT.subtract(exact(budget), taken)
+        return EXACT.subtract(exact(budget), self._held())
 
     def _has_room_for(self, estimate: CostEstimate) -> bool:
-        if not self.guards.stop_overruns or (budget := self.book.policy.campaign_budget) is None:
+        if (budget := self.book.policy.campaign_budget) is None:
             return True
         free = self._free(budget)
         return free > 0 and free >= exact(estimate.amount)
 
     def _limit(self, node: Node, estimate: CostEstimate) -> float | None:
-        """The most that a run may cost. With `stop_overruns`, idle lanes share what is free."""
+        """The most that a run may cost. Idle lanes share what no running candidate holds."""
         cap, budget = self.book.policy.cap_per_candidate, self.book.policy.campaign_budget
         if budget is None:
             return cap
         sharers = min(self._lanes - len(self.book.running), self._planned - node.node_id)
-        share = _ROUND_DOWN.divide(self._free(budget), sharers if self.guards.stop_overruns else 1)
+        share = _ROUND_DOWN.divide(self._free(budget), sharers)
         limit = max(estimate.amount, as_float(share))
         return limit if cap is None else min(cap, limit)

@@ -88,17 +88,18 @@ def test_lanes_share_what_is_left_among_the_candidates_that_there_are(repo, coun
     journal = repo / ".kapso/journal.jsonl"
     meet = f"until [ $(grep -c Admitted {journal}) = {len(limits)} ]; do sleep 0.01; done\n"
     refs = candidates(repo, *[(2, meet + spend_it)] * count)
-    campaign = run(repo, refs, policy(campaign_budget=24), lanes=3, stop_overruns=True)
+    campaign = run(repo, refs, policy(campaign_budget=24), lanes=3)
     assert [node.cost.amount for node in campaign.nodes if node.ending] == limits
     assert campaign.cost_used == 24
 
 
 @pytest.mark.parametrize("lanes", [1, 2, 3, 8, 50])
-def test_runs_that_keep_to_their_limits_never_pass_the_budget(lanes):
+@pytest.mark.parametrize("stops", [False, True])
+def test_runs_that_keep_to_their_limits_never_pass_the_budget(lanes, stops):
     for rng in map(random.Random, range(20)):
         limits = policy(campaign_budget=25, cap_per_candidate=rng.choice([None, 7]))
         book = Book(Campaign(goal="", policy=limits, maximize=True))
-        turns, told = Turns(book, Guards(stop_overruns=True, skip_over_budget=True), lanes), {}
+        turns, told = Turns(book, Guards(stop_overruns=stops, skip_over_budget=True), lanes), {}
         for _ in range(150):
             if event := next_event(rng, turns, told, lanes):
                 book.enter(node := book.after(event))

@@ -31,7 +31,7 @@ class World:
         self.book, self.alive = Book(self.start), set()
         for line in self.lines:
             self.book.enter(self.book.after(journal.decode(json.loads(line))))
-        self.turns = Turns(self.book, self.guards)
+        self.turns = Turns(self.book, self.guards, lanes=150)
 
     def step(self):
         unfinished = [node for node in self.book.nodes if node.stage != "done"]
