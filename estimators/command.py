@@ -13,6 +13,7 @@ from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE, non_negative
 from kapso_cost.estimators.base import ReadyMade
 from kapso_cost.estimators.confinement import HINT, can_confine, confined_process, mentions_denial
 from kapso_cost.estimators.documents import load_json, value_at
+from kapso_cost.runner import pipelines
 
 _STDERR_SHOWN = 2000
 _NOT_CONFINED = "The command was not confined, which needs Linux 6.2: it could write to your files."
@@ -58,20 +59,24 @@ def _run(command: str, root: Path) -> bytes:
     # A file takes stderr, so that neither stream can fill up while we read the other.
     with (
         tempfile.TemporaryFile() as stderr,
+        tempfile.TemporaryFile() as codes,
         confined_process(
-            ["/bin/sh", "-c", command],
+            pipelines.shell_argv(command, codes.fileno()),
             root,
             cwd=root,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=stderr,
+            pass_fds=[codes.fileno()],
         ) as process,
     ):
         assert process.stdout
         printed: bytes = process.stdout.read(MAX_BYTES + 1)
         if len(printed) > MAX_BYTES:
             raise ValueError(f"the command's output {TOO_LARGE}")
-        if code := process.wait():
+        code = process.wait()
+        codes.seek(0)
+        if code := code or pipelines.hidden_signal(codes.read()) or 0:
             stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - _STDERR_SHOWN))
             said = printable(stderr.read().decode(errors="replace").strip())
             if can_confine() and mentions_denial(said):

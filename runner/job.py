@@ -91,11 +91,14 @@ class Executable:
     """The program of a child that becomes another executable."""
 
     argv: Sequence[str]
+    reply_descriptor: int | None = None  # the number under which it gets the reply channel
     shows_stacks: ClassVar[bool] = False
 
     def run(self, reply: int, stacks: int) -> NoReturn:
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores both, and exec keeps that
             signal.signal(number, signal.SIG_DFL)
+        if self.reply_descriptor is not None:
+            os.set_inheritable(os.dup2(reply, self.reply_descriptor), True)
         try:
             os.execvp(self.argv[0], list(self.argv))
         except OSError as error:

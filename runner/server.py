@@ -160,6 +160,6 @@ def _preload(control: socket.socket, descriptor: int) -> None:
 
 
 def _close_control(control: socket.socket) -> None:
-    # Unlike `close`, this reaches the host even if a fork of it holds a copy. A sandbox may deny it.
+    # Unlike `close`, this reaches the host even if a fork of it holds a copy.
     with control, contextlib.suppress(OSError):
         control.shutdown(socket.SHUT_RDWR)

@@ -13,10 +13,7 @@ from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.judging import Judgement, Metrics
 from kapso_cost.contract.proof import Proof
 from kapso_cost.contract.values import Amount
-
-# How a wrapper reports the signal N. `timeout` has a code of its own, a shell gives 128 + N, and
-# `sys.exit(child.returncode)` gives 256 - N. 255 is left out, as many programs use it for errors.
-_SIGNALLED = frozenset([124, *range(128 + 1, 128 + 65), *range(256 - 31, 255)])
+from kapso_cost.runner.pipelines import SIGNALLED
 
 
 class _Fact(BaseModel):
@@ -37,7 +34,7 @@ class CommandEnd(_Fact):
     def is_by_itself(self) -> bool:
         """Whether the command exited, and no signal ended it or a program that it wraps."""
         code = self.returncode or 0
-        return self.ending in ("completed", "failed") and code >= 0 and code not in _SIGNALLED
+        return self.ending in ("completed", "failed") and code >= 0 and code not in SIGNALLED
 
 
 class LeftOut(_Fact):

@@ -58,13 +58,13 @@ class Builder:
     def _run(
         self, node: Node, root: Path, brief: str, files: NodeFiles
     ) -> tuple[events.CommandEnd, str]:
-        argv = ["/bin/sh", "-c", self.shell.request.builder or ""]
+        command = self.shell.request.builder or ""
         with writing(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as stdin:
             stdin.write(brief.encode(errors="replace"))
             stdin.seek(0)
             with opened(files.logs("builder")) as logs, self.links.placed_in(root):
                 env = self.shell.environment(node, root) | {"KAPSO_BUILDER_WORKTREE": str(root)}
-                exit = self.shell.run(argv, env, logs, stdin)
+                exit = self.shell.run(command, env, logs, stdin)
         if error := logs[0].error or logs[1].error:
             raise error
         if exit.ending == "interrupted":

@@ -96,8 +96,7 @@ class CommandEvaluator:
         return policy.unit if policy.enabled else None
 
     def _run(self, launch: _Launch, limit: float | None, on_total: OnTotal) -> events.RunEnded:
-        command = self.setup.evaluator
-        argv = ["/bin/sh", "-c", command] if command else [sys.executable, EVALUATION_SCRIPT]
+        command = self.setup.evaluator or [sys.executable, EVALUATION_SCRIPT]
         meter = Meter(lambda: _findings(launch.logs), self.shell.request, on_total)
 
         def is_overrun() -> bool:
@@ -105,7 +104,8 @@ class CommandEvaluator:
                 launch.files.artifacts.mkdir(parents=True, exist_ok=True)
             return limit is not None and meter.should_stop()
 
-        exit = self.shell.run(argv, self._environment(launch, limit), launch.logs, None, is_overrun)
+        env = self._environment(launch, limit)
+        exit = self.shell.run(command, env, launch.logs, None, is_overrun)
         launch.fault = _machine_fault(launch, exit)
         launch.free_room()
         if launch.fault and exit.ending == "failed":  # which says nothing about the candidate

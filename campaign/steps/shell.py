@@ -3,12 +3,13 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -18,11 +19,12 @@ from kapso_cost.campaign.request import Request
 from kapso_cost.campaign.steps.output import Log, error_in
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import one_line
-from kapso_cost.runner import job
-from kapso_cost.runner.client import ForkServer, Stop, Stopped, never
+from kapso_cost.runner import job, pipelines
+from kapso_cost.runner.client import ForkServer, Sink, Stop, Stopped, never
 from kapso_cost.worktree.command import clean_environment
 
 _QUOTED_BYTES = 500
+_CODES = 199  # the descriptor for the exit codes in pipelines; scripts use lower ones
 _FULL_DISK_GRACE_SECONDS = 3.0  # so that a run that is about to end can still report its cost
 _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
@@ -46,18 +48,19 @@ class Shell:
 
     def run(
         self,
-        argv: Sequence[str],
+        command: str | Sequence[str],
         env: Mapping[str, str],
         logs: Sequence[Log],
         stdin: IO[bytes] | None = None,
         is_overrun: Stop = never,
     ) -> CommandEnd:
-        """Run a command in the folder that `env` has for PWD.
+        """Run a shell command, or a list of arguments, in the folder that `env` has for PWD.
 
         It is interrupted soon after a log cannot be written. That log then has the error.
         """
-        task = job.Job(job.Executable(argv), env["PWD"], env, self.request.seconds)
-        start = time.monotonic()
+        argv = pipelines.shell_argv(command, _CODES) if isinstance(command, str) else command
+        task = job.Job(job.Executable(argv, _CODES), env["PWD"], env, self.request.seconds)
+        start, codes = time.monotonic(), bytearray()
 
         def is_interrupted() -> bool:
             since = time.monotonic() - _FULL_DISK_GRACE_SECONDS
@@ -65,9 +68,13 @@ class Shell:
                 log.failed_at and log.failed_at < since for log in logs
             )
 
-        with open(os.devnull, "rb") as nothing, _pipe() as out, _pipe() as err:
-            streams = [(stdin or nothing).fileno(), out[1], err[1], nothing.fileno()]
-            sinks = {out[0]: logs[0].feed, err[0]: logs[1].feed}
+        with open(os.devnull, "rb") as nothing, _pipe() as out, _pipe() as err, _pipe() as reply:
+            streams = [(stdin or nothing).fileno(), out[1], err[1], reply[1]]
+            sinks: dict[int, Sink] = {
+                out[0]: logs[0].feed,
+                err[0]: logs[1].feed,
+                reply[0]: codes.extend,
+            }
             try:
                 ended = self.server.run(
                     task, streams, sinks, lambda: is_interrupted() or is_overrun()
@@ -75,6 +82,8 @@ class Shell:
             except Stopped:
                 cause: EndReason = "interrupted" if is_interrupted() else "overrun"
                 return CommandEnd(ending=cause, seconds=time.monotonic() - start)
+        if ended.returncode is not None and (code := pipelines.hidden_signal(bytes(codes))):
+            ended = replace(ended, returncode=code)
         if ended.returncode == 0:
             return CommandEnd(ending="completed", returncode=0, seconds=ended.seconds)
         # A signal to every process may reach the command a moment before it reaches us.
@@ -104,6 +113,8 @@ def require_runnable(request: Request) -> None:
     env = request.params.environment(clean_environment(), 0)
     builder = request.builder if request.iterations else None
     for role, command in (("builder", builder), ("evaluator", request.evaluator)):
+        if pipelines.has_pipe(command or "") and not shutil.which("bash", path=env.get("PATH")):
+            raise ConfigError(f"the {role} has a pipe, which needs bash, and that is not found")
         # A relative path is the worktree's to answer, and anything fancier the shell's.
         if program := re.match(r"\s*([\w.-]+|/[\w./-]+)(?:\s+[^\s(]|\s*$)", command or ""):
             lookup = ["/bin/sh", "-c", 'command -v "$0"', program[1]]

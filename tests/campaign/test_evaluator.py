@@ -75,6 +75,29 @@ def test_a_run_that_a_signal_ends_is_charged_at_least_its_estimate(repo):
     assert (node.returncode, node.cost.amount) == (-9, 6)
 
 
+@pytest.mark.parametrize(
+    ("command", "returncode"),
+    [
+        ("sh killed.sh 2>&1 | tee log", 137),
+        ("sh killed.sh | cat | tee log; touch $KAPSO_ARTIFACTS_DIR/cleaned", 137),
+        ("set -eu; (cd . && sh killed.sh | tee log); true", 137),
+        ("trap 'touch $KAPSO_ARTIFACTS_DIR/cleaned' EXIT; sh killed.sh | tee log", 137),
+        ("timeout 0.1 sleep 9 | cat; sh fine.sh", 124),
+        ("sh fine.sh | tee log; yes | head -1 && touch $KAPSO_ARTIFACTS_DIR/cleaned", 0),
+        ("timeout 0.01 sleep 9; sh fine.sh | cat; false | cat; false; test $? = 1", 0),
+        ("sh fine.sh | cat; exit 3", 3),
+    ],
+)
+def test_a_signal_anywhere_in_a_pipeline_counts_but_for_sigpipe(repo, command, returncode):
+    report = manifest(score=1, cost="1 credits")
+    files = {"plan.json": {"amount": 8}, "fine.sh": report, "killed.sh": report + "kill -9 $$"}
+    branch(repo, "piped", files)
+    [node] = run(repo, ["piped"], evaluator=command).nodes
+    assert (node.returncode, node.score) == (returncode, None if returncode else 1)
+    assert node.cost.amount == (8 if returncode > 100 else 1)
+    assert len(list(repo.glob(".kapso/*/0.artifacts/cleaned"))) == ("cleaned" in command)
+
+
 TRACEBACK = """An earlier error
 Traceback (most recent call last):
   File "evaluate.py", line 3, in <module>

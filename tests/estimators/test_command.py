@@ -62,6 +62,12 @@ def test_a_failure_shows_its_stderr_and_not_the_command(cost_candidate):
     assert "s3cret" not in f"{caught.value} {command!r}"
 
 
+def test_a_kill_inside_a_pipeline_is_no_price(price):
+    with pytest.raises(RuntimeError, match="exited with code 137"):
+        price(Command("sh run | tail -1"), {"run": "echo 1; kill -9 $$; echo 100"})
+    assert price(Command("yes 2 | head -1"), {"run": ""}).amount == 2
+
+
 def test_endless_output_is_cut_off(price):
     with pytest.raises(ValueError, match="8 MiB"):
         price(Command("yes"), {"out": ""})
