@@ -40,7 +40,7 @@ class Judge:
 
     def _score(self, node: Node, files: NodeFiles) -> Judgement:
         """The judge's verdict, which the manifest's own `valid` and `feedback` are added to."""
-        is_rejected = node.manifest.get("valid") is False
+        is_rejected = str(node.manifest.get("valid")).lower() in ("false", "0")
         checked = node.model_copy(update={"evaluation_valid": False}) if is_rejected else node
         judge = self.request.judge
         judgement = self._ask(judge, checked, files) if judge else _by_manifest(checked)

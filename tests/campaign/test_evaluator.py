@@ -51,8 +51,9 @@ RUNS = {
     "an exit code that is no signal": (MEASURED + "exit 255", None, 1.5, "exited 255"),
     "invalid": (manifest(score=9, valid=False, feedback="3 rows differ"), None, 2, "3 rows differ"),
     "invalid, in mid-line": (f"{SEVEN}printf INFO:; {manifest(valid=False)}", None, 7, "false"),
-    "only false is invalid": (manifest(score=9, valid="false", feedback=["é"]), 9, 2, '["é"]'),
-    "nor is zero": (manifest(score=9, valid=0), 9, 2, ""),
+    "invalid, as text": (manifest(score=9, valid="False", feedback=["é"]), None, 2, '["é"]'),
+    "invalid, as a number": (manifest(score=9, valid=0), None, 2, "false"),
+    "another use of the word": (manifest(score=9, valid=0.5), 9, 2, ""),
     "feedback, then a failure": (manifest(feedback="No rows") + "exit 1", None, 2, "} No rows"),
     "a crash": ("kill -9 $PPID $$", None, 2, "The evaluation"),
 }
