@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from kapso_cost.campaign.store.reader import read_checkpoint
-from kapso_cost.campaign.views.wording import dearest_items
+from kapso_cost.campaign.views.items import dearest_items
 from kapso_cost.cli import try_
 from kapso_cost.cli.settings import FILE, Settings
 from kapso_cost.compare import compare_refs

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, EVALUATION_SCRIPT, MARKER, Node
-from kapso_cost.campaign.views import history
+from kapso_cost.campaign.views import history, items
 from kapso_cost.campaign.views.proving import own_amount
-from kapso_cost.campaign.views.wording import count, dearest_items
-from kapso_cost.compare.figures import with_unit
+from kapso_cost.campaign.views.wording import cost, count
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip, one_line, size
 
@@ -46,12 +45,15 @@ class Briefing:
     skips_over_budget: bool = False
 
     def brief(self, book: Book, node: Node) -> str:
-        sections = _whole_history(book) or _digest(book, node)
+        sections = self._whole_history(book) or self._digest(book, node)
         goal = {"": book.goal or (_SAVING if self.verifies else "None given.")}
         task = "\n".join(self._task(book, node))
-        cost = "\n\n".join(self._cost(book, node))
-        self._fit(goal, sections, _MOST_BYTES - _bytes(task) - _bytes(cost))
+        pricing = "\n\n".join(self._cost(book, node))
+        self._fit(goal, sections, _MOST_BYTES - _bytes(task) - _bytes(pricing))
         parts = history.spend(book.policy, book.cost_used)
+        if sections:
+            reading = f"{self._command('show')} NUMBER --diff"
+            parts.append(f"To read an experiment's edit, run `{reading}`.")
         if left_out := len(book.done) - len(sections):
             parts.append(
                 f"This is the best, your parent, the latest and the recent failures. It leaves out "
@@ -59,8 +61,42 @@ class Briefing:
                 f"--json`, with `--top -k 10` or `--similar TEXT` if you like."
             )
         parts += ["\n".join(sections[n].values()) for n in sorted(sections)] or [history.NOTHING]
-        chapters = {"Goal": goal[""], "History": "\n\n".join(parts), "Cost": cost, "Task": task}
+        chapters = {"Goal": goal[""], "History": "\n\n".join(parts), "Cost": pricing, "Task": task}
         return "\n".join(f"# {title}\n\n{text}\n" for title, text in chapters.items() if text)
+
+    def _whole_history(self, book: Book) -> _Sections | None:
+        """A section for every finished node, or None if together they are too long."""
+        sections, room = {}, _WHOLE_BYTES
+        for number in reversed(book.done):
+            sections[number] = self._section(book, book.nodes[number])
+            if (room := room - _bytes("\n".join(sections[number].values()))) < 0:
+                return None
+        return sections
+
+    def _digest(self, book: Book, node: Node) -> _Sections:
+        best = book.best.node_id if book.best else None
+        chosen = {best, node.parent_node_id, *book.done[-_LATEST:], *book.failures[-_FAILURES:]}
+        return {n: self._section(book, book.nodes[n]) for n in chosen if n is not None}
+
+    def _section(self, book: Book, node: Node) -> dict[str, str]:
+        """A node as the history tools give it, with what it changed in the place of its items."""
+        section, shorter = history.section(book.policy, node), {}
+        if book.policy.enabled and (estimate := node.estimated_cost):
+            parent = self._parents_estimate(book, node)
+            shorter = {
+                "Estimate metadata": history.as_json(items.metadata_without_items(estimate)),
+                "Changed": "" if node.is_baseline else items.changed_items(estimate, parent),
+                "Notes": items.new_notes(estimate, None if node.is_baseline else parent),
+            }
+        if node.is_baseline and node.evaluation_valid:
+            shorter["Feedback"] = ""  # a second ranking of the items, by what verifying measured
+        section |= {label: text and history.entry(label, text) for label, text in shorter.items()}
+        return {label: text for label, text in section.items() if text}
+
+    def _parents_estimate(self, book: Book, node: Node) -> CostEstimate | None:
+        if node.parent_node_id is None:
+            return self.baseline_estimate
+        return book.nodes[node.parent_node_id].estimated_cost
 
     def _fit(self, goal: dict[str, str], sections: _Sections, room: int) -> None:
         """Put a command in the place of the longest fields, until the rest fit."""
@@ -82,11 +118,10 @@ class Briefing:
         return shlex.join([self.program, name, str(self.folder)])
 
     def _cost(self, book: Book, node: Node) -> Iterator[str]:
-        parent = None if node.parent_node_id is None else book.nodes[node.parent_node_id]
-        if estimate := parent.estimated_cost if parent else self.baseline_estimate:
-            total = one_line(clip(with_unit(own_amount(estimate), estimate.unit), 200))
-            yield f"The files that you start from are estimated at {total}."
-            yield from filter(None, [dearest_items(estimate)])
+        if estimate := self._parents_estimate(book, node):
+            total = one_line(clip(cost(own_amount(estimate), estimate.unit), 200))
+            yield f"The files that you start from are estimated at {total} a run."
+            yield from filter(None, [items.dearest_items(estimate)])
         if self.pricing:
             yield (
                 "To price your edit without running it, and to see any error in it, run this in "
@@ -128,22 +163,6 @@ class Briefing:
             yield f"Only {left} of the budget is left, and an estimate over that is refused."
         if policy.enabled and policy.weight:
             yield f"In ranking, a cost of 1 ({policy.unit}) counts as {policy.weight} of score."
-
-
-def _whole_history(book: Book) -> _Sections | None:
-    """A section for every finished node, or None if together they are too long."""
-    sections, room = {}, _WHOLE_BYTES
-    for number in reversed(book.done):
-        sections[number] = history.section(book.policy, book.nodes[number])
-        if (room := room - _bytes("\n".join(sections[number].values()))) < 0:
-            return None
-    return sections
-
-
-def _digest(book: Book, node: Node) -> _Sections:
-    best = book.best.node_id if book.best else None
-    chosen = {best, node.parent_node_id, *book.done[-_LATEST:], *book.failures[-_FAILURES:]}
-    return {n: history.section(book.policy, book.nodes[n]) for n in chosen if n is not None}
 
 
 def _bytes(text: str) -> int:

@@ -82,8 +82,9 @@ def calibrate(raw: CostEstimate, ratios: Sequence[float], quantile: float) -> Co
         factor, why = 1.0, "as no run has been measured yet"
     calibration = {"raw": raw.amount, "factor": factor, "runs": len(ratios), "quantile": quantile}
     metadata = {**raw.metadata, "calibration": calibration}
-    if isinstance(items := metadata.get("breakdown"), dict):
-        metadata["breakdown"] = {name: _scaled(amount, factor) for name, amount in items.items()}
+    for key in ("breakdown", "monthly"):
+        if isinstance(items := metadata.get(key), dict):
+            metadata[key] = {name: _scaled(amount, factor) for name, amount in items.items()}
     basis = f"{raw.basis}; calibrated from {raw.amount:g} by a factor of {factor:.3g}, {why}"
     return CostEstimate(_scaled(raw.amount, factor), raw.unit, basis, metadata)
 
@@ -103,6 +104,15 @@ def raw_amount(estimate: CostEstimate) -> float:
         if is_calibrated(estimate):
             return non_negative(estimate.metadata["calibration"].get("raw"))
     return estimate.amount
+
+
+def raw_items(estimate: CostEstimate | None, key: str) -> dict[str, float]:
+    """The amounts under `metadata[key]`, before calibration. Empty if it has another shape."""
+    if estimate and isinstance(items := estimate.metadata.get(key), dict):
+        scale = raw_amount(estimate) / estimate.amount if estimate.amount else 1.0
+        with contextlib.suppress(ValueError):
+            return {name: non_negative(amount) * scale for name, amount in items.items()}
+    return {}
 
 
 def _scaled(amount: Any, factor: float) -> Any:

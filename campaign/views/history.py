@@ -72,13 +72,13 @@ def _facts(policy: CostPolicy, node: Node) -> Iterator[tuple[str, str]]:
         if estimate := node.estimated_cost:
             yield "Estimated cost", f"{estimate.amount} {estimate.unit}"
             yield "Estimate basis", estimate.basis
-            yield "Estimate metadata", _json(estimate.metadata)
+            yield "Estimate metadata", as_json(estimate.metadata)
         if measured := node.measured_cost:
             yield "Measured cost", f"{measured.amount} {measured.unit}"
         if refusal := node.cost_refusal:
             figures = f"limit {refusal.cap}, {refusal.campaign_cost_used} used before it"
             yield "Refused", f"{refusal.reason} ({figures})"
-    yield "Metrics", _json(node.metrics)
+    yield "Metrics", as_json(node.metrics)
     yield "Error", "" if node.error_message in node.feedback else node.error_message
     yield "Feedback", node.feedback
 
@@ -88,5 +88,5 @@ def _searchable(campaign: Campaign, node: Node) -> str:
     return printable(" ".join([outcome(node), *facts]))
 
 
-def _json(value: object) -> str:
+def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False) if value else ""

@@ -4,12 +4,9 @@ from collections.abc import Callable, Iterable
 
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.model.spend import PlatformBudget
-from kapso_cost.compare.figures import rounded
-from kapso_cost.compare.items import breakdown_of, dearest
-from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.text import clip, one_line
+from kapso_cost.compare.figures import with_unit
 
-_DEAREST = 10
+_FACTORS = {"thousand": 1e3, "million": 1e6, "billion": 1e9}
 
 
 def describe_spend(budget: PlatformBudget, show: Callable[[float], str] = str) -> str:
@@ -54,13 +51,16 @@ def no_winner(nodes: Iterable[Node]) -> str:
     return "no candidate has a valid score"
 
 
-def dearest_items(estimate: CostEstimate) -> str:
-    """A list of the largest items of an estimate. Empty if it has no breakdown."""
-    items = dearest(breakdown_of(estimate) or {})
-    lines = [
-        f"- {clip(one_line(name), 200)}: {rounded(amount)}" for name, amount in items[:_DEAREST]
-    ]
-    return "\n".join([f"The dearest of {count(len(items), 'item')}:", *lines]) if items else ""
+def cost(amount: float, unit: str) -> str:
+    """An amount and its unit, with 0.00222 million rows as 2,220 rows."""
+    factor, unit = plain_unit(unit)
+    return with_unit(amount * factor, unit)
+
+
+def plain_unit(unit: str) -> tuple[float, str]:
+    """Split a unit such as "million rows" into its factor and the rest."""
+    word, _, rest = unit.partition(" ")
+    return (_FACTORS[word], rest) if word in _FACTORS and rest else (1, unit)
 
 
 def duration(seconds: float) -> str:

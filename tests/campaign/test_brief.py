@@ -2,10 +2,13 @@ import re
 import subprocess
 
 from campaigns import node, store
+from kapso_cost import CostEstimate
 from kapso_cost.campaign import Node, read_campaign
 from kapso_cost.campaign.model import events, feedback
 from kapso_cost.campaign.model.book import Book
+from kapso_cost.campaign.views import history
 from kapso_cost.campaign.views.brief import Briefing
+from kapso_cost.campaign.views.calibration import calibrate
 from kapso_cost.estimators.dbt import estimator
 from kapso_cost.estimators.sql import folder as sql_folder
 from support import COMMAND
@@ -46,6 +49,39 @@ def test_a_field_that_cannot_fit_is_replaced_by_the_command_that_reads_it(tmp_pa
     assert (text.count(TEXT), "word" in text, text.count("too long")) == (4, False, 2)
     [command] = re.findall(r"Feedback: .* run `(.*)`", text)
     assert huge in subprocess.check_output(command, shell=True, text=True)
+
+
+def priced(number, parent, monthly=None, factor=1, **items):
+    metadata = {"breakdown": items, "paths": dict.fromkeys(items, "x.sql"), "own": "kept"}
+    metadata |= {"notes": ["Old.", *["New."] * (number == 4)], "monthly": monthly or {}}
+    raw = CostEstimate(sum(items.values()), "credits", "A plan", metadata)
+    estimate = calibrate(raw, [factor], 0.1).model_dump()
+    return node(number, 1, parent_node_id=parent, estimated_cost=estimate)
+
+
+def test_it_has_one_ranking_and_what_each_candidate_changed(tmp_path):
+    nodes = [
+        priced(0, None, big=9, hourly=1, gone=2),
+        priced(1, 0, big=3, hourly=1, new=4),
+        priced(2, 0, factor=1.1, big=9, hourly=1, gone=2),
+        priced(3, 0, {"big": 9, "hourly": 720}, factor=3, big=9, hourly=1),
+        priced(4, 3, {"big": 9, "hourly": 360}, big=9, hourly=0.5),
+    ]
+    _, _, second, third, _, fifth = brief(tmp_path, nodes).split("## Experiment")
+    assert second.partition("Changed: ")[2].split("\n    ") == [
+        "the estimated cost a run of 3 items",
+        "- big: from 9 credits to 3 credits",
+        "- new: from absent to 4 credits",
+        "- gone: from 2 credits to absent\n\n",
+    ]
+    assert "Changed: no item's estimated cost\n" in third
+    assert (
+        "a month of 1 item\n    - hourly: from 720 credits to 360 credits\nNotes: New.\n" in fifth
+    )
+    assert "by their cost a month:\n- hourly: 720 credits\n- big: 9 credits\n" in fifth
+    assert ('"own": "kept"' in second, "x.sql" in second, "Old." in second) == (True, False, False)
+    campaign = read_campaign(tmp_path)
+    assert '"breakdown": {"big": 3' in history.describe(campaign, campaign.nodes)
 
 
 def test_a_builder_is_not_told_to_exclude_its_typo():

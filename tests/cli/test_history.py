@@ -156,7 +156,9 @@ def test_an_agent_prices_its_edit_item_by_item_with_no_campaign(repo):
         write(repo, {"sizes.py": estimator, "kapso-cost.toml": settings, "a.sql": "1"})
         priced = await ask()
         assert "| `a.sql` | 5 bytes | 1 bytes | -4 bytes (-80.0%) |" in priced
-        assert priced.endswith("The dearest of 2 items:\n- b.sql: 3\n- a.sql: 1")
+        assert priced.endswith(
+            "The dearest of 2 items, by their cost a run:\n- b.sql: 3 bytes\n- a.sql: 1 bytes"
+        )
         assert "'mian' names no commit" in await ask(base="mian")
         write(repo, {"a.sql": ""})
         assert "a query is empty" in await ask()
