@@ -21,6 +21,11 @@ def describes_its_context(context):
     return CostEstimate(context.node.node_id, "credits", "A test", seen)
 
 
+def as_planned(context):
+    plan = json.loads((context.workspace_dir / "plan.json").read_text())
+    return CostEstimate(plan["amount"], plan["unit"], "A plan", plan.get("metadata", {}))
+
+
 def fails(context):
     raise (CannotPriceError if context.git_ref == "main" else ConnectionError)("its words")
 

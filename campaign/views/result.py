@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from kapso_cost.admission.rules import EXACT, as_float, charge
 from kapso_cost.campaign.model.campaign import Campaign, Node, refusals
 from kapso_cost.campaign.views import proving
-from kapso_cost.campaign.views.calibration import raw_amount
+from kapso_cost.campaign.views.calibration import raw_amount, raw_items
 from kapso_cost.campaign.views.history import top
 from kapso_cost.campaign.views.wording import outcome
 from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.proof import Proof
 from kapso_cost.contract.values import exact
 
 
@@ -75,6 +76,47 @@ def saving_of(
     if estimate and node.estimated_cost:  # calibration may have scaled the two differently
         return Saving(raw_amount(estimate), raw_amount(node.estimated_cost), is_measured=False)
     return None
+
+
+def monthly_saving_of(
+    campaign: Campaign, node: Node, baseline_commit: str | None, estimate: CostEstimate | None
+) -> Saving | None:
+    """`saving_of` for 30 days, if the baseline's estimate says what a month costs.
+
+    It is a forecast, and so is never marked as measured.
+    """
+    baseline = _baseline(campaign, baseline_commit)
+    own = baseline.estimated_cost if baseline else None
+    monthly = raw_items(own, "monthly") or raw_items(estimate, "monthly")
+    if not (monthly and (run := saving_of(campaign, node, baseline_commit, estimate))):
+        return None
+    before = sum(monthly.values())
+    if node.proof:
+        after = before - _saved_in_a_month(node.proof, monthly, node.estimated_cost)
+    elif run.is_measured and run.before:
+        after = before * run.after / run.before
+    elif not run.is_measured and (theirs := raw_items(node.estimated_cost, "monthly")):
+        after = sum(theirs.values())
+    else:
+        return None
+    return Saving(float(f"{before:.12g}"), float(f"{after:.12g}"), is_measured=False)
+
+
+def _saved_in_a_month(proof: Proof, monthly: dict[str, float], own: CostEstimate | None) -> float:
+    """Each reached item's monthly cost, times the share of its time that is saved.
+
+    A new item is charged for its time at the average rate of the others.
+    """
+    kept = raw_items(own, "breakdown")
+    saved = reached = base_seconds = new_seconds = 0.0
+    for item in proof.items:
+        if not item.base_seconds:
+            new_seconds += item.seconds or 0
+        elif item.seconds is not None or item.name not in kept:  # else it was not timed
+            cost = monthly.get(item.name, 0)
+            saved += cost * (1 - (item.seconds or 0) / item.base_seconds)
+            reached, base_seconds = reached + cost, base_seconds + item.base_seconds
+    return saved - (new_seconds * reached / base_seconds if base_seconds else 0)
 
 
 def cheaper_tie(campaign: Campaign) -> Node | None:

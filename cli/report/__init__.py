@@ -12,7 +12,7 @@ from kapso_cost.campaign.store.reader import require_checkpoint
 from kapso_cost.campaign.views.analysis import replay
 from kapso_cost.campaign.views.result import result_of
 from kapso_cost.cli import params
-from kapso_cost.cli.headline import short_diff
+from kapso_cost.cli.headline import changed_files, short_diff
 from kapso_cost.cli.location import folder_argument
 from kapso_cost.cli.output import needing_extra, say, say_json, say_table
 from kapso_cost.cli.report.facts import facts
@@ -48,8 +48,10 @@ def command(*, folder: str, html: Path | None, as_json: bool, **settings: float 
         policy = campaign.policy.model_copy(update=changes)
         other = replay(campaign, policy, skip_over_budget=bool(setup and setup.skip_over_budget))
     result = result_of(campaign, setup.baseline_commit if setup else None)
-    diff = short_diff(folder_of(folder).parent, checkpoint, result.best) if result.best else []
-    report = ReportData(checkpoint, result, diff, other)
+    repo, best = folder_of(folder).parent, result.best
+    files = changed_files(repo, checkpoint, best) if best else {}
+    diff = short_diff(repo, checkpoint, best) if best else []
+    report = ReportData(checkpoint, result, files, diff, other)
     parts = sections(report)
     if html:
         if html.name in (CHECKPOINT, JOURNAL, STATUS):
@@ -71,11 +73,12 @@ def command(*, folder: str, html: Path | None, as_json: bool, **settings: float 
 
 def _say_section(section: Section) -> None:
     say(f"{section.title}\n{'-' * len(section.title)}")
-    for paragraph in map(one_line, section.paragraphs):
+    facts = [f"{label}: {text}." for label, text in section.facts]
+    for paragraph in map(one_line, [*facts, *section.paragraphs]):
         width = min(shutil.get_terminal_size().columns, 100)
         say(textwrap.fill(paragraph, width) if sys.stdout.isatty() else paragraph)
-    if section.listing:
-        say("".join(f"\n    {line}" for line in section.listing))
+    for listing in section.listings:
+        say("".join(f"\n    {line}" for line in listing))
     if section.rows:
         say()
         say_table(section.header, section.rows, numbers=NUMBERS)

@@ -1,12 +1,33 @@
 """The sentences that a report opens with."""
 
+import math
 from collections.abc import Iterator
 
 from kapso_cost.admission import budget_spent
 from kapso_cost.campaign.model.campaign import Campaign, Node, time_building
+from kapso_cost.campaign.store.checkpoint import Checkpoint
 from kapso_cost.campaign.views.result import Result
-from kapso_cost.campaign.views.wording import count, duration, no_winner, standing
-from kapso_cost.compare.figures import figure, with_unit
+from kapso_cost.campaign.views.wording import cost, count, duration, no_winner, standing
+from kapso_cost.cli.headline import monthly_saving, saving
+from kapso_cost.compare import cells
+from kapso_cost.compare.figures import figure
+
+_DAYS_A_MONTH = 30
+
+
+def search_cost(checkpoint: Checkpoint, best: Node | None) -> str:
+    """What the campaign was charged, and how soon the best's saving repays that."""
+    policy, used = checkpoint.campaign.policy, checkpoint.campaign.cost_used
+    budget = policy.campaign_budget
+    of_budget = "" if budget is None else f" of a budget of {cost(budget, policy.unit)}"
+    words = f"{cost(used, policy.unit)}{of_budget}, paid once"
+    month = best and monthly_saving(checkpoint, best)
+    saved = month or (best and saving(checkpoint, best))
+    if not (used and saved and saved.amount > 0):
+        return words
+    periods = used / saved.amount * (_DAYS_A_MONTH if month else 1)
+    soon = cells.count(math.ceil(min(periods, 1e15)), "day" if month else "run")
+    return f"{words} and repaid in {soon}"
 
 
 def answer(campaign: Campaign, result: Result) -> Iterator[str]:
@@ -15,13 +36,9 @@ def answer(campaign: Campaign, result: Result) -> Iterator[str]:
         yield from () if result.best.proof else _against_the_baseline(campaign, result)
     else:
         yield f"Best: none, as {no_winner(campaign.nodes)}."
-    if (policy := campaign.policy).enabled:
-        budget = policy.campaign_budget
-        of_budget = "" if budget is None else f" of its {with_unit(budget, policy.unit)}"
-        yield f"The campaign spent {with_unit(campaign.cost_used, policy.unit)}{of_budget}."
-        if result.refused:
-            estimate = with_unit(result.refused_estimate, policy.unit)
-            yield f"It refused {count(result.refused, 'candidate')}, estimated at {estimate}."
+    if campaign.policy.enabled and result.refused:
+        estimate = cost(result.refused_estimate, campaign.policy.unit)
+        yield f"The search refused {count(result.refused, 'candidate')}, estimated at {estimate}."
     if (seconds := time_building(campaign.nodes)) is not None:
         yield f"Building took {duration(seconds)} in all, which no limit counts."
 
@@ -29,7 +46,7 @@ def answer(campaign: Campaign, result: Result) -> Iterator[str]:
 def describe(campaign: Campaign, node: Node) -> str:
     words = f"{node.branch_name} (node {node.node_id}), score {figure(node.score)}"
     if campaign.policy.enabled and node.cost and not node.proof:
-        return f"{words}, cost {with_unit(node.cost.amount, node.cost.unit)}"
+        return f"{words}, cost {cost(node.cost.amount, node.cost.unit)}"
     return words
 
 
@@ -48,7 +65,7 @@ def _against_the_baseline(campaign: Campaign, result: Result) -> Iterator[str]:
         gain = _change(figure(abs(result.score_change)), result.score_change, baseline.score, words)
         sentence = f"The best scores {gain}"
         if (change := result.cost_change) is not None and baseline.cost:
-            amount = with_unit(abs(change), baseline.cost.unit)
+            amount = cost(abs(change), baseline.cost.unit)
             sentence += f", and costs {_change(amount, change, baseline.cost.amount)}"
         yield f"Baseline: {describe(campaign, baseline)}"
         yield f"{sentence}."

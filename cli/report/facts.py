@@ -7,7 +7,7 @@ from kapso_cost.campaign.model.campaign import Campaign, Node, time_building
 from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.views import analysis, history
 from kapso_cost.campaign.views.wording import outcome
-from kapso_cost.cli.headline import saving
+from kapso_cost.cli.headline import monthly_saving, saving
 from kapso_cost.cli.report.sections import LISTED, ReportData, changed_decisions, decision
 
 
@@ -19,6 +19,7 @@ def facts(report: ReportData) -> dict[str, Any]:
         "baseline": _node(result.baseline),
         "baseline_commit": result.baseline_commit,
         "score_change": result.score_change,
+        "files": report.files,
         "goal": campaign.goal,
         "maximize": campaign.maximize,
         "candidates": sum(not node.is_baseline for node in campaign.nodes),
@@ -29,8 +30,10 @@ def facts(report: ReportData) -> dict[str, Any]:
     if not campaign.policy.enabled:
         return common | {"ranking": [_node(node) for node in history.top(campaign, LISTED)]}
     saved = result.best and saving(report.checkpoint, result.best)
+    monthly = result.best and monthly_saving(report.checkpoint, result.best)
     return common | {
         "saving": {"amount": saved.amount, **vars(saved)} if saved else None,
+        "monthly_saving": {"amount": monthly.amount, **vars(monthly)} if monthly else None,
         "proof": result.best and result.best.proof and result.best.proof.model_dump(),
         "cost_change": result.cost_change,
         "refused_estimate": result.refused_estimate,

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kapso_cost.admission import CostPolicy
@@ -12,11 +12,17 @@ from kapso_cost.campaign.store.checkpoint import Checkpoint, RaisedLimit
 from kapso_cost.campaign.views import analysis, history
 from kapso_cost.campaign.views.calibration import has_learned, is_calibrated
 from kapso_cost.campaign.views.result import Result
-from kapso_cost.campaign.views.wording import count, count_candidates, describe_spend, duration
-from kapso_cost.cli.headline import headline
+from kapso_cost.campaign.views.wording import (
+    count,
+    count_candidates,
+    describe_spend,
+    duration,
+    plain_unit,
+)
+from kapso_cost.cli.headline import file_lines, headline
 from kapso_cost.cli.history import short_standing
-from kapso_cost.cli.report.answer import answer, describe
-from kapso_cost.compare import Proof, cells, proofs
+from kapso_cost.cli.report.answer import answer, describe, search_cost
+from kapso_cost.compare import ItemProof, Proof, cells, proofs
 from kapso_cost.compare.figures import figure, rounded
 
 NUMBERS = ("node", "score", "cost", "estimated", "measured", "ratio", "building", "rows", "base")
@@ -28,6 +34,7 @@ _MOST_CANDIDATES = 100
 class ReportData:
     checkpoint: Checkpoint
     result: Result
+    files: Mapping[str, str]  # that the best changes
     diff: Sequence[str]  # the start of the best's
     other: Campaign | None  # the campaign as replayed under another policy
 
@@ -43,33 +50,53 @@ class Section:
     paragraphs: Sequence[str]
     header: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
-    listing: Sequence[str] = ()  # lines to show as they are
+    facts: Sequence[tuple[str, str]] = ()  # labelled, and shown first
+    listings: Sequence[Sequence[str]] = ()  # blocks of lines to show as they are
 
 
 def sections(report: ReportData) -> list[Section]:
     campaign = report.checkpoint.campaign
-    parts = [_result(report), _overview(report), _candidates(campaign)]
+    parts = [_result(report), *_change(report), _overview(report), _candidates(campaign)]
     if not campaign.policy.enabled:
         return [*parts, _ranking(campaign)]
     if not (report.checkpoint.setup and report.checkpoint.setup.verify):
         parts += [_accuracy(campaign), _front(campaign)]
     elif report.result.best and report.result.best.proof:
-        parts.insert(1, _proof(report.result.best.proof))
+        parts.insert(1 + bool(report.files), _proof(report.result.best.proof))
     return [*parts, _what_if(campaign, report.other)] if report.other else parts
 
 
 def _result(report: ReportData) -> Section:
     checkpoint, best = report.checkpoint, report.result.best
-    lead = [f"{label}: {text}." for label, text in (headline(checkpoint, best) if best else ())]
-    lines = [*lead, *answer(checkpoint.campaign, report.result)]
-    return Section("answer", "Result", lines, listing=report.diff)
+    facts = list(headline(checkpoint, best)) if best else []
+    if checkpoint.campaign.policy.enabled:
+        facts.append(("Search", search_cost(checkpoint, best)))
+    return Section("answer", "Result", [*answer(checkpoint.campaign, report.result)], facts=facts)
+
+
+def _change(report: ReportData) -> list[Section]:
+    title = f"The change: {count(len(report.files), 'file')}"
+    listings = [file_lines(report.files), report.diff]
+    return [Section("change", title, [], listings=listings)] if report.files else []
 
 
 def _proof(proof: Proof) -> Section:
+    proof = _in_plain_unit(proof)
     items = proofs.worst_first(proof)[:_MOST_CANDIDATES]
     header, rows = cells.table([proofs.row(proof, item) for item in items])
     lines = [f"{proofs.title(proof)} {proofs.summary(proof)}", *proof.notes[:LISTED]]
     return Section("proof", "Proof", [*lines, proofs.footer(proof)], header, rows)
+
+
+def _in_plain_unit(proof: Proof) -> Proof:
+    factor, unit = plain_unit(proof.unit)
+
+    def scaled(figures: Proof | ItemProof, *names: str) -> dict[str, float]:
+        return {name: x * factor for name in names if (x := getattr(figures, name)) is not None}
+
+    items = [i.model_copy(update=scaled(i, "measured", "base_measured")) for i in proof.items]
+    totals = scaled(proof, "cap", "price", "spent")
+    return proof.model_copy(update={**totals, "unit": unit, "items": tuple(items)})
 
 
 def _candidates(campaign: Campaign) -> Section:
@@ -78,7 +105,8 @@ def _candidates(campaign: Campaign) -> Section:
     best, nodes = campaign.best, history.recent(campaign, _MOST_CANDIDATES)
     lines = [] if nodes else ["None yet."]
     if any(node.is_baseline for node in campaign.nodes):
-        lines.append("A score is the share of cost saved. The costs are those of verifying.")
+        unit = campaign.policy.unit
+        lines.append(f"A score is the share of cost saved. Costs are of verifying, in {unit}.")
     if len(nodes) < len(campaign.nodes):
         lines.append(f"The best and the latest {len(nodes)}; `kapso-cost history` lists them all.")
         nodes = [best, *nodes] if best and best not in nodes else nodes

@@ -57,13 +57,14 @@ def test_only_a_proved_saving_wins_and_all_that_ran_is_charged(cli, shop, tmp_pa
     campaign, brief = read_campaign(shop), (tmp_path / "brief").read_text()
     baseline, typo, wrong, right = campaign.nodes
     assert ("peple" in brief, "differs in 1 of 2 rows: see n" in brief) == (True, True)
+    assert (brief.count("The dearest"), "breakdown" in brief) == (1, False)
     assert "secret" not in brief + (shop / ".kapso/journal.jsonl").read_text()
     assert (typo.had_error, wrong.evaluation_valid, campaign.best) == (True, False, right)
     assert right.score == pytest.approx(1 - right.proof.measured / baseline.proof.measured, 1e-5)
     assert campaign.cost_used == sum(node.proof.spent for node in (baseline, wrong, right))
     assert right.estimated_cost.amount == right.proof.price
     shown = cli("show").out.splitlines()
-    assert [line.partition(":")[0] for line in shown[1:4]] == ["Saving", "Proof", "Diff"]
+    assert [line.partition(":")[0] for line in shown[1:4]] == ["Saving", "Proof", "Files"]
     assert shown[-1] == f"Merge it: git merge {right.branch_name}"
     assert "\nProof\n-----\nSame results." in cli("report").out
     report = json.loads(cli("report", "--json").out)

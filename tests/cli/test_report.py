@@ -46,13 +46,18 @@ def test_it_opens_with_the_winner_against_the_baseline(cli, repo):
     run(repo, refs, limits)
     assert f"resume with --ref {baseline[:12]}\n" in cli("report", repo).out
     run(repo, [baseline[:12]], limits, resume=True)
-    assert cli("report", repo).out.splitlines()[2:10] == [
-        "Saving: 1 credits (25.0%), from 4 to 3, as measured.",
+    assert cli("report", repo).out.splitlines()[2:15] == [
+        "Saving: 1 credits a run (25.0%), from 4 to 3, as measured.",
+        "Search: 7 credits of a budget of 20 credits, paid once and repaid in 8 runs.",
         "Best: c0 (node 0), score 0.9, cost 3 credits",
         f"Baseline: {baseline[:12]} (node 3), score 0.8, cost 4 credits",
         "The best scores 0.1 better (12.5%), and costs 1 credits less (25.0%).",
-        "The campaign spent 7 credits of its 20 credits.",
-        "It refused 2 candidates, estimated at 15 credits.",
+        "The search refused 2 candidates, estimated at 15 credits.",
+        "",
+        "The change: 1 file",
+        "------------------",
+        "",
+        "    changed  run.sh",
         "",
         "    diff --git a/run.sh b/run.sh",
     ]
@@ -89,7 +94,7 @@ def test_a_candidate_that_ran_after_a_raised_limit_is_not_counted_as_refused(cli
     run(repo, refs, policy(cap_per_candidate=5))
     run(repo, refs, policy(cap_per_candidate=7), resume=True, raise_limits=True)
     shown = cli("report", repo).out
-    assert "It refused 1 candidate, estimated at 9 credits." in shown
+    assert "search refused 1 candidate, estimated at 9 credits." in shown
     assert "cost.cap_per_candidate, from 5 to 7" in shown
     facts = json.loads(cli("report", repo, "--json").out)
     assert facts["platform_budget"] == saved(repo, "status.json")["platform_budget"]

@@ -19,7 +19,9 @@ def test_a_run_ends_with_the_command_that_shows_its_winner_and_how_to_merge_it(c
     shown = cli("show", "repo", "--diff").out.replace(name, "exp")
     assert re.sub(r"\d+s\n", "_s\n", shown).partition("\n\n")[0].splitlines() == [
         "Node 1, exp/1 (the best)",
-        "Saving: none, as it costs the baseline's 2 credits, as estimated",
+        "Saving: none, as it costs the baseline's 2 credits a run, as estimated",
+        "Files:",
+        "    added    notes",
         "Idea: One more",
         "Lineage: main -> exp/0 -> exp/1",
         "Score: 2",
@@ -94,17 +96,20 @@ def test_it_leads_with_the_saving_and_the_diff_and_names_a_cheaper_tie(cli, repo
     run(repo, ["main", "first", "cheap", "unmeasured", "wrong"])
     monkeypatch.chdir(repo / "src")
     lines = cli("show").out.splitlines()
-    assert lines[:5] == [
+    assert lines[:8] == [
         "Node 1, first (the best)",
-        "Saving: 2 credits (25.0%), from 8 to 6, as measured",
+        "Saving: 2 credits a run (25.0%), from 8 to 6, as measured",
         "Cheaper: cheap (node 2) scores the same for 2 credits; at weight 0, the earlier one wins",
+        "Files:",
+        "    added    notes",
+        "    changed  run.sh",
         "Diff:",
         "    diff --git a/notes b/notes",
     ]
     assert "    +Merge it: rm" in lines
     cheap, unmeasured, wrong = (cli("show", ".", n).out for n in (2, 3, 4))
     assert ("Cheaper" in cheap, "more lines, which `kapso-cost show" in cheap) == (False, True)
-    assert "none, as it costs 1 credits (50.0%) more, from 2 to 3, as estimated" in unmeasured
+    assert "none, as it costs 1 credits a run (50.0%) more, from 2 to 3, as estimated" in unmeasured
     assert ("Saving" in wrong, "Merge it" in wrong) == (False, False)
 
 
