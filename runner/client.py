@@ -143,7 +143,7 @@ class _ServerProcess:
     def ends_within(self, seconds: float) -> bool:
         """Whether the server is gone, after waiting up to `seconds` for that.
 
-        It never writes to its socket, so all that can be read there is its end.
+        It never writes to its socket, so that is readable only at end-of-file.
         """
         if self._socket.fileno() < 0:
             return True

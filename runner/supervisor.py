@@ -35,7 +35,7 @@ _SHOW_NESTED_STACKS = signal.SIGURG  # which other programs ignore
 
 
 def supervise(server: socket.socket, serve: Serve) -> None:
-    """Run the server's jobs until it has no more. `serve` makes a fork server of a process."""
+    """Run the server's jobs until it has no more. `serve` runs a nested fork server."""
     processes.adopt_orphans()
     exits = processes.ChildExits()
     inherited = psutil.Process().memory_info().rss

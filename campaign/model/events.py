@@ -38,7 +38,7 @@ class CommandEnd(_Fact):
 
 
 class LeftOut(_Fact):
-    """Some of a builder's work that its commit does not have, and the place that does."""
+    """Files or commits of a builder's that were not committed, and where they are kept."""
 
     kind: Literal["size", "environment", "submodule", "branch"]
     names: tuple[str, ...]
@@ -47,7 +47,7 @@ class LeftOut(_Fact):
 
 
 class Overrun(_Fact):
-    """A limit that a run's total has passed: alone for the cap, with all else for the budget."""
+    """A run has passed the cap, or has taken the campaign's spend past the budget."""
 
     reason: Literal["cap_per_candidate", "campaign_budget"]
     limit: Amount
@@ -89,14 +89,14 @@ class BuildFailed(Built):
 
 
 class Dropped(Event):
-    """A candidate cannot be brought as far as admission."""
+    """A candidate failed before it could be admitted."""
 
     cause: Literal["unbuilt", "commit_gone", "no_checkout", "no_estimate", "unpriceable"]
     error: str = ""
 
 
 class Disqualified(Event):
-    """A candidate changed `paths` of the registered evaluator, or with none, has no evaluator."""
+    """A candidate changed `paths` of the registered evaluator. With no paths, it lacks one."""
 
     paths: tuple[str, ...] = ()
 

@@ -77,7 +77,7 @@ class Turns:
             self._best_value = max(self._best_value, value)
 
     def may_start(self) -> bool | None:
-        """Whether to take up another candidate. None while that hangs on one in another lane."""
+        """Whether to take up another candidate. None until one in another lane has ended."""
         if self.stop:
             return False
         if self._is_out_of_patience():
@@ -94,8 +94,8 @@ class Turns:
     def admission(self, node: Node, estimate: CostEstimate | None) -> events.Event | None:
         """What becomes of an estimated candidate. None when it has to wait.
 
-        Candidates are admitted in order. One that only misses the budget for what
-        running ones hold waits to see what those really cost.
+        Candidates are admitted in order. One that would fit the budget but for the
+        running ones' limits waits until their real costs are known.
         """
         book, number = self.book, node.node_id
         if number > min(book.pending):
@@ -119,7 +119,7 @@ class Turns:
     def note_total(self, node: Node, total: MeasuredCost) -> events.Overrun | None:
         """Note what a run has cost so far, and say which limit that passes, if any.
 
-        A run that keeps to what it holds, its estimate or its limit, does not pass the budget.
+        A run within its own estimate or limit is never blamed for passing the budget.
         """
         policy = self.book.policy
         self._excess[node.node_id] = excess = self._above_estimate(node, total.amount)
@@ -172,7 +172,7 @@ class Turns:
         return free > 0 and free >= exact(estimate.amount)
 
     def _limit(self, node: Node, estimate: CostEstimate) -> float | None:
-        """The most that a run may cost. Idle lanes share what no running candidate holds."""
+        """The most that a run may cost. Idle lanes share the budget that is not reserved."""
         cap, budget = self.book.policy.cap_per_candidate, self.book.policy.campaign_budget
         if budget is None:
             return cap

@@ -38,8 +38,8 @@ class _Launch:
     root: Path
     logs: Sequence[Log]
     files: NodeFiles
-    free_room: Callable[[], None]  # for the record of its end, should the run fill the disk
-    keep_total: Callable[[MeasuredCost], None]  # should another program then take that room
+    free_room: Callable[[], None]  # frees reserved disk space, to record the run's end
+    keep_total: Callable[[MeasuredCost], None]  # in case another program takes that room
     fault: CampaignError | None = None  # of the machine, during the run
 
 

@@ -38,7 +38,7 @@ class Briefing:
     folder: Path
     has_evaluator: bool
     verifies: bool = False
-    pricing: str | None = None  # a shell command that prices the current folder, but for its base
+    pricing: str | None = None  # a shell command that prices the current folder; lacks --base
     baseline_estimate: CostEstimate | None = None
     links: Sequence[str] = ()
     max_commit_size: int | None = None
@@ -79,7 +79,7 @@ class Briefing:
         return {n: self._section(book, book.nodes[n]) for n in chosen if n is not None}
 
     def _section(self, book: Book, node: Node) -> dict[str, str]:
-        """A node as the history tools give it, with what it changed in the place of its items."""
+        """A node as the history tools give it, but with only the items that it changed."""
         section, shorter = history.section(book.policy, node), {}
         if book.policy.enabled and (estimate := node.estimated_cost):
             parent = self._parents_estimate(book, node)
@@ -99,7 +99,7 @@ class Briefing:
         return book.nodes[node.parent_node_id].estimated_cost
 
     def _fit(self, goal: dict[str, str], sections: _Sections, room: int) -> None:
-        """Put a command in the place of the longest fields, until the rest fit."""
+        """Replace the longest fields with the command that prints them, until the rest fit."""
         owners = dict[int | None, dict[str, str]]([(None, goal), *sections.items()])
         sizes = {(n, key): _bytes(text) for n, own in owners.items() for key, text in own.items()}
         excess = sum(sizes.values()) - room

@@ -30,7 +30,7 @@ def ratios(nodes: Sequence[Node], unit: str) -> list[float]:
 
 
 def trusted_ratios(nodes: Sequence[Node], unit: str) -> list[float]:
-    """The `ratios`, with the usual one in the place of an outlier that keeps candidates out.
+    """The `ratios`, with each outlier that keeps getting candidates refused set to the median.
 
     A refused candidate is never measured, so nothing else could correct such an outlier.
     """

@@ -120,7 +120,7 @@ def _saved_in_a_month(proof: Proof, monthly: dict[str, float], own: CostEstimate
 
 
 def cheaper_tie(campaign: Campaign) -> Node | None:
-    """The cheapest candidate with the best's score, if it costs less: the weight is then 0."""
+    """A cheaper candidate with the same score as the best, which can exist at weight 0."""
     if not (campaign.policy.enabled and (best := campaign.best)):
         return None
     ties = [node for node in top(campaign, len(campaign.nodes)) if node.score == best.score]

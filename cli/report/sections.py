@@ -35,7 +35,7 @@ class ReportData:
     checkpoint: Checkpoint
     result: Result
     files: Mapping[str, str]  # that the best changes
-    diff: Sequence[str]  # the start of the best's
+    diff: Sequence[str]  # the first lines of the best's diff
     other: Campaign | None  # the campaign as replayed under another policy
 
     @property
