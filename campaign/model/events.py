@@ -13,10 +13,7 @@ from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.judging import Judgement, Metrics
 from kapso_cost.contract.proof import Proof
 from kapso_cost.contract.values import Amount
-
-# How a wrapper reports the signal N. `timeout` has a code of its own, a shell gives 128 + N, and
-# `sys.exit(child.returncode)` gives 256 - N. 255 is left out, as many programs use it for errors.
-_SIGNALLED = frozenset([124, *range(128 + 1, 128 + 65), *range(256 - 31, 255)])
+from kapso_cost.runner.pipelines import SIGNALLED
 
 
 class _Fact(BaseModel):
@@ -37,11 +34,11 @@ class CommandEnd(_Fact):
     def is_by_itself(self) -> bool:
         """Whether the command exited, and no signal ended it or a program that it wraps."""
         code = self.returncode or 0
-        return self.ending in ("completed", "failed") and code >= 0 and code not in _SIGNALLED
+        return self.ending in ("completed", "failed") and code >= 0 and code not in SIGNALLED
 
 
 class LeftOut(_Fact):
-    """Some of a builder's work that its commit does not have, and the place that does."""
+    """Files or commits of a builder's that were not committed, and where they are kept."""
 
     kind: Literal["size", "environment", "submodule", "branch"]
     names: tuple[str, ...]
@@ -50,7 +47,7 @@ class LeftOut(_Fact):
 
 
 class Overrun(_Fact):
-    """A limit that a run's total has passed: alone for the cap, with all else for the budget."""
+    """A run has passed the cap, or has taken the campaign's spend past the budget."""
 
     reason: Literal["cap_per_candidate", "campaign_budget"]
     limit: Amount
@@ -92,14 +89,14 @@ class BuildFailed(Built):
 
 
 class Dropped(Event):
-    """A candidate cannot be brought as far as admission."""
+    """A candidate failed before it could be admitted."""
 
     cause: Literal["unbuilt", "commit_gone", "no_checkout", "no_estimate", "unpriceable"]
     error: str = ""
 
 
 class Disqualified(Event):
-    """A candidate changed `paths` of the registered evaluator, or with none, has no evaluator."""
+    """A candidate changed `paths` of the registered evaluator. With no paths, it lacks one."""
 
     paths: tuple[str, ...] = ()
 
