@@ -1,5 +1,7 @@
 """Everything that we raise on purpose. All of it survives pickling."""
 
+from collections.abc import Mapping
+
 from kapso_cost.contract.text import printable
 
 
@@ -20,6 +22,7 @@ class EstimatorError(KapsoCostError):
 
     `message` names the estimator, the ref and the cause. `traceback` holds the
     estimator's frames and `output` the tail of what it printed; `str()` shows all three.
+    `unpriced` maps each file or model that has no price to the reason, where that is known.
     """
 
     # The defaults let pickle rebuild the error from `args`, before it restores the rest.
@@ -31,6 +34,7 @@ class EstimatorError(KapsoCostError):
         ref: str = "",
         traceback: str = "",
         output: str = "",
+        unpriced: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(message)
         self.message = message
@@ -38,6 +42,7 @@ class EstimatorError(KapsoCostError):
         self.ref = ref
         self.traceback = traceback
         self.output = output
+        self.unpriced = dict(unpriced or {})
 
     def __str__(self) -> str:
         output = self.output and f"Its last output:\n{self.output}"

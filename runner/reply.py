@@ -38,6 +38,7 @@ class Reply:
     traceback: str = ""
     missing: str | None = None  # the file that it could not find
     unit: str | None = None  # that of an estimator which found no price, if it declares one
+    unpriced: Mapping[str, str] = field(default_factory=dict)  # why each item has no price
     observations: Sequence[Observation] = ()
     output: str = ""
     preload: Sequence[str] = ()  # for the server to import, before the call starts again
@@ -61,12 +62,14 @@ class Reply:
             ref=ref,
             traceback=self.traceback,
             output=self.output,
+            unpriced=self.unpriced,
         )
         vars(error)["_failure"] = {
             "failure": self.failure or "invalid",
             "problem": self.problem,
             "traceback": self.traceback,
             "unit": self.unit,
+            "unpriced": error.unpriced,
         }
         return error
 

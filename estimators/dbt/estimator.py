@@ -1,30 +1,16 @@
 """What `dbt run` or `dbt build` would cost at a ref, on a warehouse that another ref built."""
 
 import os
-import re
-import sys
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
-from kapso_cost.contract.errors import NothingToPriceError
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import require_non_negative
 from kapso_cost.estimators.base import ReadyMade, require_extra
-from kapso_cost.estimators.dbt.node_run import TEMPORARY
-from kapso_cost.estimators.dbt.project import Project
+from kapso_cost.estimators.dbt.pricer import Pricer
 from kapso_cost.estimators.dbt.refs import DbtRefs, listed
-from kapso_cost.estimators.dbt.rehearsal import Rehearsal
-from kapso_cost.estimators.sql.pricing import Item, estimate_of, price_items, require_prices
 from kapso_cost.estimators.warehouse import Warehouse
-
-PROGRESS = "KAPSO_COST_PROGRESS"  # the command sets it when a person is watching
-
-_PROGRESS_SECONDS = 3
-_OF_AN_ENGINE = re.compile("allow_opaque|allowed_directories")
-_GIVE_AN_ENGINE = "A setting that is named above is an engine's: give Dbt one, with DbtProfile."
-_REMEDY = "To price the rest, leave nodes out with exclude=[...], which takes dbt's selectors."
 
 
 @dataclass(frozen=True)
@@ -35,7 +21,11 @@ class Dbt(ReadyMade):
     else on dbt's own target. The warehouse is taken to hold the relations of the ref `built_from`.
     A macro's queries over data are run while their prices add up to no more than `query_limit`.
     `project_dir` is from the repository's root. The profile and the packages are the caller's.
-    With no engine, `unit` gives the default unit another name.
+    With no engine, `unit` gives the default unit another name, and `weighted` is DuckDB's.
+
+    `history` is a run_results.json of the caller's, a folder of them or a glob. A node then costs
+    the seconds that it really took, scaled by its plans if it has changed. `cost_per_hour` turns
+    those into `unit`. On BigQuery it is for a slot, and without it the dry run's price stays.
     """
 
     engine: Warehouse | None = None
@@ -52,6 +42,9 @@ class Dbt(ReadyMade):
     query_limit: float | None = None
     install_packages: bool = False
     unit: str | None = None
+    history: str | os.PathLike[str] | None = None
+    cost_per_hour: float | None = None
+    weighted: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.engine, Warehouse | None):
@@ -72,60 +65,25 @@ class Dbt(ReadyMade):
         ):
             raise TypeError(f"exclude must be a selector or a list of them, not {self.exclude!r}")
         require_non_negative("query_limit", 0 if self.query_limit is None else self.query_limit)
-        if self.engine and self.unit not in (None, self.engine.unit):
-            raise ValueError(f"unit is {self.unit!r}, but the engine's is {self.engine.unit!r}")
-        if self.engine:
-            object.__setattr__(self, "unit", self.engine.unit)
+        if not isinstance(self.history, str | os.PathLike | None) or self.history == "":
+            raise TypeError(f"history must be one file, folder or glob, not {self.history!r}")
+        if self.engine and self.weighted:
+            raise ValueError("with an engine, weighted is its setting: DuckDB(..., weighted=True)")
+        if self.cost_per_hour is not None:
+            price = require_non_negative("cost_per_hour", self.cost_per_hour)
+            object.__setattr__(self, "cost_per_hour", price)
+            if self.history is None or not self.unit:
+                raise ValueError("cost_per_hour needs a history, and a unit such as 'usd'")
+        elif self.engine:
+            is_timed = self.history is not None and self.engine.traits.dialect != "bigquery"
+            unit, whose = ("seconds", "history") if is_timed else (self.engine.unit, "engine")
+            if self.unit not in (None, unit):
+                raise ValueError(f"unit is {self.unit!r}, but the {whose}'s is {unit!r}")
+            object.__setattr__(self, "unit", unit)
+        elif self.weighted and self.history is None and not self.unit:
+            object.__setattr__(self, "unit", "weighted rows")
 
     def _estimate(self, root: Path) -> CostEstimate:
         require_extra("dbt", "dbt.cli", "sqlglot")
         with DbtRefs(self, root.resolve()) as refs:
-            project, rewriter = refs.candidate.project, refs.queries.rewriter
-            if not project.selected:
-                chosen = f"select={self.select!r}, exclude={self.exclude!r}"
-                raise NothingToPriceError(f"no model matches {chosen}")
-            rehearsal = Rehearsal(refs.candidate, refs.built, refs.queries, bool(self.vars))
-            items = price_items(rewriter, rehearsal.items(_progress()), counts_writing=True)
-        needs_engine = not self.engine and any(
-            _OF_AN_ENGINE.search(i.problem) for i in items.values()
-        )
-        require_prices(items, "nodes", f"{_GIVE_AN_ENGINE} {_REMEDY}" if needs_engine else _REMEDY)
-        items = {name: _without_temporary_names(items[name]) for name in sorted(items)}
-        priced = estimate_of(rewriter, items, self._notes(project, refs.built.problem))
-        paths = {project.labels[key]: node.path for key, node in project.nodes.items() if node.path}
-        metadata = priced.metadata | {
-            "dbt_version": project.dbt_version,
-            "spent_on_pricing": refs.queries.spent,
-            "paths": {n: str(Path(self.project_dir, paths[n])) for n in items if n in paths},
-        }
-        basis = f"dbt {self.command}, by {priced.basis}"
-        return CostEstimate(priced.amount, priced.unit, basis, metadata)
-
-    def _notes(self, project: Project, problem: str) -> list[str]:
-        names = sorted(project.labels[key] for key in project.excluded if key in project.nodes)
-        notes = []
-        if self.exclude:
-            notes.append(f"Excluded, and not priced: {', '.join(names) or 'no node matches'}.")
-        if problem:
-            why = f"built_from={self.built_from!r} does not parse"
-            notes.append(f"Every model counts as changed, since {why}: {problem}")
-        return notes
-
-
-def _without_temporary_names(item: Item) -> Item:
-    """They end in the time of day. The size of a node's own temporary table needs no note."""
-    kept = (n for n in item.notes if not (TEMPORARY.search(n) and "at its estimated size" in n))
-    return replace(item, notes=list(dict.fromkeys(TEMPORARY.sub("__dbt_tmp", n) for n in kept)))
-
-
-def _progress() -> Callable[[int, int], None]:
-    due = time.monotonic() + _PROGRESS_SECONDS
-
-    def report(done: int, count: int) -> None:
-        nonlocal due
-        if os.environ.get(PROGRESS) and time.monotonic() > due:
-            due = time.monotonic() + _PROGRESS_SECONDS
-            sys.stderr.write(f"dbt has rehearsed {done:,} of {count:,} nodes\n")
-            sys.stderr.flush()
-
-    return report
+            return Pricer(self, refs).estimate(refs.candidate)

@@ -49,6 +49,7 @@ class Item:
     notes: list[str] = field(default_factory=list)
     figure: float = 0  # that is known without a plan
     problem: str = ""  # why it cannot be priced
+    statement: str = ""  # the start of the one that has the problem, if it is known
 
 
 def price_items(
@@ -57,10 +58,12 @@ def price_items(
     """Each item with its whole figure and notes, or else its problem."""
 
     def price(item: Item) -> Item:
-        try:
-            plans = [price_work(rewriter, work, counts_writing) for work in item.work]
-        except CannotPriceError as error:
-            return replace(item, problem=item.problem or error.message)
+        plans = []
+        for work in item.work if not item.problem else ():
+            try:
+                plans.append(price_work(rewriter, work, counts_writing))
+            except CannotPriceError as error:
+                return replace(item, problem=error.message, statement=shown(work.query.text.sql))
         notes = [*item.notes, *(note for plan in plans for note in plan.notes)]
         figure = total([item.figure, *(plan.figure for plan in plans)])
         return replace(item, figure=figure, notes=list(dict.fromkeys(notes)))
@@ -72,12 +75,8 @@ def price_work(rewriter: Rewriter, work: Work, counts_writing: bool = False) -> 
     traits = rewriter.traits
     try:
         plan = _first_plan(rewriter, work)
-    except CannotPriceError as error:
-        raise CannotPriceError(f"{error.message}, in: {shown(work.query.text.sql)}") from None
     except RecursionError:
-        raise CannotPriceError(
-            f"its plan is nested too deeply: {shown(work.query.text.sql)}"
-        ) from None
+        raise CannotPriceError("its plan is nested too deeply") from None
     writing = plan.rows * traits.row_written if counts_writing and work.stores_rows else 0
     return (
         replace(plan, figure=total([plan.figure, round(writing, 2)]))
@@ -148,16 +147,36 @@ def _is_planned_whole(rewriter: Rewriter, query: Query, write: Write, purpose: P
     return False
 
 
-def require_prices(items: Mapping[str, Item], kind: str, remedy: str) -> None:
-    """Raise one error that names every item with a problem."""
-    failed = {name: item.problem for name, item in items.items() if item.problem}
-    if failed:
-        room = max(_LONGEST_CAUSES // len(failed), 40)
-        lines = [
-            f"{name} cannot be priced: {clip(why, min(room, 1500))}" for name, why in failed.items()
-        ]
-        count = [f"{len(failed)} of {len(items)} {kind} have no price."] * (len(failed) > 1)
-        raise CannotPriceError("\n".join([*count, *lines, remedy]))
+def require_prices(
+    items: Mapping[str, Item], kind: str, remedy: str, above: Mapping[str, str] | None = None
+) -> None:
+    """Raise one error that gives each cause once, and has every item's in `unpriced`.
+
+    `above` maps an item to the failed one that it is built on, and is only counted under.
+    """
+    if not (failed := {name: item for name, item in items.items() if item.problem}):
+        return
+    room, above = min(max(_LONGEST_CAUSES // len(failed), 40), 1500), above or {}
+    whys = {
+        name: clip(item.problem + (item.statement and f", in: {item.statement}"), room)
+        for name, item in failed.items()
+    }
+    causes: dict[str, list[str]] = {}
+    for name in failed:
+        causes.setdefault(failed[above.get(name, name)].problem, []).append(name)
+    lines = [f"{len(failed)} of {len(items)} {kind} have no price."] * (len(failed) > 1)
+    for names in causes.values():
+        first, *others = (name for name in names if name not in above)
+        lines.append(f"{first} cannot be priced: {whys[first]}")
+        if others:
+            lines.append(f"  The same goes for {_some(others)}.")
+        if below := [name for name in names if name in above]:
+            lines.append(f"  That stops {len(below):,} below: {_some(below)}.")
+    raise CannotPriceError("\n".join([*lines, remedy]), unpriced=whys)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(sorted(names)[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
 
 
 def estimate_of(
