@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 from kapso_cost.cli.output import complain, say, say_table
 from kapso_cost.compare import Comparison, Proof, Side, cells, proofs
+from kapso_cost.compare.caveats import caveats
+from kapso_cost.compare.markup import NUMBER_COLUMNS
 from kapso_cost.contract.errors import EstimatorError
 from kapso_cost.contract.text import clip, one_line
 
 _LONGEST_TEXT = 2000
+_MOST_NOTES = 5
 
 
 def show(comparisons: Sequence[Comparison]) -> None:
@@ -15,10 +18,14 @@ def show(comparisons: Sequence[Comparison]) -> None:
         _show_alone(comparisons[0])
     else:
         _show_together(comparisons)
-    if notes := cells.notes(comparisons):
+    if notes := caveats(comparisons):
         say()
-    for refs, note in notes:
-        say(one_line(f"note{refs and f' on {refs}'}: {clip(note, _LONGEST_TEXT)}"))
+    for note in notes[:_MOST_NOTES]:
+        refs = f" on {cells.some(note.refs, _short)}" if note.refs else ""
+        items = f"{cells.some(note.items, _short)}: " if note.items else ""
+        say(one_line(f"note{refs}: {items}{clip(note.text, _LONGEST_TEXT)}"))
+    if more := notes[_MOST_NOTES:]:
+        say(f"and {cells.count(len(more), 'more note')}, which --json and --markdown have")
 
 
 def show_proof(proof: Proof) -> None:
@@ -42,7 +49,8 @@ def explain_failure(result: Side | Comparison) -> None:
     if isinstance(result, Comparison) and result.base and error is result.base.error:
         return  # it was explained when the base was priced
     if isinstance(error, EstimatorError):  # its output has been shown already
-        complain(f"error: {error.message}\n{error.traceback}".rstrip())
+        frames = "" if error.unpriced else error.traceback  # which would repeat every cause
+        complain(f"error: {error.message}\n{frames}".rstrip())
         if "BdbQuit" in error.message:
             complain("Add --pdb to stop at a breakpoint.")
     elif error:
@@ -61,21 +69,27 @@ def _show_alone(comparison: Comparison) -> None:
     rows, rest = cells.dearest_items(head)
     if rows:
         say()
-        say_table(*cells.table(rows), numbers=("amount", "share"))
+        say_table(*cells.table(rows), numbers=NUMBER_COLUMNS)
     if rest:
         say(one_line(rest))
 
 
 def _show_together(comparisons: Sequence[Comparison]) -> None:
+    leads = {each.head.name: cells.lead(each, _short, str) for each in comparisons}
+    if lines := [one_line(f"{name}: {lead}") for name, lead in leads.items() if lead]:
+        say("\n".join([*lines, ""]))
     summaries = zip(cells.sides(comparisons), cells.summaries(comparisons), strict=True)
     rows = [row | {"time": _time(side)} for side, row in summaries]
     say_table(*cells.table(rows), numbers=("commit", "time"))
     for comparison in comparisons:
         if comparison.items is not None:
             say(f"\n{one_line(comparison.head.name)}: {cells.tally(comparison)}")
-        if comparison.changes:
-            rows = cells.changed_items(comparison, comparison.changes)
-            say_table(*cells.table(rows), numbers=("base", "amount", "change"))
+        if rows := cells.changed_items(comparison):
+            say_table(*cells.table(rows), numbers=NUMBER_COLUMNS)
+
+
+def _short(name: str) -> str:
+    return clip(name, cells.WIDTH)
 
 
 def _time(side: Side) -> str:

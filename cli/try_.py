@@ -49,6 +49,8 @@ _options = params.stack(
                  help="Exit 1 if any one file or model rises by more. Repeatable."),
     click.option("--ignore-below", type=params.amount, metavar="AMOUNT",
                  help="A rise of at most this much fails no percentage."),
+    click.option("--approved", is_flag=True,
+                 help="Show which limits are exceeded, and pass all the same."),
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object per ref."),
     click.option("--markdown", is_flag=True, help="Print a comment for a pull request."),
     click.option("--pdb", "debug", is_flag=True,
@@ -73,6 +75,7 @@ def command(
     max_increase: tuple[Limit, ...],
     max_item_increase: tuple[Limit, ...],
     ignore_below: float | None,
+    approved: bool,
     as_json: bool,
     markdown: bool,
     debug: bool,
@@ -92,9 +95,9 @@ def command(
     if uncommitted:
         refs, branches = (), ()
     gates = (
-        Gates(cap)
+        Gates(cap, approved=approved)
         if base is None
-        else Gates(cap, max_increase, max_item_increase, ignore_below or 0)
+        else Gates(cap, max_increase, max_item_increase, ignore_below or 0, approved)
     )
     options = params.to_options(uncommitted=uncommitted, **given)
     if debug:

@@ -1,11 +1,22 @@
 """Comparisons as rows of plain words, which the terminal and Markdown both show."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
-from kapso_cost.compare.figures import figure, percent, with_unit
-from kapso_cost.compare.items import Change, breakdown_of, dearest, notes_of, other_metadata
+from kapso_cost.compare.figures import figure, percent, rounded, with_unit
+from kapso_cost.compare.items import (
+    Change,
+    breakdown_of,
+    causes_of,
+    confidence_of,
+    dearest,
+    monthly_of,
+    monthly_total,
+    numbers_of,
+    other_metadata,
+)
+from kapso_cost.compare.markup import READER
 from kapso_cost.compare.side import Side
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip
@@ -18,9 +29,11 @@ Row = dict[str, str]
 WIDTH = 200
 _DEAREST = 10
 _COLUMNS = (
-    *("ref", "commit", "item", "was", "result", "rows", "base", "measured", "amount", "share"),
-    *("change", "refused", "basis", "metadata", "time"),
+    *("ref", "commit", "item", "was", "result", "rows", "base", "base a month", "a month"),
+    *("measured", "amount", "share", "change", "a run", "runs a month", "trend", "confidence"),
+    *("refused", "approved", "basis", "metadata", "time"),
 )
+_NAMED = 3  # of a longer list
 
 
 def table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
@@ -40,11 +53,15 @@ def summaries(comparisons: Sequence["Comparison"], width: int = WIDTH) -> list[R
     for comparison in comparisons:
         row = _summary(comparison.head, width)
         if comparison.base:
-            row["change"] = change(comparison.head, comparison.total)
+            row["change"] = total_change(comparison)
         if flags := dict.fromkeys(breach.flag for breach in comparison._breaches):
-            row["refused"] = f"over {' and '.join(flags)}"
+            row[_ruling(comparison)] = f"over {' and '.join(flags)}"
         rows.append(row)
     return rows
+
+
+def _ruling(comparison: "Comparison") -> str:
+    return "refused" if comparison._is_over else "approved"
 
 
 def _bases(comparisons: Sequence["Comparison"]) -> list[Side]:
@@ -57,8 +74,10 @@ def _summary(side: Side, width: int) -> Row:
         return row | {"amount": "failed", "basis": type(side.error).__name__}
     # Beside a breakdown, other detail would crowd out the items, but a caveat must be seen.
     is_detail = breakdown_of(estimate) is not None and "notes" not in other_metadata(estimate)
+    month = monthly_total(estimate)
     return row | {
-        "amount": cost(side, estimate.amount),
+        "a month": "" if month is None else cost(side, month),
+        "amount" if month is None else "a run": cost(side, estimate.amount),
         "basis": clip(estimate.basis, width),
         "metadata": "" if is_detail else metadata(estimate, width),
     }
@@ -74,20 +93,58 @@ def metadata(estimate: CostEstimate, width: int) -> str:
     return f"{clip(', '.join(rest), width)} (see --json)"
 
 
-def changed_items(comparison: "Comparison", names: Iterable[str]) -> list[Row]:
-    head, items = comparison.head, comparison.changes
+def changed_items(comparison: "Comparison", names: Collection[str] | None = None) -> list[Row]:
+    """Rows for the edited items, each followed by its readers. With `names`, only for those."""
+    head, items = comparison.head, comparison._leading.items
     over = {name: breach.limit for breach in comparison._breaches for name in breach.items}
-    return [
-        {
-            "item": name,
-            "was": items[name].renamed_from or "",
-            "base": cost(head, items[name].base),
-            "amount": cost(head, items[name].amount),
-            "change": change(head, items[name]),
-            "refused": f"over {over[name]}" if name in over else "",
+    confidence = confidence_of(head.estimate) or {}
+    columns = ("base a month", "a month") if comparison._month else ("base", "amount")
+
+    def row(name: str, mark: str = "") -> Row:
+        if not (item := items.get(name)):  # an edited node that is not priced itself
+            return {"item": name}
+        return {
+            "item": mark + name,
+            "was": item.renamed_from or "",
+            columns[0]: cost(head, item.base),
+            columns[1]: cost(head, item.amount),
+            "change": change(head, item),
+            "confidence": confidence.get(name, ""),
+            _ruling(comparison): f"over {over[name]}" if name in over else "",
         }
-        for name in names
-    ]
+
+    rows = []
+    for cause, readers in comparison._causes.items():
+        shown = [name for name in readers if names is None or name in names]
+        if names is None or shown or cause in names:
+            rows += [row(cause), *(row(name, READER) for name in shown)]
+    return rows
+
+
+def lead(comparison: "Comparison", name: Callable[[str], str], words: Callable[[str], str]) -> str:
+    """The change and its causes, if the estimates give a month or causes. The functions mark up."""
+    total = comparison._leading.total
+    causes = _largest_first(comparison) if causes_of(comparison.head.estimate) else []
+    if not total or not (causes or comparison._month):
+        return ""
+    amount = cost(comparison.head, total.amount) + " a month" * bool(comparison._month)
+    outcome = f"{total_change(comparison)}, to {amount}" if total.rise else f"still {amount}"
+    if not causes:
+        return words(f"{outcome[0].upper()}{outcome[1:]}.")
+    return f"Changing {some(causes, name)}: {words(f'{outcome}.')}"
+
+
+def _largest_first(comparison: "Comparison") -> list[str]:
+    """The edited items: those behind a breach, and then by how much they move."""
+    items, groups = comparison._leading.items, comparison._causes
+    over = {name for breach in comparison._breaches for name in breach.items}
+
+    def weight(cause: str) -> tuple[bool, float]:
+        names = [name for name in (cause, *groups[cause]) if name in items]
+        rise = sum(items[name].rise for name in names)
+        return not over.isdisjoint(names), rise if comparison._breaches else abs(rise)
+
+    return sorted(groups, key=weight, reverse=True)
 
 
 def tally(comparison: "Comparison") -> str:
@@ -97,32 +154,26 @@ def tally(comparison: "Comparison") -> str:
 
 def dearest_items(side: Side) -> tuple[list[Row], str]:
     """Rows for the dearest items, and a sentence about the rest if there are any."""
-    items = dearest(breakdown_of(side.estimate) or {})
+    run, month = breakdown_of(side.estimate) or {}, monthly_of(side.estimate)
+    runs, trends = (numbers_of(side.estimate, key) or {} for key in ("runs_a_month", "trend"))
+    confidence, items = confidence_of(side.estimate) or {}, dearest(month or run)
     whole = sum(amount for _, amount in items)
     rows = [
         {
             "item": name,
-            "amount": cost(side, amount),
+            "a month" if month else "amount": cost(side, amount),
             "share": percent(amount / whole) if whole else "",
+            "a run": cost(side, run[name]) if month else "",
+            "runs a month": rounded(round(runs[name], 1)) if name in runs else "",
+            "trend": f"{trends[name]:+,.0%}" if name in trends else "",
+            "confidence": confidence.get(name, ""),
         }
         for name, amount in items[:_DEAREST]
     ]
     if not (rest := [amount for _, amount in items[_DEAREST:]]):
         return rows, ""
-    return rows, f"and {count(len(rest), 'more item')}, at {cost(side, sum(rest))} in all"
-
-
-def notes(comparisons: Sequence["Comparison"]) -> list[tuple[str, str]]:
-    """Each note once, after the refs that have it. Those are not named if all have it."""
-    estimates = [(side.name, side.estimate) for side in sides(comparisons) if side.estimate]
-    holders: dict[str, list[str]] = {}
-    for name, estimate in estimates:
-        for note in dict.fromkeys(notes_of(estimate) or ()):
-            holders.setdefault(note, []).append(name)
-    return [
-        ("" if len(names) == len(estimates) else clip(", ".join(names), WIDTH), note)
-        for note, names in holders.items()
-    ]
+    amount = cost(side, sum(rest)) + " a month" * bool(month)
+    return rows, f"and {count(len(rest), 'more item')}, at {amount} in all"
 
 
 def cost(side: Side, amount: float | None) -> str:
@@ -132,19 +183,31 @@ def cost(side: Side, amount: float | None) -> str:
     return with_unit(amount, clip(side.estimate.unit, 40))
 
 
-def change(side: Side, difference: Change | None) -> str:
+def total_change(comparison: "Comparison") -> str:
+    period = " a month" * bool(comparison._month)
+    return change(comparison.head, comparison._leading.total, period)
+
+
+def change(side: Side, difference: Change | None, period: str = "") -> str:
     """A change in the side's unit, as in "+6 usd (+600.0%)"."""
     if difference is None:
         return "unknown"
-    if difference.amount == difference.base:
-        return "none"
     sign = "-" if difference.rise < 0 else "+"
     size = abs(difference.rise)
     if difference.base is None or difference.amount is None:
         remark = " (new)" if difference.base is None else " (removed)"
+    elif not size:
+        return "none"
     else:
         remark = f" ({sign}{percent(size / difference.base)})" if difference.base else ""
-    return f"{sign * bool(size)}{cost(side, size)}{remark}"
+    return f"{sign * bool(size)}{cost(side, size)}{period}{remark}"
+
+
+def some(names: Sequence[str], shown: Callable[[str], str], most: int = _NAMED) -> str:
+    """As in "a, b, c and 4 more"."""
+    more = [f"{len(names) - most:,} more"] * (len(names) > most)
+    *others, last = [*map(shown, names[:most]), *more]
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def count(number: int, noun: str) -> str:

@@ -1,10 +1,13 @@
 """Comparisons as the comment that a reviewer sees on a pull request."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from kapso_cost.compare import cells, proofs
-from kapso_cost.compare.gates import Breach, Gates
+from kapso_cost.compare.caveats import Caveat, caveats
+from kapso_cost.compare.gates import Breach
+from kapso_cost.compare.items import monthly_total
 from kapso_cost.compare.markup import code, prose, table
 from kapso_cost.contract.errors import EstimatorError
 from kapso_cost.contract.proof import Proof
@@ -17,6 +20,7 @@ if TYPE_CHECKING:  # `Comparison.markdown` imports this module
 _MOST_BYTES = 64_000
 _UNFOLDED_ITEMS = 15
 _NAMED_FINDINGS = 3
+_NAMED_ITEMS = 20  # of one caveat
 
 
 def comment(comparisons: Sequence["Comparison"]) -> str:
@@ -39,29 +43,46 @@ def _blocks(comparisons: Sequence["Comparison"], most: int) -> Iterator[str]:
     yield _headline(worst)
     kept = set(map(id, worst[:most]))
     shown = [comparison for comparison in comparisons if id(comparison) in kept]
-    yield _table(cells.summaries(shown))
-    yield _left_out(len(comparisons) - most, "ref")
-    for comparison in shown:
-        if comparison.items is not None:
-            yield f"{_name(comparison.head.name)}: {cells.tally(comparison)}."
-            yield from _changed_items(comparison, most)
+    if len(comparisons) == 1 and worst[0].items is not None:
+        yield from (*_changed_items(worst[0], most), _footer(worst[0]))
+    else:
+        yield from (_table(cells.summaries(shown)), _left_out(len(comparisons) - most, "ref"))
+        for comparison in shown:
+            if comparison.items is not None:
+                yield f"{_name(comparison.head.name)}: {cells.tally(comparison)}."
+                yield from _changed_items(comparison, most)
     if len(sides := cells.sides(comparisons)) == 1:
         rows, rest = cells.dearest_items(sides[0])
         yield from (_table(rows), prose(rest))
-    notes = [*_missing_submodules(comparisons), *cells.notes(comparisons)]
-    yield "\n".join(
-        f"- Note{names and f' on {code(names)}'}: {prose(clip(note, 1000))}"
-        for names, note in notes[:most]
-    )
-    yield _left_out(len(notes) - most, "note")
+    yield from itertools.islice(_missing_submodules(comparisons), most)
+    if notes := caveats(comparisons):
+        lines = "\n".join(_caveat(caveat, most) for caveat in notes[:most])
+        yield _details(cells.count(len(notes), "note"), lines)
+        yield _left_out(len(notes) - most, "note")
 
 
-def _missing_submodules(comparisons: Sequence["Comparison"]) -> Iterator[tuple[str, str]]:
-    """Notes for what a terminal gets as warnings."""
+def _footer(comparison: "Comparison") -> str:
+    head, base = comparison.head, comparison.base
+    assert head.estimate
+    assert base
+    commit = f" at {code(head.commit[:10])}" if head.commit else ""
+    refs = f"{_name(head.name)}{commit}, against {_name(base.name)}"
+    basis = prose(clip(head.estimate.basis, cells.WIDTH).rstrip("."))
+    return f"{refs}: {cells.tally(comparison)}. Basis: {basis}."
+
+
+def _caveat(caveat: Caveat, most: int) -> str:
+    refs = f"On {cells.some(caveat.refs, _name)}: " if caveat.refs else ""
+    items = f"{cells.some(caveat.items, _name, min(most, _NAMED_ITEMS))}: " if caveat.items else ""
+    return f"- {refs}{items}{prose(clip(caveat.text, 1000))}"
+
+
+def _missing_submodules(comparisons: Sequence["Comparison"]) -> Iterator[str]:
+    """What a terminal gets as warnings."""
     for side in cells.sides(comparisons):
         for path in side._missing_submodules:
             note = f"The submodule {path} is not on this machine, so nothing in it is priced."
-            yield clip(side.name, cells.WIDTH), note
+            yield f"- Note on {_name(side.name)}: {prose(clip(note, 1000))}"
 
 
 def _proof(proof: Proof, most: int) -> Iterator[str]:
@@ -97,11 +118,13 @@ def _headline(worst_first: Sequence["Comparison"]) -> str:
         findings[_NAMED_FINDINGS:] = [f"There are {more:,} more findings."]
     worst = worst_first[0]
     if _is_refused(worst):
-        title = "Over the cost limit."
+        title = "Over the cost limit." if worst._is_over else "Over the cost limit, and approved."
     elif findings:
         title = "The cost could not be checked."
     else:
-        title = "Cost estimate." if worst._gates == Gates() else "Within the cost limits."
+        title = "Cost estimate." if worst._gates.is_empty else "Within the cost limits."
+    if len(worst_first) == 1 and (lead := cells.lead(worst, _name, prose)):
+        return " ".join([f"**{title}**", lead, *findings])
     total = _total(worst) if len(worst_first) == 1 else f"{len(worst_first):,} refs are below."
     return " ".join([f"**{title}**", *findings, total]).rstrip()
 
@@ -119,7 +142,9 @@ def _findings(comparison: "Comparison") -> Iterator[str]:
 
 def _culprit(comparison: "Comparison", breach: Breach) -> str:
     if breach.items:
-        rise = cells.change(comparison.head, comparison.changes[breach.items[0]])
+        month = comparison._month if breach.limit.is_percent else None
+        item = (month or comparison._run).items[breach.items[0]]
+        rise = cells.change(comparison.head, item, " a month" * bool(month))
         return f"{_name(breach.items[0])}, at {prose(rise)},"
     return _name(comparison.head.name)
 
@@ -134,6 +159,8 @@ def _total(comparison: "Comparison") -> str:
     if not head.estimate:
         return ""
     sentence = f"The total is {cells.cost(head, head.estimate.amount)}"
+    if (month := monthly_total(head.estimate)) is not None:
+        sentence = f"A month costs {cells.cost(head, month)}. {sentence} a run"
     if total:
         sentence += f", {cells.change(head, total) if total.rise else 'unchanged'}"
     return f"{prose(sentence)}."
@@ -141,22 +168,28 @@ def _total(comparison: "Comparison") -> str:
 
 def _changed_items(comparison: "Comparison", most: int) -> Iterator[str]:
     """Tables of the `most` changes that matter most: those over a limit, then the largest."""
-    items = comparison.changes
+    items = comparison._leading.items
+    listed = [name for cause, readers in comparison._causes.items() for name in (cause, *readers)]
     over = {name for breach in comparison._breaches for name in breach.items}
-    ranked = sorted(items, key=lambda name: (name not in over, -abs(items[name].rise)))[:most]
-
-    parts = set(ranked[:_UNFOLDED_ITEMS]), set(ranked[_UNFOLDED_ITEMS:])
-    names = (name for part in parts for name in items if name in part)
-    yield from _folded(cells.changed_items(comparison, names))
-    yield _left_out(len(items) - most, "item")
+    ranked = sorted(
+        filter(items.__contains__, listed), key=lambda n: (n not in over, -abs(items[n].rise))
+    )
+    yield _table(cells.changed_items(comparison, set(ranked[: min(most, _UNFOLDED_ITEMS)])))
+    if rest := set(ranked[_UNFOLDED_ITEMS:most]):
+        rows = cells.changed_items(comparison, rest)
+        yield _details(cells.count(len(rest), "more item"), _table(rows))
+    yield _left_out(len(ranked) - most, "item")
 
 
 def _folded(rows: Sequence[cells.Row]) -> Iterator[str]:
     """A table of the first rows, and one of the rest that a reader can open."""
     yield _table(rows[:_UNFOLDED_ITEMS])
     if rest := rows[_UNFOLDED_ITEMS:]:
-        title = f"<summary>{cells.count(len(rest), 'more item')}</summary>"
-        yield f"<details>{title}\n\n{_table(rest)}\n\n</details>"
+        yield _details(cells.count(len(rest), "more item"), _table(rest))
+
+
+def _details(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
 def _table(rows: Sequence[cells.Row]) -> str:

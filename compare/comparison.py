@@ -1,13 +1,21 @@
 """What is concluded about one ref."""
 
+import collections
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from kapso_cost.compare.comment import comment
-from kapso_cost.compare.gates import Breach, Gates
-from kapso_cost.compare.items import Change, breakdown_of, pair_items
+from kapso_cost.compare.gates import Breach, Changes, Gates
+from kapso_cost.compare.items import (
+    Change,
+    breakdown_of,
+    causes_of,
+    monthly_of,
+    monthly_total,
+    pair_items,
+)
 from kapso_cost.compare.side import Side
 from kapso_cost.contract.errors import KapsoCostError
 from kapso_cost.contract.proof import Proof
@@ -42,8 +50,12 @@ class Comparison:
     @cached_property
     def changes(self) -> Mapping[str, Change]:
         """The items that were added, removed or renamed, or whose cost changed."""
-        items = (self.items or {}).items()
-        return {name: item for name, item in items if item.amount != item.base or item.renamed_from}
+        return {name: item for name, item in (self.items or {}).items() if item._is_change}
+
+    @property
+    def monthly(self) -> Change | None:
+        """The two totals for 30 days, or None unless both sides have `metadata["monthly"]`."""
+        return self._month.total if self._month else None
 
     @property
     def verdict(self) -> Literal["passed", "refused", "unchecked"]:
@@ -54,7 +66,7 @@ class Comparison:
         if self.error:
             return "unchecked"
         is_disproved = self.proof and not self.proof.same_results
-        return "refused" if self._breaches or is_disproved else "passed"
+        return "refused" if self._is_over or is_disproved else "passed"
 
     @property
     def error(self) -> KapsoCostError | None:
@@ -76,7 +88,53 @@ class Comparison:
     def _breaches(self) -> list[Breach]:
         if not self.head.estimate:
             return []
-        return list(self._gates.breaches(self.head.estimate.amount, self.total, self.changes))
+        return list(self._gates.breaches(self.head.estimate.amount, self._run, self._month))
+
+    @property
+    def _is_over(self) -> bool:
+        return bool(self._breaches) and not self._gates.approved
+
+    @cached_property
+    def _run(self) -> Changes:
+        return Changes(self.total, self.items or {})
+
+    @cached_property
+    def _month(self) -> Changes | None:
+        sides = self.head.estimate, self.base.estimate if self.base else None
+        ours, theirs = map(monthly_of, sides)
+        if ours is None or theirs is None:
+            return None
+        total = Change(monthly_total(sides[0]), monthly_total(sides[1]))
+        return Changes(total, pair_items(ours, theirs, self._renames))
+
+    @property
+    def _leading(self) -> Changes:
+        """The figures that people are shown."""
+        return self._month or self._run
+
+    @cached_property
+    def _causes(self) -> Mapping[str, list[str]]:
+        """Each edited item, with the readers that moved because of it. The largest rise first."""
+        if not self.base or self.items is None:
+            return {}
+        ours, theirs = (causes_of(side.estimate) or {} for side in (self.head, self.base))
+        items = self._leading.items
+        moved = [name for name in items if name in self.changes or items[name]._is_change]
+        causes = {name: ours.get(name) or theirs.get(name) or [name] for name in moved}
+        causes |= {name: [name] for name in items if ours.get(name) == [name] != theirs.get(name)}
+        # A reader of several edited items goes under the one that moves the most by itself.
+        own: dict[str, float] = collections.defaultdict(float)
+        for name, [cause, *others] in causes.items():
+            own[cause] += 0 if others else abs(items[name].rise)
+        groups: dict[str, list[str]] = {}
+        for name in causes:
+            cause = max(causes[name], key=own.__getitem__)
+            groups.setdefault(cause, []).extend([name] * (name != cause))
+
+        def rise(cause: str) -> float:
+            return sum(items[name].rise for name in (cause, *groups[cause]) if name in items)
+
+        return {cause: groups[cause] for cause in sorted(groups, key=rise, reverse=True)}
 
     @property
     def _lacks_breakdown(self) -> bool:

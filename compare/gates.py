@@ -4,9 +4,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from kapso_cost.compare.items import Change
+from kapso_cost.compare.items import Change, exceeds
 from kapso_cost.contract.text import brief
 from kapso_cost.contract.values import exact, non_negative, require_non_negative
+
+
+@dataclass(frozen=True)
+class Changes:
+    """A total and its items, at a ref and at its base: for one run, or for a month."""
+
+    total: Change | None
+    items: Mapping[str, Change]
 
 
 @dataclass(frozen=True)
@@ -29,12 +37,12 @@ class Limit:
             ) from None
 
     def allows(self, change: Change, ignore_below: float) -> bool:
-        rise = exact(change.amount or 0) - exact(change.base or 0)
-        if not self.is_percent:
-            return rise <= exact(self.number)
-        if change.base is None or rise <= exact(ignore_below):
+        if self.is_percent and change.base is None:
             return True
-        return rise <= exact(change.base) * exact(self.number) / 100
+        base, room = exact(change.base or 0), exact(self.number)
+        if self.is_percent:
+            room = max(base * room / 100, exact(ignore_below))
+        return not exceeds(change.amount or 0, float(base + room))
 
     def __str__(self) -> str:
         return f"{self.number:.15g}{'%' * self.is_percent}"
@@ -55,12 +63,16 @@ class Breach:
 
 @dataclass(frozen=True)
 class Gates:
-    """All the limits of one comparison. A rise of at most `ignore_below` fails no percentage."""
+    """All the limits of one comparison. A rise of at most `ignore_below` fails no percentage.
+
+    A ref that is `approved` passes, whichever limits it is over.
+    """
 
     cap: float | None = None
     max_increase: Sequence[Limit] = ()
     max_item_increase: Sequence[Limit] = ()
     ignore_below: float = 0.0
+    approved: bool = False
 
     @classmethod
     def parse(
@@ -78,15 +90,23 @@ class Gates:
             require_non_negative("ignore_below", ignore_below),
         )
 
-    def breaches(
-        self, cost: float, total: Change | None, items: Mapping[str, Change]
-    ) -> Iterator[Breach]:
-        if self.cap is not None and cost > self.cap:
+    @property
+    def is_empty(self) -> bool:
+        return self.cap is None and not (self.max_increase or self.max_item_increase)
+
+    def breaches(self, cost: float, run: Changes, month: Changes | None) -> Iterator[Breach]:
+        """An amount is a limit on one run. A percentage is one on a month, where that is known."""
+
+        def held_to(limit: Limit) -> Changes:
+            return month if month and limit.is_percent else run
+
+        if self.cap is not None and exceeds(cost, self.cap):
             yield Breach("cap", Limit(self.cap))
         for limit in self.max_increase:
-            if total and not limit.allows(total, self.ignore_below):
+            if (total := held_to(limit).total) and not limit.allows(total, self.ignore_below):
                 yield Breach("max_increase", limit)
         for limit in self.max_item_increase:
+            items = held_to(limit).items
             if over := [name for name in items if not limit.allows(items[name], self.ignore_below)]:
                 yield Breach("max_item_increase", limit, over)
 

@@ -1,12 +1,17 @@
 """The parts of an estimate, and how they differ from another's."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.values import exact, non_negative
+from kapso_cost.contract.values import exact, finite, non_negative
 
 Breakdown = Mapping[str, float]
+_Value = TypeVar("_Value")
+
+_LAST_DIGITS = 1e-12  # of a float, which a sum of many parts can lose by their order
 
 
 @dataclass(frozen=True)
@@ -19,18 +24,79 @@ class Change:
 
     @property
     def rise(self) -> float:
-        """The amount less the base's, worked out in decimal. A saving is negative."""
+        """The amount less the base's, worked out in decimal. A saving is negative.
+
+        A difference in a float's last digits is none.
+        """
+        if _is_same(self.amount or 0, self.base or 0):
+            return 0.0
         return float(exact(self.amount or 0) - exact(self.base or 0))
+
+    @property
+    def _is_change(self) -> bool:
+        return bool(self.rise or self.renamed_from) or None in (self.amount, self.base)
+
+
+def exceeds(amount: float, limit: float) -> bool:
+    """Whether it is higher by more than a float's last digits."""
+    return amount > limit and not _is_same(amount, limit)
+
+
+def _is_same(one: float, other: float) -> bool:
+    return math.isclose(one, other, rel_tol=_LAST_DIGITS)
 
 
 def breakdown_of(estimate: CostEstimate | None) -> Breakdown | None:
     """`metadata["breakdown"]`, if there is one that maps names to amounts."""
-    if not estimate or not isinstance(given := estimate.metadata.get("breakdown"), dict):
+    return _table_of(estimate, "breakdown", non_negative)
+
+
+def monthly_of(estimate: CostEstimate | None) -> Breakdown | None:
+    """`metadata["monthly"]`, if it gives each item of the breakdown its cost for 30 days."""
+    monthly, items = _table_of(estimate, "monthly", non_negative), breakdown_of(estimate)
+    return monthly if monthly and items and monthly.keys() == items.keys() else None
+
+
+def monthly_total(estimate: CostEstimate | None) -> float | None:
+    monthly = monthly_of(estimate)
+    return None if monthly is None else float(sum(map(exact, monthly.values())))
+
+
+def numbers_of(estimate: CostEstimate | None, key: str) -> Mapping[str, float] | None:
+    return _table_of(estimate, key, finite)
+
+
+def confidence_of(estimate: CostEstimate | None) -> Mapping[str, str] | None:
+    """`metadata["confidence"]`, if there is one that gives items a word for how sure they are."""
+    return _table_of(estimate, "confidence", _text)
+
+
+def causes_of(estimate: CostEstimate | None) -> Mapping[str, list[str]] | None:
+    """`metadata["causes"]`, if there is one that maps items to the edited ones that reach them."""
+    return _table_of(estimate, "causes", _texts)
+
+
+def _table_of(
+    estimate: CostEstimate | None, key: str, check: Callable[[object], _Value]
+) -> dict[str, _Value] | None:
+    if not estimate or not isinstance(given := estimate.metadata.get(key), dict):
         return None
     try:
-        return {name: non_negative(amount) for name, amount in given.items()}
+        return {name: check(value) for name, value in given.items()}
     except ValueError:
         return None
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("must be text")
+    return value
+
+
+def _texts(value: object) -> list[str]:
+    if not isinstance(value, list) or not value:
+        raise ValueError("must be a list")
+    return list(map(_text, value))
 
 
 def notes_of(estimate: CostEstimate) -> list[str] | None:
@@ -41,9 +107,7 @@ def notes_of(estimate: CostEstimate) -> list[str] | None:
 
 def paths_of(estimate: CostEstimate) -> Mapping[str, str] | None:
     """`metadata["paths"]`, if there is one that maps items to the paths of their files."""
-    given = estimate.metadata.get("paths")
-    is_right = isinstance(given, dict) and all(isinstance(path, str) for path in given.values())
-    return given if is_right else None
+    return _table_of(estimate, "paths", _text)
 
 
 def other_metadata(estimate: CostEstimate) -> dict[str, object]:
@@ -55,6 +119,7 @@ def other_metadata(estimate: CostEstimate) -> dict[str, object]:
     if items := breakdown_of(estimate):
         tables = {key: each for key, each in estimate.metadata.items() if isinstance(each, dict)}
         understood["paths"] = paths_of(estimate)
+        understood |= {"causes": causes_of(estimate), "trend": numbers_of(estimate, "trend")}
         understood |= {key: each for key, each in tables.items() if each.keys() == items.keys()}
     return {key: value for key, value in estimate.metadata.items() if understood.get(key) is None}
 

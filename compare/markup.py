@@ -9,10 +9,15 @@ from collections.abc import Sequence
 
 from kapso_cost.contract.text import one_line
 
+READER = "↳ "  # before an item that is listed under its cause
+NUMBER_COLUMNS = (
+    *("rows", "base", "base a month", "a month", "measured", "amount", "share", "change"),
+    *("a run", "runs a month", "trend"),
+)
+
 _WORD = r"[^\W\d_]+(?:['-][^\W\d_]+)*"
 _NUMBER = r"[-+]?\d{1,6}(?:[.,]\d{1,9})*(?:e[-+]\d+)?[%MBT]?"
 _HARMLESS = re.compile(rf"-|\(?(?:{_WORD}|{_NUMBER})\)?[,.;:]?")
-_NUMBER_COLUMNS = ("rows", "base", "measured", "amount", "share", "change")
 _CODE_COLUMNS = ("ref", "item", "was", "metadata")
 
 
@@ -35,12 +40,14 @@ def _word(word: str) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    rule = ["--:" if name in _NUMBER_COLUMNS else "---" for name in header]
+    rule = ["--:" if name in NUMBER_COLUMNS else "---" for name in header]
     lines = [header, rule, *(map(_cell, header, row) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _cell(column: str, text: str) -> str:
-    marked = code(text) if text and column in _CODE_COLUMNS else prose(text)
+    mark = READER * text.startswith(READER)
+    text = text.removeprefix(mark)
+    marked = mark + (code(text) if text and column in _CODE_COLUMNS else prose(text))
     # A bar ends a cell even in a code span, unless an odd number of backslashes leads it.
     return re.sub(r"(\\*)\|", r"\1\1\\|", marked)

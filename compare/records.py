@@ -19,8 +19,10 @@ def record(comparison: Comparison) -> Record:
         fields["base_commit"] = comparison.base.commit
         fields["change"] = comparison.total.rise if comparison.total else None
         fields["items"] = None if comparison.items is None else items
+    if month := comparison._month:
+        fields["monthly_change"] = month.total and month.total.rise
     if comparison._breaches:
-        fields["refused"] = comparison._breaches[0].gate
+        fields["refused" if comparison._is_over else "approved"] = comparison._breaches[0].gate
     return fields
 
 
@@ -36,7 +38,10 @@ def proof_record(comparison: Comparison) -> Record:
 
 def _error_record(error: Exception | None) -> Record:
     message = error.message if isinstance(error, EstimatorError) else str(error)
-    return {"type": type(error).__name__, "message": message}
+    fields: Record = {"type": type(error).__name__, "message": message}
+    if isinstance(error, EstimatorError) and error.unpriced:
+        fields["unpriced"] = error.unpriced
+    return fields
 
 
 def _side_record(side: Side) -> Record:

@@ -1,3 +1,4 @@
+import dataclasses
 import random
 import re
 
@@ -62,6 +63,10 @@ def test_json_lists_the_items_that_differ_with_the_largest_rise_first():
         ({"a": 0.01}, {"a": 0.03}, {"item": ["5%"], "total": ["5%"], "ignore_below": 0.02}, None),
         ({"a": 0.01}, {"a": 0.04}, {"item": ["5%"], "ignore_below": 0.02}, "max_item_increase"),
         ({"a": 0.01}, {"a": 0.03}, {"total": ["0.01"], "ignore_below": 1}, "max_increase"),
+        ({"a": 0.1, "b": 0.2}, {"a": 0.1, "b": 0.2}, {"cap": 0.3}, None),
+        ({"a": 0.3}, {"a": 0.1 + 0.2}, {"item": ["0", "0%"], "total": ["0", "0%"]}, None),
+        ({"a": 0.2}, {"a": 0.1 + 0.2}, {"item": ["0.1", "50%"]}, None),
+        ({"a": 0.3}, {"a": 0.3000001}, {"item": ["0"]}, "max_item_increase"),
         ({"a": 1}, {"a": 9}, {"item": ["1"], "total": ["1"], "cap": 8}, "cap"),
     ],
     ids=str,
@@ -149,7 +154,7 @@ def test_the_comment_opens_with_its_verdict(limits, line):
 
 def test_a_name_in_a_note_is_code_and_its_punctuation_is_not():
     text = held(priced("main", {}, notes=["stg_a: It reads @b."])).markdown
-    assert text.endswith("- Note: `stg_a`: It reads `@b`.")
+    assert "\n- `stg_a`: It reads `@b`.\n" in text
 
 
 def test_the_comment_never_passes_a_ref_whose_base_failed():
@@ -167,7 +172,7 @@ def test_a_huge_change_fits_a_comment_which_keeps_the_culprit_and_counts_the_res
     assert len(text.encode()) < 65_536
     assert "| `small` |" in text.split("<details>")[0]
     left_out = re.search(r"([\d,]+) items left out", text)[1]
-    assert text.count("(+0.1%) |") + 1 + int(left_out.replace(",", "")) == 5000 + 1  # the total's
+    assert text.count("(+0.1%) |") + 1 + int(left_out.replace(",", "")) == 5000
 
 
 def test_many_refs_and_notes_fit_a_comment_which_keeps_the_refused():
@@ -210,4 +215,82 @@ def test_no_text_can_break_a_table_link_or_mention():
         }
         assert not re.search(r"[@#|`\\]|GH-|www|:x", " ".join(words)), text
         last_cells = [tokens[i - 2].content for i, t in enumerate(tokens) if t.type == "tr_close"]
-        assert [last_cells[1], last_cells[-1]] == [last_cells[2], "over 5%"], text
+        assert last_cells == ["refused", "over 5%"], text
+
+
+def test_a_floats_last_digits_are_no_change(shown):
+    comparison = compare({"a": 0.3}, {"a": 0.1 + 0.2})
+    assert (record(comparison)["change"], record(comparison)["items"]) == (0, [])
+    assert " none " in shown(comparison)[2]
+
+
+def over_a_month(ref, hourly, daily, **metadata):
+    monthly = {"hourly": hourly * 720, "daily": daily * 30}
+    return priced(ref, {"hourly": hourly, "daily": daily}, monthly=monthly, **metadata)
+
+
+def test_percentages_act_on_a_month_and_amounts_on_a_run(shown):
+    base, ours = over_a_month("main", 1, 100), over_a_month("topic", 3, 90)
+    assert held(ours, base, total="0").verdict == "passed"
+    comparison = held(ours, base, total="10%")
+    assert (comparison.verdict, comparison.monthly.rise) == ("refused", 1140)
+    assert record(comparison)["monthly_change"] == 1140
+    lead = "+1,140 usd a month (+30.6%), to 4,860 usd a month."
+    assert comparison.markdown.startswith(f"**Over the cost limit.** {lead}")
+    assert shown(comparison)[0] == f"topic: {lead}"
+    assert held(ours, priced("main", {"hourly": 1, "daily": 100}), total="10%").verdict == "passed"
+
+
+def test_one_ref_shows_where_a_months_money_goes(shown):
+    tables = {"runs_a_month": {"hourly": 720, "daily": 30}, "trend": {"daily": -0.25}}
+    lines = shown(
+        held(over_a_month("main", 1, 6, confidence={"hourly": "x", "daily": "y"}, **tables))
+    )
+    assert lines[2:4] == ["a month 900 usd", "a run 7 usd"]
+    assert lines[-3:] == [
+        "item a month share a run runs a month trend confidence",
+        "hourly 720 usd 80.0% 1 usd 720 x",
+        "daily 180 usd 20.0% 6 usd 30 -25% y",
+    ]
+
+
+@pytest.fixture
+def edited_view():
+    readers = [f"mart_{number}" for number in range(9)]
+    old = ["steady: It is guessed."]
+    sizes = [f"{n}: It reads up_{n} at its estimated size, 1,00{n[-1]} rows." for n in readers]
+    base = {"staged": 0, "steady": 1, "small": 2} | dict.fromkeys(readers, 1)
+    ours = base | dict.fromkeys(readers, 4) | {"small": 1}
+    causes = {"small": ["small"], "staged": ["staged"]} | {n: ["small", "staged"] for n in readers}
+    causes["mart_0"] = ["staged"]
+    confidence = dict.fromkeys(ours, "scaled")
+    head = priced("topic", ours, causes=causes, confidence=confidence, notes=old + sizes)
+    return held(head, priced("main", base, notes=old), item="50%")
+
+
+def test_readers_stand_under_their_cause_and_a_caveat_is_said_once(shown, edited_view):
+    lines = shown(edited_view)
+    assert lines[0] == "topic: Changing staged and small: +26 usd (+216.7%), to 38 usd."
+    assert lines[8:10] == [
+        "staged 0 usd 0 usd none scaled",
+        "↳ mart_0 1 usd 4 usd +3 usd (+300.0%) scaled over 50%",
+    ]
+    assert lines[18:] == [
+        "small 2 usd 1 usd -1 usd (-50.0%) scaled",
+        "",
+        "note: mart_0, mart_1, mart_2 and 6 more: It reads a changed table at its estimated size.",
+    ]
+
+
+def test_a_usual_comment_is_a_table_and_a_few_lines_with_the_cause_first(edited_view):
+    lines = [line for line in edited_view.markdown.splitlines() if line and line[0] != "|"]
+    assert lines[0].startswith("**Over the cost limit.** Changing `staged` and `small`: +26 usd")
+    assert (len(lines), lines[2]) == (5, "<details><summary>1 note</summary>")
+
+
+def test_an_approved_rise_passes_and_says_so():
+    gates = dataclasses.replace(Gates.parse(max_item_increase="50%"), approved=True)
+    comparison = Comparison(head=priced("topic", OURS), base=priced("main", BASE), _gates=gates)
+    assert (comparison.verdict, record(comparison)["approved"]) == ("passed", "max_item_increase")
+    assert comparison.markdown.startswith("**Over the cost limit, and approved.**")
+    assert "refused" not in comparison.markdown + str(record(comparison))

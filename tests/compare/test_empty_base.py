@@ -32,7 +32,7 @@ def test_it_costs_nothing_and_only_amounts_apply(try_, limit, code):
 def test_the_comment_says_so(try_):
     text = try_("--base=main", "--ref=first", "--max-increase=10%", "--markdown").out
     assert text.startswith("**Within the cost limits.** The total is 5 credits, +5 credits (new).")
-    assert "- Note on `main`: It has nothing to price, so it costs 0" in text
+    assert "- On `main`: It has nothing to price, so it costs 0" in text
 
 
 @pytest.mark.parametrize("args", [[], ["--base=first"], ["--base=main"]], ids=str)
