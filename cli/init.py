@@ -46,6 +46,7 @@ def command(*, kind: str | None, github: bool) -> int:
         "costs.py": files.costs(recipe),
         FILE: files.settings(recipe, _CONFIG if (top / _CONFIG).is_file() else None),
         "test_costs.py": files.contract_test(recipe),
+        **recipe.history,
     }
     if github:
         texts[".github/workflows/cost.yml"] = workflow(recipe, (top / ".gitmodules").exists())

@@ -1,17 +1,22 @@
 """A recipe for each kind of project, from what is in its folder."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
 from kapso_cost.cli.scaffold.dbt_login import dbt_login
 from kapso_cost.cli.scaffold.login import GOOGLE_KEY, Login, SecretFile
-from kapso_cost.cli.scaffold.recipe import Recipe, literal
+from kapso_cost.cli.scaffold.recipe import HISTORY, Recipe, literal
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.estimators import DbtProfile
+from kapso_cost.estimators.dbt.login import dbt_variable
+from kapso_cost.estimators.dbt.packages import Copy
+from kapso_cost.estimators.dbt.run_results import files_in, invocations
 from kapso_cost.worktree.survey import default_branch
 
 _FILES = 'files="**/*.sql"'
+_WEIGHTED = "weighted rows"
 _BIGQUERY_RATE = "# The rate is for a TiB on demand in the US. Other regions differ.\n"
 _SNOWFLAKE_RATE = (
     "# Snowflake bills time, not bytes. For credits, make `rate` what a TiB scanned costs you.\n"
@@ -73,29 +78,43 @@ def _duckdb(root: Path) -> Recipe:
     database = literal(found[0] if found else "warehouse.duckdb")
     return Recipe(
         ["DuckDB"],
-        f'estimate = DuckDB(HERE / {database}, {_FILES}, unit="rows")',
-        "rows",
+        f'estimate = DuckDB(HERE / {database}, {_FILES}, weighted=True, unit="{_WEIGHTED}")',
+        _WEIGHTED,
         advice="" if len(found) == 1 else f"Name your database in costs.py, not {database}.",
         extras=["duckdb"],
     )
 
 
-# For each dbt adapter: the kind that has the same warehouse, and a limit for macros' queries.
+# For each dbt adapter: the kind that has the same warehouse, and a limit for macros' queries, in
+# that kind's unit. Where the warehouse sends a bill, the limit is commented out.
 _DBT_WAREHOUSES = {
-    "bigquery": ("bigquery", "# query_limit=0.1,"),
-    "snowflake": ("snowflake", "# query_limit=10,"),
-    "duckdb": ("duckdb", "query_limit=10_000_000,"),
-    "postgres": ("postgresql", "query_limit=1_000_000,"),
+    "bigquery": ("bigquery", "0.1"),
+    "snowflake": ("snowflake", "10"),
+    "duckdb": ("duckdb", "100_000_000"),
+    "postgres": ("postgresql", "1_000_000"),
 }
+_BILLED = ("bigquery", "snowflake")
 _DBT = """\
 # It logs in as dbt does, so the login stays in profiles.yml.
 estimate = Dbt(
 {settings}    built_from={branch},  # the branch whose models the warehouse holds
     command="run",  # "build" adds tests, snapshots and seeds
-    unit={unit},
+    {unit}
     # What macros' queries over data may cost in all. A candidate can then read your data.
     {limit}
 )"""
+_HISTORY = (
+    f"history={literal(HISTORY)},  # dbt's run_results.json files. A week of them gives a month"
+)
+_MONEY = '# cost_per_hour=6,  # with unit="usd", for money. Limits are in the unit, so adjust them'
+_HAS_HISTORY = (
+    f"Commit {HISTORY}/. Add production's run_results.json files to it: with a week of them, "
+    "you see the cost a month."
+)
+_NO_HISTORY = (
+    "There is no run in target/, so prices will be the planner's guesses. For real ones, run "
+    f"`dbt run`, copy target/run_results.json into {HISTORY}/, and set history in costs.py."
+)
 _SECONDS_A_FILE = 1  # several times what a model and its tests take, for a remote warehouse's sake
 
 
@@ -116,20 +135,49 @@ def _dbt(root: Path) -> Recipe:
     warehouse = KINDS[kind](root)
     branch, folder = default_branch(root), str(project.relative_to(root))
     inside = f"    project_dir={literal(folder)},\n" * (project != root)
+    history = _last_run(project)
+    has_history = bool(history or files_in(root / HISTORY))
+    is_timed = has_history and adapter != "bigquery"  # whose dry run gives dollars
+    unit, limit = ("seconds", "10") if is_timed else (warehouse.unit, limit)
+    lines = [f"{'# ' * (not has_history)}{_HISTORY}", f"unit={literal(unit)},"]
+    if is_timed:
+        lines.append(_MONEY)
+    elif adapter != "bigquery":
+        lines[-1] += '  # with a history, make it "seconds", here and in kapso-cost.toml'
+        lines += ["weighted=True,  # a sorted row counts for more than a scanned one"] * (
+            adapter == "duckdb"
+        )
     return dataclasses.replace(
         warehouse,
         estimators=["Dbt"],
         code=_DBT.format(
-            settings=inside, branch=literal(branch), unit=literal(warehouse.unit), limit=limit
+            settings=inside,
+            branch=literal(branch),
+            unit="\n    ".join(lines),
+            limit=f"{'# ' * (adapter in _BILLED)}query_limit={limit},",
         ),
+        unit=unit,
+        history=history,
         timeout=60 * (2 + _SECONDS_A_FILE * _count_models(project) // 60),
-        advice="",
+        advice=_HAS_HISTORY if has_history else _NO_HISTORY,
         extras=["dbt", *warehouse.extras],
         adapter=f"dbt-{adapter}",
         project_dir=folder,
         built_from=branch,
         login=dbt_login(project, profile.file),
     )
+
+
+def _last_run(project: Path) -> dict[str, str]:
+    """A copy of dbt's last run_results.json by its path, if that is of a usable run."""
+    with contextlib.suppress(ValueError, OSError):
+        named = Copy(project, Path()).setting("dbt_project.yml", "target-path")
+        target = project / str(dbt_variable("TARGET_PATH") or named or "target")
+        for run in invocations([str(target / "run_results.json")]):
+            if run.is_real and run.nodes():
+                name = f"{run.metadata.generated_at:%Y-%m-%d-%H%M%S}.json"
+                return {f"{HISTORY}/{name}": run.without_secrets()}
+    return {}
 
 
 def _count_models(project: Path) -> int:

@@ -1,10 +1,12 @@
 """What differs between one project's files and another's."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kapso_cost.cli.scaffold.login import Login
+
+HISTORY = "dbt-history"  # a folder that dbt never writes to or cleans
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Recipe:
     project_dir: str = "."
     built_from: str = ""  # the branch whose dbt models the warehouse holds
     timeout: int | None = None  # in seconds, where the default is too short
+    history: Mapping[str, str] = field(default_factory=dict)  # dbt's runs to keep, by path
     login: Login = field(default_factory=Login)
 
 

@@ -4,11 +4,17 @@ import textwrap
 from collections.abc import Iterable, Mapping
 
 from kapso_cost.cli.scaffold.login import Login
-from kapso_cost.cli.scaffold.recipe import Recipe, literal
+from kapso_cost.cli.scaffold.recipe import HISTORY, Recipe, literal
 
 _START = """\
 name: cost
-on: pull_request
+on:
+  pull_request:
+    types: [opened, synchronize, reopened, labeled, unlabeled]
+env:
+  LABEL: cost-approved # on a pull request, it lets the check pass until the next push
+  NUMBER: ${{ github.event.pull_request.number }}
+  COMMIT: ${{ github.event.pull_request.head.sha }}
 permissions:
   contents: read
   pull-requests: write
@@ -80,6 +86,15 @@ _PREPARE_DBT = """\
   working-directory: {folder}{environment}
 """
 
+_FETCH_HISTORY = f"""\
+- name: Fetch production's runs
+  # Fill this in: copy production's run_results.json files into {HISTORY}/, under any names.
+  # With a week of them, the comment gives the cost a month. costs.py must have `history`.
+  run: |
+    mkdir -p {HISTORY}
+    # aws s3 sync s3://YOUR-BUCKET/run-results {HISTORY}
+"""
+
 _DUCKDB = "# Add a step here that downloads or builds the DuckDB file, unless it is committed.\n"
 
 _WRITE_SECRET = """\
@@ -89,6 +104,28 @@ _WRITE_SECRET = """\
   run: (umask 077; printenv CONTENT > "$RUNNER_TEMP/{name}")
 """
 
+# The label alone would outlast a push, so the comment records the commit that it was added to.
+_FIND_APPROVAL = """\
+- name: Find our comment, and any approval
+  env:
+    GH_TOKEN: ${{ github.token }}
+    HAS_LABEL: ${{ contains(github.event.pull_request.labels.*.name, env.LABEL) }}
+    EVENT: ${{ github.event.action }} ${{ github.event.label.name }}
+  run: |
+    issues="repos/$GITHUB_REPOSITORY/issues"
+    ours='.[] | select(.user.login == "github-actions[bot]") | .id as $id
+      | .body | capture("<!-- kapso-cost ?(?<commit>\\\\w*) -->\\\\s*$") | "\\($id) \\(.commit)"'
+    found=$(gh api --paginate "$issues/$NUMBER/comments" --jq "$ours" | tail -n 1) || true
+    read -r id approved <<< "$found"
+    echo "COMMENT_ID=$id" >> "$GITHUB_ENV"
+    [[ $HAS_LABEL == true ]] || exit 0
+    if [[ $EVENT == "labeled $LABEL" || $approved == "$COMMIT" ]]; then
+      echo "APPROVED=$COMMIT" >> "$GITHUB_ENV"
+    else
+      gh api --silent --method DELETE "$issues/$NUMBER/labels/$LABEL" || true
+    fi
+"""
+
 _PRICE = """\
 - name: Price the pull request
 {environment}
@@ -96,8 +133,11 @@ _PRICE = """\
     if [[ ! -e costs.py && $(git ls-tree pull-request costs.py) ]]; then
       echo "This adds \\`costs.py\\`. Costs are checked once it is merged."
     else
-      kapso-cost try --base base --ref pull-request --confine --markdown
+      kapso-cost try --base base --ref pull-request --confine --markdown \\
+        ${{APPROVED:+--approved}} || status=$?
+      [[ $status != 1 ]] || printf '\\n%s\\n' "To accept it, add the label \\`$LABEL\\`."
     fi > "$RUNNER_TEMP/cost.md"
+    exit "${{status:-0}}"
 """
 
 _COMMENT = """\
@@ -105,24 +145,17 @@ _COMMENT = """\
   if: ${{ !cancelled() }}
   env:
     GH_TOKEN: ${{ github.token }}
-    NUMBER: ${{ github.event.pull_request.number }}
   run: |
     cd "$RUNNER_TEMP"
     [[ -s cost.md ]] || echo "**The cost could not be checked.** See the log." > cost.md
-    printf '\\n<!-- kapso-cost -->\\n' >> cost.md
+    printf '\\n<!-- kapso-cost %s-->\\n' "${APPROVED:+$APPROVED }" >> cost.md
     cat cost.md >> "$GITHUB_STEP_SUMMARY"
     issues="repos/$GITHUB_REPOSITORY/issues"
-    ours='.[] | select(.user.login == "github-actions[bot]")
-      | select(.body | test("<!-- kapso-cost -->\\\\s*$")) | .id'
-    comment() {
-      id=$(gh api --paginate "$issues/$NUMBER/comments" --jq "$ours" | tail -n 1) || return
-      if [[ $id ]]; then
-        gh api --silent --method PATCH "$issues/comments/$id" --field body=@cost.md
-      else
-        gh api --silent --method POST "$issues/$NUMBER/comments" --field body=@cost.md
-      fi
-    }
-    comment || echo "::notice::Cannot comment, as on a fork's pull request. See the job summary."
+    if [[ $COMMENT_ID ]]; then
+      gh api --silent --method PATCH "$issues/comments/$COMMENT_ID" --field body=@cost.md
+    else
+      gh api --silent --method POST "$issues/$NUMBER/comments" --field body=@cost.md
+    fi || echo "::notice::Cannot comment, as on a fork's pull request. See the job summary."
 """
 
 
@@ -130,6 +163,7 @@ def workflow(recipe: Recipe, has_submodules: bool) -> str:
     login = recipe.login
     extras = f"[{','.join(recipe.extras)}]" if recipe.extras else ""
     steps = [
+        _FIND_APPROVAL,
         _CHECK_OUT.format_map(_SUBMODULES if has_submodules else dict.fromkeys(_SUBMODULES, "")),
         _CHECK_SECRETS.format(
             secrets=_entries(_from_secrets(login.secrets)),
@@ -142,6 +176,7 @@ def workflow(recipe: Recipe, has_submodules: bool) -> str:
         variables = _entries(_from_secrets(login.variables))  # the project's own files may use them
         environment = variables and f"\n  env:{variables}"
         steps.append(_PREPARE_DBT.format(branch=branch, folder=folder, environment=environment))
+        steps.append(_FETCH_HISTORY)
     if "duckdb" in recipe.extras:
         steps.append(_DUCKDB)
     steps += [_WRITE_SECRET.format(name=file.name, secret=file.secret) for file in login.files]

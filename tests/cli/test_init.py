@@ -5,10 +5,12 @@ import sys
 
 import pytest
 import yaml
+from dbt_runs import run_results
 
 from kapso_cost.campaign import read_campaign
 from kapso_cost.cli.scaffold.kinds import KINDS
 from kapso_cost.cli.settings import Settings
+from kapso_cost.estimators.dbt.history import History
 from support import commit, git, snapshot, write
 
 FILES = {"costs.py", "kapso-cost.toml", "test_costs.py"}
@@ -48,10 +50,11 @@ def test_a_dbt_project_is_priced_with_no_code_written(here, repo, monkeypatch):
     with pytest.importorskip("duckdb").connect(folder / "shop.duckdb") as connection:
         connection.execute("CREATE TABLE t AS FROM range(5000) AS r(n)")
     monkeypatch.chdir(folder / "models")
-    assert here("init").out.endswith("\n\nNext: kapso-cost try\n")
+    assert here("init").out.endswith("set history in costs.py.\nNext: kapso-cost try\n")
     before = snapshot(repo)
     priced = json.loads(here("try", "--json").out)
-    assert (priced["metadata"]["breakdown"], priced["unit"]) == ({"m": 2 * 5000}, "rows")
+    assert priced["metadata"]["weighted_rows"]["m"] == priced["amount"] > 2 * 5000
+    assert (priced["unit"], "the planner's guess" in priced["basis"]) == ("weighted rows", True)
     assert snapshot(repo) == before
 
 
@@ -93,7 +96,7 @@ def test_a_campaign_ends_an_overrun_and_goes_on_past_a_typo_and_what_does_not_fi
     [
         ("bigquery", "bigquery", "usd"),
         ("snowflake", "snowflake", "GiB"),
-        ("duckdb", "duckdb", "rows"),
+        ("duckdb", "duckdb", "weighted rows"),
         ("postgresql", "postgres", "cost units"),
     ],
 )
@@ -107,10 +110,29 @@ def test_each_engine_has_an_honest_unit_and_no_secret(here, repo, kind, adapter,
         unit,
     )
     if through_dbt:  # macros' queries run only where they send no bill
-        limits = {"duckdb": 10_000_000, "postgresql": 1_000_000}
+        limits = {"duckdb": 100_000_000, "postgresql": 1_000_000}
         assert (estimator.engine, estimator.query_limit) == (None, limits.get(kind))
     assert Settings.find(repo).policy().unit == unit
     assert git(repo, "grep", "--untracked", "-l", "hunter2") == "profiles.yml"
+
+
+@pytest.mark.parametrize(("adapter", "unit"), [("snowflake", "seconds"), ("bigquery", "usd")])
+def test_dbts_last_run_is_kept_as_the_history_without_its_secrets(here, repo, adapter, unit):
+    run = run_results({"m": 7}, code="select 'hunter2'", vars={"key": "hunter2"})
+    write(repo, dbt(type=adapter) | {"target/run_results.json": run})
+    assert "Commit dbt-history/" in here("init", "--github").out
+    estimator = estimator_in(repo)
+    assert (estimator.unit, Settings.find(repo).policy().unit) == (unit, unit)
+    assert History(repo / estimator.history).seconds("model.shop.m", False) == 7
+    assert git(repo, "grep", "--untracked", "-l", "hunter2") == "target/run_results.json"
+    assert "Fetch production's runs" in (repo / ".github/workflows/cost.yml").read_text()
+
+
+@pytest.mark.parametrize("run", [run_results({"m": 7}, which="compile"), "{"], ids=range(2))
+def test_with_no_usable_run_it_says_how_to_get_one(here, repo, run):
+    write(repo, dbt(type="duckdb") | {"target/run_results.json": run})
+    assert "run `dbt run`, copy target/run_results.json" in here("init").out
+    assert estimator_in(repo).history is None
 
 
 def test_the_timeout_fits_the_size_of_a_dbt_project(here, repo):

@@ -48,6 +48,8 @@ GH = """\
         change "${7#*@}" '. + [{id: length, user: {login: "github-actions[bot]"}, body: $body}]' ;;
       "api --silent --method PATCH repos/o/r/issues/comments/"*" --field body=@"*)
         change "${7#*@}" ".[${5##*/}].body = \\$body" ;;
+      "api --silent --method DELETE repos/o/r/issues/7/labels/cost-approved")
+        echo unlabel >> "$RUNNER_TEMP/calls" ;;
       *) exit 1 ;;
     esac
 """
@@ -73,26 +75,34 @@ class GitHub:
     def read(self, name):
         return (self.folder / "temp" / name).read_text()
 
-    def run(self, topic, token="writes", source="Actions", secrets=SECRETS):
+    def run(
+        self, topic, token="writes", source="Actions", secrets=SECRETS, event="opened", label=False
+    ):
         """Whether the job passes, on a pull request from `topic` to main."""
         git(self.origin, "switch", "--detach", "main")
         git(self.origin, "merge", "--no-ff", "--no-edit", topic)
         merge = git(self.origin, "rev-parse", "HEAD")
-        steps = yaml.safe_load((self.origin / WORKFLOW).read_text())["jobs"]["cost"]["steps"]
+        workflow = yaml.safe_load((self.origin / WORKFLOW).read_text())
+        steps = workflow["jobs"]["cost"]["steps"]
+        checkout = next(step["with"] for step in steps if "checkout" in step.get("uses", ""))
         clone, temp = self.folder / "clone", self.folder / "temp"
         for each in (clone, temp):
             shutil.rmtree(each, ignore_errors=True)
             each.mkdir()
         git(clone, "init")
         git(clone, "remote", "add", "origin", self.origin.as_uri())
-        git(clone, "fetch", f"--depth={steps[0]['with']['fetch-depth']}", "origin", "HEAD")
+        git(clone, "fetch", f"--depth={checkout['fetch-depth']}", "origin", "HEAD")
         git(clone, "checkout", merge)
-        if steps[0]["with"].get("submodules"):
+        if checkout.get("submodules"):
             git(clone, "submodule", "update", "--init", "--recursive", "--depth=1")
         git(self.origin, "switch", "main")
         values = {
             "github.token": token,
             "github.event.pull_request.number": "7",
+            "github.event.pull_request.head.sha": git(self.origin, "rev-parse", topic),
+            "github.event.action": event.partition(" ")[0],
+            "github.event.label.name": event.partition(" ")[2],
+            "contains(github.event.pull_request.labels.*.name, env.LABEL)": str(label).lower(),
             "runner.temp": str(temp),
             "github.secret_source": source,
             **{f"secrets.{name}": secrets.get(name, "") for name in SECRETS},
@@ -101,6 +111,7 @@ class GitHub:
         env = os.environ | {
             "PATH": f"{self.folder / 'bin'}:{Path(COMMAND).parent}:{os.environ['PATH']}",
             "COMMENTS": str(self.folder / "comments"),
+            "GITHUB_ENV": str(temp / "env"),
             "GITHUB_REPOSITORY": "o/r",
             "GITHUB_SHA": merge,
             "GITHUB_STEP_SUMMARY": str(temp / "summary"),
@@ -115,11 +126,12 @@ class GitHub:
             }
             if "run" in step and is_due[step.get("if")]:
                 own = {
-                    name: re.sub(r"\$\{\{ (\S+) }}", lambda match: values[match[1]], text)
-                    for name, text in step.get("env", {}).items()
+                    name: re.sub(r"\$\{\{ (.+?) }}", lambda match: values[match[1]], text)
+                    for name, text in (workflow["env"] | step.get("env", {})).items()
                 }
                 shell = ["bash", "-eo", "pipefail", "-c", step["run"]]
                 passed &= subprocess.run(shell, cwd=clone, env=env | own).returncode == 0
+                env |= dict(line.split("=") for line in self.read("env").splitlines())
         return passed
 
 
@@ -157,6 +169,24 @@ def test_one_comment_follows_a_pull_request_that_cannot_lift_its_own_limits(gith
     assert github.run("mended", source="Dependabot")  # with secrets of its own
     [*others, ours] = github.comments
     assert (others, ours["body"].split("**")[1]) == (OTHERS, "Within the cost limits.")
+
+
+def test_a_label_approves_one_commit(github):
+    def verdict(event, **given):
+        passed = github.run("dearer", event=event, label=True, **given)
+        return passed, github.read("summary").split("**")[1]
+
+    git(github.origin, "merge", "set-up")
+    branch(github.origin, "dearer", {"items.json": {"big": 200}})
+    approved = (True, "Over the cost limit, and approved.")
+    assert verdict("labeled cost-approved") == verdict("labeled other") == approved
+    git(github.origin, "switch", "dearer")
+    commit(github.origin, {"items.json": {"big": 900}})
+    # The push's own run was cancelled by this one, so the label is still there.
+    assert verdict("labeled other") == (False, "Over the cost limit.")
+    assert "unlabel" in github.read("calls")
+    assert "add the label `cost-approved`" in github.comments[-1]["body"]
+    assert len(github.comments) == len(OTHERS) + 1
 
 
 def test_a_submodule_is_priced_at_both_refs(github, cli, tmp_path, monkeypatch):
