@@ -5,6 +5,7 @@ match one to one, and a grouping to halve its input. So `a.id % 10 = b.id % 10` 
 small, and is huge, while ten groups are planned as a million.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -26,6 +27,12 @@ _COARSE = re.compile(
     r'|split_part|length)"?\s*\(',
     re.IGNORECASE,
 )
+_CONSTANT = r"(?:'[^']*'|-?[\d.]+|NULL|TRUE|FALSE)"
+_CHOICE = re.compile(  # a constant, or a CASE that gives only constants
+    rf"{_CONSTANT}|CASE\b(?:(?!\b(?:THEN|ELSE)\b).|THEN {_CONSTANT} )*(?:ELSE {_CONSTANT} )?END",
+    re.IGNORECASE,
+)
+_KEPT_WHOLE = {"INNER": (), "LEFT": (0,), "RIGHT": (1,), "FULL": (0, 1), "OUTER": (0, 1)}
 _POSITION = re.compile(r"(?:__internal_\w+\()?#(\d+)(?:\)|, [^#]*\))?")
 _WIDENED = re.compile(r"^CAST\((.*) AS U?(?:TINY|SMALL|BIG|HUGE)?INT(?:EGER)?\)$")
 _NOISE = 2  # distinct counts are approximate
@@ -33,13 +40,13 @@ _NOISE = 2  # distinct counts are approximate
 
 @dataclass(frozen=True)
 class Keys:
-    aliases: Mapping[str, str]  # a plan shows an expression's alias, and not the expression
+    aliases: Mapping[str, Sequence[str]]  # a plan shows an expression's alias, and not its text
     statistics: Callable[[str, str], Statistics | None]  # of a table's column
 
     def rows(self, step: Step, correlated: Sequence[str]) -> float | None:
         """A step's rows, or None to trust the planner. `correlated` has its subquery's keys."""
-        if step.name == "HASH_JOIN":
-            return self._matches(step)
+        if step.name == "HASH_JOIN" and step.details.get("Join Type") in MULTIPLYING:
+            return self._matches_of_groups(step) if step.has_groups else self._matches(step)
         return self._groups(step, correlated) if step.name.endswith("HASH_GROUP_BY") else None
 
     def _groups(self, grouping: Step, correlated: Sequence[str]) -> float | None:
@@ -49,27 +56,19 @@ class Keys:
         keys = [_named(key, below) for key in grouping.listed("Groups")]
         if len(keys) == len(correlated) and not grouping.listed("Aggregates"):
             keys = list(correlated) if all(key.startswith("#[") for key in keys) else keys
-        counts = [self._known_values(key, below) for key in keys]
-        if not counts or not all(counts):
-            return None
-        rows = min(math.prod(filter(None, counts)) * max(below.scale, 1) ** 0.5, below.rows)
-        return float(rows) if rows * _NOISE < grouping.rows else None
+        count = self._combinations(keys, below) or math.inf
+        rows = min(count * max(below.scale, 1) ** 0.5, below.rows)
+        return rows if rows * _NOISE < grouping.rows else None
 
     def _matches(self, join: Step) -> float | None:
         sizes = [side.rows for side in join.inputs]
-        if join.details.get("Join Type") not in MULTIPLYING or min(sizes) <= _NOISE:
+        if min(sizes) <= _NOISE:
             return None
-        conditions = join.listed("Conditions")
-        if all(" IS NOT DISTINCT " in each for each in conditions) and any(
-            map(_is_grouped, join.inputs)
-        ):
-            return min(join.rows, _ungrouped(join).rows)  # a subquery's one answer for each row
         rows, unknown = math.prod(sizes), ""
-        for condition in conditions:
-            if len(keys := _EQUALS.split(condition)) == 2:
-                counts = [n for n in map(self._values, keys, join.inputs) if n]
-                rows /= max(counts, default=1)
-                unknown = unknown if counts else condition
+        for keys in _equal_keys(join):
+            counts = [n for n in map(self._values, keys, join.inputs) if n]
+            rows /= max(counts, default=1)
+            unknown = unknown if counts else " = ".join(keys)
         if rows <= _NOISE * max(*sizes, join.rows):
             return None
         if unknown:
@@ -79,25 +78,85 @@ class Keys:
             )
         return rows
 
+    def _matches_of_groups(self, join: Step) -> float:
+        """The planner's figure rests on its count of the groups, so it is not used at all."""
+        pairs, sizes, counts = _equal_keys(join), [side.rows for side in join.inputs], []
+        for at, side in enumerate(join.inputs):
+            if 0 < side.grain <= len(pairs):  # each key comes once
+                counts.append(side.rows)
+            elif count := self._combinations([_named(keys[at], side) for keys in pairs], side):
+                counts.append(min(count, side.rows))
+        matches = math.prod(sizes) / max(*(counts or [min(sizes)]), 1)
+        return max([matches, *(sizes[at] for at in _KEPT_WHOLE[join.details["Join Type"]])])
+
     def _values(self, key: str, side: Step) -> float | None:
         """How many different values a key has, at most. None if it has some unknown few."""
-        if _is_grouped(side):
-            return side.rows
-        expression = self.aliases.get(_column(key), key)
+        [expression, *_] = self.aliases.get(_column(key), [key])
         if remainder := _REMAINDER.search(expression):
             return min(int(remainder[1]), side.rows)
         if _COARSE.search(re.sub("->>?", "", expression)):  # an arrow into JSON compares nothing
             return None
-        return min(self._known_values(key, side) or side.rows, side.rows)
+        return min(self._combinations([key], side) or side.rows, side.rows)
 
-    def _known_values(self, key: str, side: Step) -> float | None:
-        """How many different values a key has, where a remainder or the statistics tell."""
-        expression = self.aliases.get(_column(key), key)
-        if remainder := _REMAINDER.search(expression):
-            return int(remainder[1]) * 2 - 1 if "-" in expression else int(remainder[1])
-        column, days = period_of(expression) or (expression, 0)
-        found = (self.statistics(table, _column(column)) for table in _tables_under(side))
-        return max((each.values(days) for each in found if each), default=None)
+    def _combinations(self, keys: Sequence[str], side: Step) -> float | None:
+        """How many different values some keys have together, if that is known for each.
+
+        The columns of one table have no more together than it has rows.
+        """
+        steps = _steps_under(side)
+        scans = [step for step in steps if step.table]
+        counts: dict[str, float] = {}
+        for key in keys:
+            if not (found := max(self._counts(key, scans, frozenset()), default=None)):
+                return None
+            count, table = found
+            if len(keys) > 1 and table:
+                count = math.ceil(count * self._share_in_use(table, steps))
+            counts[table] = counts.get(table, 1) * count
+        for table in filter(None, counts):
+            rows = math.prod(max(scan.work, 1) for scan in scans if scan.table == table)
+            counts[table] = min(counts[table], rows)
+        return math.prod(counts.values()) if keys else None
+
+    def _counts(
+        self, key: str, scans: Sequence[Step], seen: frozenset[str]
+    ) -> list[tuple[float, str]]:
+        """The values of each thing that a key may stand for, with the table that it is from."""
+        if remainder := _REMAINDER.search(key):
+            return [(int(remainder[1]) * 2 - 1 if "-" in key else int(remainder[1]), "")]
+        if _CHOICE.fullmatch(key):
+            return [(len(re.findall(r"(?i)\bTHEN\b", key)) + 1, "")]
+        column, days = period_of(key) or (key, 0)
+        name = _column(column)
+        meanings = () if days or name in seen else self.aliases.get(name, ())
+        counts = [count for each in meanings for count in self._counts(each, scans, seen | {name})]
+        if counts or any(map(_COARSE.search, meanings)):
+            return counts
+        found = ((self.statistics(scan.table, name), scan.table) for scan in scans)
+        return [(each.values(days), table) for each, table in found if each]
+
+    def _share_in_use(self, table: str, steps: Sequence[Step]) -> float:
+        """How much of a table's range of ids its joins reach, as sales reach part of a calendar."""
+        shares = [1.0]
+        for join in (step for step in steps if step.details.get("Join Type") == "INNER"):
+            for keys in _equal_keys(join):
+                sides = [*map(self._stored, keys, join.inputs)]
+                for ours, theirs in itertools.permutations(filter(None, sides), 2):
+                    (scan, ids), (_, used) = ours, theirs
+                    if scan.table == table and ids.distinct * _NOISE > scan.work and used.span:
+                        shares.append(used.span / (ids.span or used.span))
+        return min(shares)
+
+    def _stored(self, key: str, side: Step) -> tuple[Step, Statistics] | None:
+        scans = (step for step in _steps_under(side) if step.table)
+        column = _column(_named(key, side))
+        found = ((scan, self.statistics(scan.table, column)) for scan in scans)
+        return next(((scan, each) for scan, each in found if each), None)
+
+
+def _equal_keys(join: Step) -> list[list[str]]:
+    """The two sides of each equality that a join has."""
+    return [keys for each in join.listed("Conditions") if len(keys := _EQUALS.split(each)) == 2]
 
 
 def _named(key: str, below: Step) -> str:
@@ -112,39 +171,27 @@ def _named(key: str, below: Step) -> str:
     return key
 
 
-def _tables_under(side: Step) -> set[str]:
-    tables, pending, seen = set(), [side], set()
+def _steps_under(side: Step) -> list[Step]:
+    """With those of the WITH queries that it reads, once each."""
+    steps, pending = {}, [side]
     while pending:
-        for step in pending.pop().walk():
-            tables.add(step.table)
-            if step.origin and id(step.origin) not in seen:
-                seen.add(id(step.origin))
-                pending.append(step.origin)
-    return tables - {""}
-
-
-def _ungrouped(join: Step) -> Step:
-    return next((side for side in join.inputs if not _is_grouped(side)), join)
+        if id(step := pending.pop()) not in steps:
+            steps[id(step)] = step
+            pending += [step.origin] if step.origin else step.inputs
+    return list(steps.values())
 
 
 def _column(key: str) -> str:
     return key.rpartition(".")[2].strip('"').lower()
 
 
-def _is_grouped(side: Step) -> bool:
-    """Whether a side's rows are groups, of which the stored statistics say nothing."""
-    while len(side.inputs) == 1 and "GROUP_BY" not in side.name:
-        side = side.inputs[0]
-    return "GROUP_BY" in side.name or side.name == "DELIM_SCAN"
-
-
-def aliases_in(queries: Iterable[Sql]) -> dict[str, str]:
-    """The expression behind each column alias."""
-    found: dict[str, str] = {}
+def aliases_in(queries: Iterable[Sql]) -> dict[str, list[str]]:
+    """The expressions behind each column alias."""
+    found: dict[str, list[str]] = {}
     for sql in queries:
         for alias, expression in _aliases(sql):
-            if alias != _column(expression):
-                found.setdefault(alias, expression)
+            if alias != _column(expression) and expression not in found.get(alias, ()):
+                found.setdefault(alias, []).append(expression)
     return found
 
 

@@ -41,6 +41,8 @@ class Step:
     origin: "Step | None" = None  # what a scan of a WITH query reads
     made_of: int = 0  # the projections that a scan of made-up rows includes
     is_compressed: bool = False  # whether it reads a compressed file
+    grain: int = 0  # if its rows are groups, the number of their keys
+    has_groups: bool = False  # whether any step under it groups rows
 
     @property
     def table(self) -> str:
@@ -117,9 +119,9 @@ class PlanReader:
                 distinct = self._distinct(operator["children"][-1], inputs[0])
                 self._ctes[details.get("Delim Index")] = distinct
         step = self._over(name, details, inputs) if inputs else self._leaf(name, details)
-        rows = _pairs_in_range(step) if name in _RANGE_JOINS else self.by_keys(step, correlated)
-        if rows is not None:
-            step = replace(step, rows=rows, scale=step.scale * rows / max(step.rows, 1))
+        step = _with_grain(step)
+        if (rows := self._corrected(step, correlated)) is not None:
+            step = replace(step, rows=rows, scale=step.scale * rows / (step.rows or 1))
         if (
             name in ("PROJECTION", "FILTER")
             and inputs[0].name == _MADE_UP
@@ -133,10 +135,23 @@ class PlanReader:
         self._most = max(self._most, step.rows, step.work)
         return step
 
+    def _corrected(self, step: Step, correlated: Sequence[str]) -> float | None:
+        """A step's rows, or None to trust the planner."""
+        if step.name in _RANGE_JOINS:
+            return _pairs_in_range(step)
+        if step.name == "FILTER" and (scan := step.inputs[0]).table in self.sizes and scan.rows:
+            if "optional" not in str(scan.listed("Filters")):
+                return None
+            groups_of = functools.partial(self.row_groups, scan.table)
+            whole = self.sizes[scan.table] * self.growth.get(scan.table, 1)
+            known = scan_of(step.listed("Expression"), whole, step.rows, groups_of)
+            return min(known.kept, scan.rows) if known else None
+        return self.by_keys(step, correlated)
+
     def _distinct(self, grouping: Operator, outer: Step) -> Step:
         """The keys that a correlated subquery runs for. DuckDB 1.5 shows this with no input."""
         step = Step(grouping["name"].strip(), grouping.get("extra_info", {}), [outer], outer.rows)
-        return replace(step, rows=self.by_keys(step, ()) or step.rows)
+        return _with_grain(replace(step, rows=self.by_keys(step, ()) or step.rows))
 
     def _leaf(self, name: str, details: Mapping[str, Any]) -> Step:
         stated, table = _stated(details), table_of(details)
@@ -167,8 +182,8 @@ class PlanReader:
             return Step(name, details, (), 0)
         if stated:
             origin = self._ctes.get(details.get("CTE Index", ""))
-            scale = origin.scale if origin else 1
-            return Step(name, details, (), stated * scale, 0, scale, origin)
+            rows = origin.rows if origin else stated
+            return Step(name, details, (), rows, 0, rows / stated, origin)
         if name == _MADE_UP and self.made_up:
             return Step(name, details, (), self.made_up)
         if name in _RESCANS:  # of something that was counted before it
@@ -184,13 +199,28 @@ class PlanReader:
         scale = _scale(name, stated, inputs) if side is None else inputs[side].scale
         if name == "CROSS_PRODUCT":
             rows = work
+        elif name == "UNGROUPED_AGGREGATE":
+            rows = 1
+        elif name == "CTE":
+            rows = sizes[-1]
         elif stated and share == 1:
             rows = stated * scale
         else:
             rows = (sum(sizes) if name == "UNION" else max(sizes)) * share
-            if (limit := details.get("Limit", "")).isdecimal():
+            if (limit := details.get("Limit") or details.get("Top", "")).isdecimal():
                 rows = min(rows, int(limit))
         return Step(name, details, inputs, rows, work, scale)
+
+
+def _with_grain(step: Step) -> Step:
+    """Groups stay groups until they are joined to finer rows, or put beside others."""
+    if step.name.endswith("GROUP_BY"):
+        return replace(step, grain=len(step.listed("Groups")), has_groups=True)
+    below = [step.origin] if step.origin else step.inputs[-1 if step.name == "CTE" else 0 :]
+    grains = [each.grain for each in below]
+    is_kept = all(grains) and step.name not in ("UNION", "UNNEST", *EVERY_PAIR)
+    grain = max(grains, default=0) * is_kept
+    return replace(step, grain=grain, has_groups=any(each.has_groups for each in below))
 
 
 def _pairs_in_range(join: Step) -> float | None:

@@ -1,8 +1,9 @@
 """What DuckDB's `stats()` tells about a stored column, without a scan of it."""
 
-import datetime
 import re
 from typing import NamedTuple
+
+from kapso_cost.estimators.warehouses.duckdb_ranges import DAY, is_time, number_of
 
 _DAYS = {"hour": 1 / 24, "day": 1, "week": 7, "month": 30, "quarter": 91, "year": 365}
 _COLUMN = r"""(?:CAST\()?(?P<column>[\w."]+)(?: AS \w+\)| ?:: ?\w+)?"""
@@ -10,6 +11,8 @@ _PERIODS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         rf"""(?:CAST\()?"?date_?trunc"? ?\( ?'(?P<unit>\w+)', ?{_COLUMN} ?\)(?: AS \w+\)|::\w+)?""",
+        rf""""?(?P<unit>year)"? ?\( ?{_COLUMN} ?\)""",
+        rf"""extract ?\( ?'?(?P<unit>year)'? FROM {_COLUMN} ?\)""",
         r"""CAST ?\((?P<column>[\w."]+) AS DATE\)""",
         r"""(?P<column>[\w."]+) ?:: ?DATE""",
     )
@@ -18,24 +21,29 @@ _PERIODS = [
 
 class Statistics(NamedTuple):
     distinct: float
-    days: int | None  # from the first date to the last
+    ends: tuple[str, ...]  # its least and its greatest value, if it holds numbers or times
+
+    @property
+    def span(self) -> float:
+        """From the least value to the greatest, in seconds for times. 0 if that is not known."""
+        numbers = [number_of(end) or 0 for end in self.ends] or [0]
+        return max(numbers) - min(numbers)
 
     def values(self, period: float) -> float:
         """How many different values are left once each is cut down to a period of some days."""
-        if not period or self.days is None:
+        if self.ends and all(end.isdecimal() for end in self.ends):
+            return min(self.distinct, self.span + 1)
+        if not (period and self.ends and is_time(self.ends[0])):
             return self.distinct
-        return min(self.distinct, (self.days + 1) // period + 1)
+        return min(self.distinct, (self.span // DAY + 1) // period + 1)
 
 
 def read_statistics(text: str) -> Statistics | None:
     if not (distinct := re.search(r"(?i)approx.unique\W+(\d+)", text)):
         return None
-    ends = re.findall(r"(?i)\b(?:min|max)\W+(\d{4}-\d\d-\d\d)", text)
-    try:
-        first, last = sorted(map(datetime.date.fromisoformat, ends))
-    except ValueError:  # it holds no dates
-        return Statistics(float(distinct[1]), None)
-    return Statistics(float(distinct[1]), (last - first).days)
+    ends = re.findall(r"(?i)\b(?:min|max)[\\':\s]+(-?\d[\d.:+e -]*)[\\'\],}]", text)
+    is_ordered = len(ends) == 2 and None not in map(number_of, ends) and "nicode" not in text
+    return Statistics(float(distinct[1]), tuple(ends) if is_ordered else ())
 
 
 def period_of(expression: str) -> tuple[str, float] | None:
