@@ -95,13 +95,14 @@ def _change_by(state: State, write: Write) -> Changed:
     added = state.query(as_query(work_of(write), state.traits)) if write.adds_rows else None
     into = tuple(column_name(column[0], state.traits) for column in write.columns)
     into = into if write.verb == "INSERT" else ()
-    return Changed(
-        Stored(()), write.verb, added, write.listed_rows, into, is_exact=write.is_plain_insert
-    )
+    change = Changed(Stored(()), write.verb, added, write.listed_rows, into)
+    return replace(change, is_exact=write.is_plain_insert, replaces=write.is_upsert)
 
 
 def _after(change: Changed, before: Contents) -> Changed:
-    return replace(change, before=before)
+    """Rows that are added straight after a `DELETE` are taken to replace the deleted ones."""
+    refills = isinstance(before, Changed) and before.verb in ("DELETE", "TRUNCATE")
+    return replace(change, before=before, replaces=change.replaces or refills)
 
 
 def _add_rows(state: State, name: Name, change: Changed, others: list[Name]) -> None:

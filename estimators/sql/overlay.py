@@ -65,6 +65,7 @@ class Changed:
     new_columns: Mapping[str, str] = field(default_factory=dict)
     old_columns: Mapping[str, str] = field(default_factory=dict)  # the new name, or none
     is_exact: bool = False  # whether these fields tell all of its rows
+    replaces: bool = False  # whether the added rows take the place of those with the same key
 
     # So that no reader has to go back through a thousand writes.
     start: "Stored | Created | Borrowed" = field(init=False, repr=False)

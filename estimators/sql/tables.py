@@ -72,7 +72,8 @@ class Tables:
                 rows = contents.listed_rows or 0.0
                 if contents.added and contents.listed_rows is None:
                     rows = (yield from self.plan(contents.added)).rows
-                return rows + (yield from self.rows(contents.before))
+                before = yield from self.rows(contents.before)
+                return max(rows, before) if contents.replaces else rows + before
 
     @remembered
     def plan(self, query: Query) -> Steps[Plan]:

@@ -43,6 +43,10 @@ class Write:
         return self.verb == "INSERT" or find(self.rest, "THEN INSERT") < len(self.rest)
 
     @property
+    def is_upsert(self) -> bool:
+        return find(self.rest, "THEN UPDATE", "DO UPDATE") < len(self.rest)
+
+    @property
     def listed_rows(self) -> int | None:
         """How many rows an `INSERT` spells out. None if a query gives them."""
         rows = self.rest[_start_of_query(self.rest) :]

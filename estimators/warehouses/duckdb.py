@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.base import require_extra
 from kapso_cost.estimators.sql.calls import calls_in, refuse_to_run
-from kapso_cost.estimators.sql.names import quoted
+from kapso_cost.estimators.sql.names import column_name, name_of, quoted
 from kapso_cost.estimators.sql.tokens import Sql, lex, render
 from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
 from kapso_cost.estimators.warehouse import Warehouse
@@ -29,6 +29,7 @@ from kapso_cost.estimators.warehouses.duckdb_plan import (
 )
 from kapso_cost.estimators.warehouses.duckdb_statistics import Statistics, read_statistics
 from kapso_cost.estimators.warehouses.duckdb_weights import WEIGHTS, weighted_rows
+from kapso_cost.estimators.warehouses.watermarks import plan_with_watermarks
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -119,10 +120,14 @@ class DuckDB(Warehouse):
                 yield _Database(connection)
 
     def plan(self, connection: "_Database", statement: Statement) -> Plan:
-        plan = connection.plan(statement)
-        notes = [_GUESSED] * pairs_guessed_groups(plan)
-        notes += [_COMPRESSED] * any(step.is_compressed for step in plan.walk())
-        return Plan(self._figure(plan), plan.rows, tuple(notes))
+        def planned(each: Statement) -> Plan:
+            plan = connection.plan(each, may_gain_rows=each is not statement)
+            notes = [_GUESSED] * pairs_guessed_groups(plan)
+            notes += [_COMPRESSED] * any(step.is_compressed for step in plan.walk())
+            return Plan(self._figure(plan), plan.rows, tuple(notes))
+
+        values = functools.partial(connection.ends, statement.setup)
+        return plan_with_watermarks(statement, TRAITS, planned, values)
 
     def describe(self, connection: "_Database", name: Name) -> Relation | None:
         if name not in connection.sizes and name not in connection.views:
@@ -186,9 +191,10 @@ class _Database:
             self._connection.execute(duckdb_functions.CATALOG).fetchall()
         )
 
-    def plan(self, statement: Statement) -> Step:
+    def plan(self, statement: Statement, may_gain_rows: bool = False) -> Step:
         plan = self._read(statement)
-        if statement.growth and any(step.name == "EMPTY_RESULT" for step in plan.walk()):
+        is_empty = any(step.name == "EMPTY_RESULT" for step in plan.walk())
+        if is_empty and (statement.growth or may_gain_rows):
             # The stored table has no such rows, but the one that will be built may.
             with self._without("statistics_propagation"):
                 return self._read(statement)
@@ -293,6 +299,17 @@ class _Database:
             segments = self.ask("", Statement(duckdb_ranges.STORAGE, (), params, most_rows=2**31))
             return duckdb_ranges.row_groups(segments)
         return {}
+
+    def ends(self, setup: tuple[str, ...], table: Sql, column: Sql) -> tuple[str, Sequence[str]]:
+        """A stored column's type, and its least and greatest value."""
+        written = name_of(table, TRAITS)
+        names = [name for name in self.sizes if name[-len(written) :] == written]
+        if len(names) != 1 or (len(written) < 3 and written[-1] in self._views_by_word):
+            return "", ()
+        found = self._statistics(".".join(names[0]), column_name(column[0], TRAITS))
+        asked = Statement(f"SELECT {render(column)} FROM {render(table)}", setup)
+        [[_, kind, *_]] = self.ask("DESCRIBE", asked)
+        return kind, found.ends if found else ()
 
     def _read_statistics(self, table: str, column: str) -> Statistics | None:
         for name in (name for name in self.sizes if ".".join(name) == table):

@@ -6,6 +6,7 @@ in a read-only transaction that is rolled back.
 """
 
 import contextlib
+import functools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -15,9 +16,10 @@ from typing import TYPE_CHECKING, Any
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.base import require_extra
 from kapso_cost.estimators.sql.calls import queries_under, refuse_to_run
+from kapso_cost.estimators.sql.names import column_name
 from kapso_cost.estimators.sql.pricing import total
 from kapso_cost.estimators.sql.stand_ins import OPENED
-from kapso_cost.estimators.sql.tokens import bare, find, lex, render
+from kapso_cost.estimators.sql.tokens import Sql, bare, find, lex, render
 from kapso_cost.estimators.sql.writes import as_write, work_of
 from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
 from kapso_cost.estimators.warehouse import Warehouse
@@ -27,7 +29,9 @@ from kapso_cost.estimators.warehouses.postgresql_plan import PlanNode, measured,
 from kapso_cost.estimators.warehouses.postgresql_sizes import (
     require_statistics,
     require_visible_rows,
+    sampled_values,
 )
+from kapso_cost.estimators.warehouses.watermarks import plan_with_watermarks
 
 if TYPE_CHECKING:
     from psycopg import Connection, Cursor
@@ -117,10 +121,19 @@ class PostgreSQL(Warehouse):
         return contextlib.closing(connect(self.conninfo))
 
     def plan(self, connection: "Connection[Any]", statement: Statement) -> Plan:
-        plan = self._plan_as_allowed(connection, statement)
+        def values(table: Sql, column: Sql) -> tuple[str, Sequence[str]]:
+            with _cursor(connection, statement) as cursor:
+                return sampled_values(cursor, bare(table), column_name(column[0], TRAITS))
+
+        def planned(each: Statement) -> Plan:
+            return plan_with_watermarks(
+                each, TRAITS, functools.partial(self._plan_as_allowed, connection), values
+            )
+
+        plan = planned(statement)
         usual = tuple(s for s in statement.setup if not re.search(rf"(?i)\b({_PRICES})\b", s))
         if usual != statement.setup:
-            other = self._plan_as_allowed(connection, replace(statement, setup=usual))
+            other = planned(replace(statement, setup=usual))
             note = "It sets the planner's own prices, so the dearer of the two figures is taken."
             plan = replace(plan, figure=max(plan.figure, other.figure), notes=(*plan.notes, note))
         return plan
@@ -202,6 +215,11 @@ class PostgreSQL(Warehouse):
             code = bare(lex(statement.sql, TRAITS))
             notes = self._allowed(opaque.in_text(cursor, code, statement.setup))
             plans = _explain(cursor, statement, "VERBOSE")
+            if any(node.get("Subplans Removed") for plan in plans for node in nodes(plan)):
+                # Workers were chosen for the partitions that were then pruned, too.
+                cursor.execute("SET LOCAL max_parallel_workers_per_gather = 0")
+                serial = _explain(cursor, statement, "VERBOSE")
+                plans = min(plans, serial, key=lambda each: scaled(each[0], {}).cost)
             for plan in plans:
                 notes += self._allowed(opaque.in_plan(cursor, plan, statement.setup))
             if any(node["Node Type"] == "Foreign Scan" for plan in plans for node in nodes(plan)):

@@ -48,7 +48,7 @@ def scaled(node: PlanNode, growth: Mapping[Name, float], is_opened: bool = False
         subqueries = sum(each.cost * count for each, count in zip(inputs, runs, strict=True))
         return Scaled(rows * per_row + subqueries, node["Plan Rows"], 1)
     if node.get("Subplans Removed"):  # by a value such as current_date, but still in the total
-        rows = sum(each.rows for each in inputs)
+        rows = min(sum(each.rows for each in inputs), node["Plan Rows"] * max(scale, 1))
         return Scaled(sum(each.cost for each in inputs), rows, rows / max(node["Plan Rows"], 1))
     if node["Node Type"] in _JOINS and (matches := _matches(node, inputs, is_opened)):
         scale = matches / max(node["Plan Rows"], 1)

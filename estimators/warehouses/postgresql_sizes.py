@@ -1,8 +1,9 @@
-"""The tables whose size a PostgreSQL plan gets wrong without saying so.
+"""What PostgreSQL's statistics hold, and the tables whose size a plan silently gets wrong.
 
-Ask in the transaction that made the plan: planning has locked each table that it went through.
+Ask about those in the transaction that made the plan, which has locked each table that it read.
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from kapso_cost.contract.errors import CannotPriceError
@@ -26,6 +27,22 @@ _UNDER_POLICIES = """
         AND has_any_column_privilege(relation, 'SELECT') AND NOT relispartition
         AND has_schema_privilege(relnamespace, 'USAGE') AND mode = 'AccessShareLock'
 """
+_VALUES = """
+    SELECT format_type(atttypid, NULL),
+        histogram_bounds::text::text[] || most_common_vals::text::text[]
+    FROM pg_class JOIN pg_namespace space ON space.oid = relnamespace
+    JOIN pg_attribute ON attrelid = pg_class.oid
+    JOIN pg_stats stats
+        ON (schemaname, tablename, stats.attname) = (nspname, relname, pg_attribute.attname)
+    WHERE pg_class.oid = to_regclass($1) AND stats.attname = $2
+    ORDER BY inherited DESC
+"""
+
+
+def sampled_values(cursor: "Cursor[Any]", table: str, column: str) -> tuple[str, Sequence[str]]:
+    """A column's type, and its common values and bounds. No values if it was never analyzed."""
+    kind, values = cursor.execute(_VALUES, [table, column]).fetchone() or ("", ())
+    return kind, values or ()
 
 
 def require_statistics(cursor: "Cursor[Any]") -> None:
