@@ -12,6 +12,7 @@ import click
 
 from kapso_cost.cli.output import Exit, complain
 from kapso_cost.contract.errors import KapsoCostError
+from kapso_cost.runner import progress
 from kapso_cost.runner.client import shared_server
 
 _ESTIMATING = ("try", "verify", "check", "run")
@@ -64,7 +65,7 @@ def main() -> int:
     try:
         _check_surroundings()
         if sys.stderr.isatty():  # a slow estimator, such as Dbt, then says how far it has come
-            os.environ.setdefault("KAPSO_COST_PROGRESS", "1")
+            os.environ.setdefault(progress.SHOWN, "1")
         return int(cli.main(prog_name="kapso-cost", standalone_mode=False) or Exit.FINE)
     except click.ClickException as error:
         error.show()

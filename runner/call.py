@@ -12,9 +12,9 @@ from pydantic import BaseModel
 
 from kapso_cost.contract.context import Estimator
 from kapso_cost.contract.estimate import as_estimate
-from kapso_cost.contract.text import size
+from kapso_cost.contract.text import clip, one_line, size
 from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE
-from kapso_cost.runner import frames
+from kapso_cost.runner import frames, progress
 from kapso_cost.runner.client import ForkServer, Sink, Stop, do_nothing, never
 from kapso_cost.runner.invocation import Call
 from kapso_cost.runner.job import Ending, Job
@@ -73,7 +73,7 @@ def call(
 
 
 def _run(server: ForkServer, program: Call, conditions: Conditions) -> Reply:
-    tail, answer = bytearray(), bytearray()
+    tail, answer, stage = bytearray(), bytearray(), ""
 
     def on_output(data: bytes) -> None:
         tail[:] = (tail + data)[-_TAIL_BYTES:]
@@ -81,8 +81,10 @@ def _run(server: ForkServer, program: Call, conditions: Conditions) -> Reply:
             conditions.echo(data)
 
     def on_reply(data: bytes) -> None:
+        nonlocal stage
         if len(answer) <= _MAX_REPLY_BYTES:
             answer.extend(data)
+            stage = progress.take_stage(answer) or stage
 
     job = Job(program, os.getcwd(), conditions.env, conditions.timeout, conditions.memory_limit)
     with open(os.devnull, "rb") as nothing, _pipe() as output, _pipe() as reply:
@@ -91,17 +93,19 @@ def _run(server: ForkServer, program: Call, conditions: Conditions) -> Reply:
         rulesets = [] if conditions.ruleset is None else [conditions.ruleset]
         descriptors = [*streams, reply[1], *rulesets]
         ending = server.run(job, descriptors, sinks, conditions.stop, conditions.meanwhile)
-    fields = _interpret(ending, bytes(answer), conditions)
+    fields = _interpret(ending, bytes(answer), conditions, stage)
     observations = [*fields.pop("observations", ()), *(("left", name) for name in ending.leftovers)]
     return Reply(**fields, observations=observations, output=tail.decode(errors="replace"))
 
 
-def _interpret(ending: Ending, answer: bytes, conditions: Conditions) -> dict[str, Any]:
+def _interpret(ending: Ending, answer: bytes, conditions: Conditions, stage: str) -> dict[str, Any]:
+    during = f", while it was {clip(one_line(stage), 200)}" if stage and not answer else ""
     if ending.exceeded == "time":
         what = "it answered, but its exit handlers did not end" if answer else "no answer"
-        kind, problem = "time", f"{what} within {conditions.timeout:g} s"
+        kind, problem = "time", f"{what} within {conditions.timeout:g} s{during}"
     elif ending.exceeded == "memory":
-        kind, problem = "memory", f"it passed the limit of {size(conditions.memory_limit or 0)}"
+        limit = size(conditions.memory_limit or 0)
+        kind, problem = "memory", f"it passed the limit of {limit}{during}"
     elif ending.returncode != 0 or not answer:
         when = "as it exited" if answer else "before it answered"
         kind, problem = "crash", f"{ending.describe_exit()}, {when}"

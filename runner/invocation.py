@@ -23,7 +23,7 @@ from kapso_cost.contract.estimate import CostEstimate, as_estimate
 from kapso_cost.contract.framework import framework
 from kapso_cost.contract.text import clip
 from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE, explain
-from kapso_cost.runner import frames, script
+from kapso_cost.runner import frames, progress, script
 from kapso_cost.runner.job import SHOW_STACKS, Job
 from kapso_cost.runner.loading import load
 from kapso_cost.runner.reply import Observation, failure_behind
@@ -69,6 +69,7 @@ class Call:
         faulthandler.enable(stacks)
         signal.signal(SHOW_STACKS, lambda *_: _show_awaits(stacks))
         faulthandler.register(SHOW_STACKS, stacks, chain=True)
+        progress.send_to(reply)
         sys.path[:] = self.sys_path
         framework().prepare_child(restart)
         answer(self.outcome())

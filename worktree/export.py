@@ -1,11 +1,12 @@
 """Reaching other files of the repository from inside a lent worktree."""
 
 import contextlib
-from collections.abc import Iterable
 from pathlib import Path
 
 from kapso_cost.contract.errors import WorktreeError
 from kapso_cost.worktree.command import Git, GitFailure
+from kapso_cost.worktree.pathspecs import pathspecs
+from kapso_cost.worktree.repository import Repository
 
 
 def resolve(root: Path, revision: str) -> str | None:
@@ -13,34 +14,32 @@ def resolve(root: Path, revision: str) -> str | None:
     return _answer(root, "rev-parse", "--verify", "--quiet", "--end-of-options", revision)
 
 
-def export(root: Path, commit: str, paths: Iterable[Path], folder: Path) -> None:
-    """Write those of `paths` that `commit` has into `folder`."""
-    folder.mkdir(exist_ok=True)
-    present = [str(path) for path in paths if resolve(root, f"{commit}:./{path}")]
+def export(root: Path, commit: str, folder: Path) -> None:
+    """Write `commit` into `folder`: all of it, or the `paths` that the worktree was lent with."""
+    folder.mkdir()
+    loan = Repository.open(root).loan
+    specs = pathspecs(loan.paths) if loan and loan.paths is not None else []
     env = {"GIT_INDEX_FILE": f"{folder}.index", "GIT_LFS_SKIP_SMUDGE": "1"}
-    git = Git(root, ("--literal-pathspecs", f"--work-tree={folder}"), env)
-    try:
-        if present:  # `git archive` would obey export-ignore
-            git("restore", "--no-recurse-submodules", f"--source={commit}", "--", *present)
+    git = Git(root, (f"--work-tree={folder}",), env)
+    try:  # `git archive` would obey export-ignore
+        git("read-tree", "--no-recurse-submodules", commit)
+        git("checkout-index", "-z", "--stdin", stdin=git("ls-files", "-z", "--", *specs))
     except GitFailure as error:
         raise WorktreeError(f"git cannot check out {commit}: {error}") from None
-
-
-def changed_files(root: Path, commit: str, paths: Iterable[Path]) -> list[Path]:
-    """The files under `paths` in which the worktree's commit differs from `commit`."""
-    options = ("--name-only", "--no-renames", "-z", commit, "HEAD", "--", *map(str, paths))
-    listed = Git(root, ("--literal-pathspecs",)).text("diff", *options)
-    return [root / name for name in listed.split("\0") if name]
 
 
 def working_copies(root: Path) -> list[Path]:
     """The one that the caller is in, then the one that the worktree at `root` was made from."""
     here = Path(_answer(Path.cwd(), "rev-parse", "--show-toplevel") or Path.cwd())
-    git_dir = Path(_answer(root, "rev-parse", "--path-format=absolute", "--git-common-dir") or root)
-    alternates = git_dir / "objects/info/alternates"
-    if git_dir.name != ".git" and alternates.exists():  # it borrows the repository's objects
-        git_dir = Path(alternates.read_text().splitlines()[0].strip('"')).parent
-    return [here, git_dir.parent]
+    folder = git_dir(root)
+    alternates = folder / "objects/info/alternates"
+    if folder.name != ".git" and alternates.exists():  # it borrows the repository's objects
+        folder = Path(alternates.read_text().splitlines()[0].strip('"')).parent
+    return [here, folder.parent]
+
+
+def git_dir(root: Path) -> Path:
+    return Path(_answer(root, "rev-parse", "--path-format=absolute", "--git-common-dir") or root)
 
 
 def _answer(folder: Path, *args: str) -> str | None:

@@ -1,61 +1,64 @@
 """What is kept between estimates: dbt's parse of `built_from`, and what its nodes sent.
 
 Only the process that has `built_from` contributes, so no candidate's code can reach an entry. An
-entry that cannot be read or written only makes an estimate slower.
+entry that is damaged, or cannot be read or written, only makes an estimate slower.
 """
 
 import contextlib
+import hashlib
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-FORMAT_VERSION = 1
 MOST_BYTES = 256 * 2**20
+
+
+def folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME", "")
+    return Path(home if os.path.isabs(home) else Path.home() / ".cache", "kapso-cost", "dbt")
 
 
 @dataclass(frozen=True)
 class Cache:
-    key: str  # a digest of all that the entry depends on
+    """An entry has a checksum on one line, the facts as JSON on the next, and then the parse."""
 
-    @property
-    def _folder(self) -> Path:
-        home = os.environ.get("XDG_CACHE_HOME", "")
-        return Path(home if os.path.isabs(home) else Path.home() / ".cache", "kapso-cost", "dbt")
+    key: str  # a digest of all that the entry depends on, our own code included
 
-    def read(self, parse: Path) -> dict[str, Any] | None:
-        """Returns the entry's facts, and writes dbt's parse to `parse`."""
-        path = self._folder / self.key
-        with contextlib.suppress(OSError, ValueError, KeyError), path.open("rb") as file:
-            facts: dict[str, Any] = json.loads(file.readline())
-            is_ours = os.fstat(file.fileno()).st_uid == os.getuid()
-            if is_ours and facts["format_version"] == FORMAT_VERSION:
-                with parse.open("wb") as copy:
-                    shutil.copyfileobj(file, copy)
+    def read(self) -> tuple[dict[str, Any], bytes] | None:
+        path = folder() / self.key
+        with contextlib.suppress(OSError):
+            checksum, _, body = path.read_bytes().partition(b"\n")
+            if path.stat().st_uid == os.getuid() and checksum == _checksum(body):
                 with contextlib.suppress(OSError):
                     path.touch()
-                return facts
+                facts, _, parse = body.partition(b"\n")
+                return json.loads(facts), parse
         return None
 
-    def write(self, facts: dict[str, Any], parse: Path) -> None:
+    def write(self, facts: dict[str, Any], parse: bytes) -> None:
+        body = json.dumps(facts).encode() + b"\n" + parse
         with contextlib.suppress(OSError):
-            for folder in (self._folder.parent, self._folder):
-                folder.mkdir(0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
-                file.write(json.dumps({**facts, "format_version": FORMAT_VERSION}).encode() + b"\n")
-                file.write(parse.read_bytes())
-            os.replace(file.name, self._folder / self.key)
+            for each in (folder().parent, folder()):
+                each.mkdir(0o700, parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=folder(), delete=False) as file:
+                file.writelines([_checksum(body), b"\n", body])
+            os.replace(file.name, folder() / self.key)
         with contextlib.suppress(OSError):
-            for path in self._past_the_limit():
+            for path in _past_the_limit():
                 path.unlink(missing_ok=True)
 
-    def _past_the_limit(self) -> Iterator[Path]:
-        """The entries that were used longest ago."""
-        room = MOST_BYTES
-        for path in sorted(self._folder.iterdir(), key=lambda path: -path.stat().st_mtime):
-            if (room := room - path.stat().st_size) < 0:
-                yield path
+
+def _checksum(body: bytes) -> bytes:
+    return hashlib.sha256(body).hexdigest().encode()
+
+
+def _past_the_limit() -> Iterator[Path]:
+    """The entries that were used longest ago."""
+    room = MOST_BYTES
+    for path in sorted(folder().iterdir(), key=lambda path: -path.stat().st_mtime):
+        if (room := room - path.stat().st_size) < 0:
+            yield path

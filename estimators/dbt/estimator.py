@@ -10,6 +10,7 @@ from kapso_cost.contract.values import require_non_negative
 from kapso_cost.estimators.base import ReadyMade, require_extra
 from kapso_cost.estimators.dbt.pricer import Pricer
 from kapso_cost.estimators.dbt.refs import DbtRefs, listed
+from kapso_cost.estimators.dbt.versions import require_known_dbt
 from kapso_cost.estimators.warehouse import Warehouse
 
 
@@ -84,6 +85,7 @@ class Dbt(ReadyMade):
             object.__setattr__(self, "unit", "weighted rows")
 
     def _estimate(self, root: Path) -> CostEstimate:
+        require_known_dbt()
         require_extra("dbt", "dbt.cli", "sqlglot")
         with DbtRefs(self, root.resolve()) as refs:
             return Pricer(self, refs).estimate(refs.candidate)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from kapso_cost.estimators.base import require_extra
 from kapso_cost.estimators.dbt.target import Target
+from kapso_cost.estimators.dbt.versions import dbt_release
 
 if TYPE_CHECKING:
     from google.cloud import bigquery
@@ -74,6 +75,17 @@ class DbtProfile:
             raise ValueError(f"{self._where} is of the type {self.type}, not {expected}")
         fields = {key: _render(value, key) for key, value in self._output.items()}
         return Target(fields, self._project, self._where)
+
+
+def environment(project: Path) -> dict[str, str]:
+    """What dbt would have in the caller's `project`. Since 1.12, that includes the nearest .env."""
+    files = (folder / ".env" for folder in (project, *project.parents))
+    if dbt_release() != "1.12" or not (file := next(filter(Path.is_file, files), None)):
+        return dict(os.environ)
+    import dotenv
+
+    loaded = {key: value for key, value in dotenv.dotenv_values(file).items() if value is not None}
+    return loaded | dict(os.environ)
 
 
 def dbt_variable(name: str) -> str | None:

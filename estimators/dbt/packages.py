@@ -38,12 +38,16 @@ class Copy:
         listed = (self.setting(name, "packages") for name in ("packages.yml", "dependencies.yml"))
         return sorted(next(filter(None, listed), []), key=_sorted_text)
 
-    @property
-    def folders(self) -> list[Path]:
-        """The project's and its local packages', from the root."""
-        local = [each["local"] for each in self.requested if "local" in each]
-        paths = [Path(os.path.normpath(self.project_dir / path)) for path in [".", *local]]
-        return [path for path in paths if not path.is_absolute() and ".." not in path.parts]
+    def local_packages(self) -> set[Path]:
+        """The packages that are folders of the repository, with theirs in turn. From the root."""
+        found, pending = set[Path](), [self]
+        for copy in pending:
+            for local in (each["local"] for each in copy.requested if "local" in each):
+                path = Path(os.path.normpath(copy.project_dir / local))
+                if not (path.is_absolute() or ".." in path.parts or path in found):
+                    found.add(path)
+                    pending.append(Copy(self.root, path))
+        return found
 
     def require_packages_inside(self) -> None:
         if not self.installed.resolve().is_relative_to(self.root.resolve()):
@@ -65,21 +69,28 @@ class Copy:
         return document.get(key) if isinstance(document, dict) else None
 
 
-def lacks_packages(borrower: Copy, caller: Copy) -> str:
-    """Why the caller's packages will not do, if they will not."""
+def lacks_packages(borrower: Copy, caller: Copy) -> Exception | None:
+    """The error to raise if the caller's packages will not do."""
     if not borrower.requested or borrower.installed.exists():
-        return ""
+        return None
     locks = [each.setting("package-lock.yml", "packages") for each in (borrower, caller)]
+    remedy = f"in {caller.project}, or set install_packages=True"
     if borrower.requested != caller.requested or (all(locks) and locks[0] != locks[1]):
-        return f"it asks for other dbt packages than {caller.project} does"
-    return "" if caller.installed.is_dir() else f"{caller.installed} is missing"
+        return CannotPriceError(
+            f"it asks for other dbt packages than {caller.project} does; "
+            f"run `dbt deps` with its packages.yml {remedy}"
+        )
+    if not caller.installed.is_dir():
+        return ValueError(f"{caller.installed} is missing; run `dbt deps` {remedy}")
+    return None
 
 
 def installed_digest(caller: Copy) -> str:
     """Of the packages that are lent. One that is a folder of the repository is not."""
     found = hashlib.sha256()
+    local = {(caller.root / path).resolve() for path in caller.local_packages()}
     for package in sorted(caller.installed.glob("*")):
-        if package.resolve() in {(caller.root / path).resolve() for path in caller.folders}:
+        if package.resolve() in local:
             continue
         for folder, inner, names in os.walk(package):
             inner[:] = sorted(set(inner) - {".git", "integration_tests", "target"})
@@ -97,7 +108,9 @@ def lend_packages(caller: Copy, borrower: Copy) -> Iterator[None]:
         yield
         return
     borrower.require_packages_inside()
-    local = {(caller.root / path).resolve(): borrower.root / path for path in borrower.folders}
+    local = {
+        (caller.root / path).resolve(): borrower.root / path for path in borrower.local_packages()
+    }
     folder.mkdir(parents=True)
     try:
         for package in caller.installed.iterdir():

@@ -1,10 +1,6 @@
 """The estimate of a ref that dbt has open: from its plans alone, or from its history as well."""
 
-import os
-import re
-import sys
-import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,11 +31,6 @@ from kapso_cost.worktree import export
 if TYPE_CHECKING:
     from kapso_cost.estimators.dbt.estimator import Dbt
 
-PROGRESS = "KAPSO_COST_PROGRESS"  # the command sets it when a person is watching
-
-_PROGRESS_SECONDS = 3
-_OF_AN_ENGINE = re.compile("allow_opaque|allowed_directories")
-_GIVE_AN_ENGINE = "A setting that is named above is an engine's: give Dbt one, with DbtProfile."
 _REMEDY = "To price the rest, leave nodes out with exclude=[...], which takes dbt's selectors."
 _UNSEEN = "Its SQL changed in a way that this engine's plans may not show; `verify` measures it."
 
@@ -108,7 +99,7 @@ class Pricer:
             "causes": {name: causes[name] for name in names if name in causes},
             "dbt_version": project.dbt_version,
             "spent_on_pricing": refs.queries.spent,
-            "paths": {n: str(Path(dbt.project_dir, paths[n])) for n in names if n in paths},
+            "paths": {n: paths[n] for n in names if n in paths},
         }
         if self._history:
             amounts = {key: names[labels[key]] for key in items}
@@ -117,13 +108,11 @@ class Pricer:
 
     def _priced(self, rehearsal: Rehearsal, measured: Collection[str]) -> dict[str, Item]:
         """By key, parents first, each with its plan's figure. Raises if any has a problem."""
-        items = rehearsal.items(_progress(), measured)
+        items = rehearsal.items(measured)
         items = price_items(self._refs.queries.rewriter, items, counts_writing=True)
         project = rehearsal.project
-        needs_engine = any(_OF_AN_ENGINE.search(item.problem) for item in items.values())
-        remedy = f"{_GIVE_AN_ENGINE} " * (needs_engine and not self._dbt.engine) + _REMEDY
         named = {project.labels[key]: item for key, item in items.items()}
-        require_prices(named, "nodes", remedy, _failed_above(project, rehearsal.keys, items))
+        require_prices(named, "nodes", _REMEDY, _failed_above(project, rehearsal.keys, items))
         return {key: _without_temporary_names(items[key]) for key in items}
 
     def _by_plans(self, project: Project, items: Mapping[str, Item]) -> CostEstimate:
@@ -179,7 +168,7 @@ class Pricer:
             return {}
         queries = self._refs.queries
         rehearsal = Rehearsal(None, self._refs.built, queries, bool(self._dbt.vars), only=keys)
-        items = price_items(queries.rewriter, rehearsal.items(_progress()), counts_writing=True)
+        items = price_items(queries.rewriter, rehearsal.items(), counts_writing=True)
         return _plans(rehearsal, items)
 
     def _old_keys(self, project: Project, plans: Mapping[str, Planned]) -> dict[str, str]:
@@ -265,16 +254,3 @@ def _without_temporary_names(item: Item) -> Item:
     """They end in the time of day. The size of a node's own temporary table needs no note."""
     kept = (n for n in item.notes if not (TEMPORARY.search(n) and "at its estimated size" in n))
     return replace(item, notes=list(dict.fromkeys(TEMPORARY.sub("__dbt_tmp", n) for n in kept)))
-
-
-def _progress() -> Callable[[int, int], None]:
-    due = time.monotonic() + _PROGRESS_SECONDS
-
-    def report(done: int, count: int) -> None:
-        nonlocal due
-        if os.environ.get(PROGRESS) and time.monotonic() > due:
-            due = time.monotonic() + _PROGRESS_SECONDS
-            sys.stderr.write(f"dbt has rehearsed {done:,} of {count:,} nodes\n")
-            sys.stderr.flush()
-
-    return report

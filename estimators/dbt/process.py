@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import pickle
 import select
 import socket
@@ -14,12 +13,19 @@ from typing import Any
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.text import clip, one_line
+from kapso_cost.estimators import confinement
+from kapso_cost.runner.job import send
 
 Answerer = Callable[[list[Any]], tuple[bool, object]]
 """Takes a question of dbt's. Gives whether it is refused, and the answer or the reason."""
 
 _IDLE_SECONDS = 0.15
-_PROGRAM = f"import sys; sys.path += {{!r}}; from {__package__}.in_dbt.main import main; main()"
+# dbt changes to the candidate's folder, so the current folder must not stay on the path.
+_PROGRAM = (
+    "import sys; sys.path[:] = filter(None, [*sys.path, *{!r}]); "
+    f"from {__package__}.in_dbt.main import main; main()"
+)
+_VARIABLES = {"DO_NOT_TRACK": "1", "PYTHONHASHSEED": "0", "PYTHONWARNINGS": "ignore"}
 
 
 def _no_node(_: list[Any]) -> tuple[bool, object]:
@@ -32,9 +38,14 @@ class DbtProcess:
         self._socket = connection
         self._lines = connection.makefile("rb")
 
-    def invoke(self, command: str, arguments: Sequence[str], settings: Mapping[str, object]) -> Any:
-        """Start a command. The arguments go by the socket, as anyone can read them in `ps`."""
-        self._send((command, list(arguments), settings))
+    def invoke(
+        self, command: Sequence[str], settings: Mapping[str, object], writable: Sequence[Path]
+    ) -> Any:
+        """Start a command. It goes by the socket, as anyone could read it in `ps`.
+
+        From then on, the process can write only to `writable`. A later command cannot widen that.
+        """
+        self._send((command[0], list(command[1:]), settings, [*map(str, writable)]))
         kind, *details = self._outcome(_no_node)
         if kind == "done":
             return details[0]
@@ -54,6 +65,10 @@ class DbtProcess:
             raise RuntimeError(f"dbt stopped: {short(message[1])}")
         return message[1]
 
+    def close(self) -> None:
+        self._lines.close()
+        self._socket.close()
+
     def _outcome(self, answer: Answerer) -> list[Any]:
         while (message := self._receive())[0] not in ("done", "failed"):
             self._send(answer(message))
@@ -61,7 +76,7 @@ class DbtProcess:
 
     def _send(self, message: object) -> None:
         with contextlib.suppress(ConnectionError):  # the next read will tell
-            self._socket.sendall(pickle.dumps(message))
+            send(self._socket, pickle.dumps(message))
 
     def _receive(self) -> list[Any]:
         self.meanwhile()
@@ -74,7 +89,9 @@ class DbtProcess:
 
 
 @contextlib.contextmanager
-def start_dbt(folder: Path, adapter: str, count: int) -> Iterator[list[DbtProcess]]:
+def start_dbt(
+    folder: Path, env: Mapping[str, str], adapter: str, count: int
+) -> Iterator[list[DbtProcess]]:
     """One process for each project. `adapter` is imported ahead of need."""
     with contextlib.ExitStack() as stack:
         pairs = [[stack.enter_context(end) for end in socket.socketpair()] for _ in range(count)]
@@ -82,22 +99,18 @@ def start_dbt(folder: Path, adapter: str, count: int) -> Iterator[list[DbtProces
         process = subprocess.Popen(
             [sys.executable, "-c", _PROGRAM.format(sys.path), adapter, *map(str, theirs)],
             cwd=folder,
-            env={
-                **os.environ,
-                "DO_NOT_TRACK": "1",
-                "PYTHONHASHSEED": "0",
-                "PYTHONWARNINGS": "ignore",
-            },
+            env={**env, **_VARIABLES},
             stdin=subprocess.DEVNULL,
             pass_fds=theirs,
         )
         for _, end in pairs:
             end.close()
+        processes = [DbtProcess(ours) for ours, _ in pairs]
         try:
-            yield [DbtProcess(ours) for ours, _ in pairs]
+            yield processes
         finally:
-            for ours, _ in pairs:
-                ours.shutdown(socket.SHUT_RDWR)
+            for each in processes:
+                each.close()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(1)
             process.kill()
@@ -105,4 +118,5 @@ def start_dbt(folder: Path, adapter: str, count: int) -> Iterator[list[DbtProces
 
 
 def short(message: str) -> str:
-    return clip(one_line(message), 1000)
+    text = clip(one_line(message), 1000)
+    return text.rstrip(".") + confinement.HINT if confinement.mentions_denial(text) else text

@@ -15,7 +15,7 @@ class DbtNode:
     materialized: str
     language: str
     parents: Sequence[str]
-    path: str  # from the project's folder. Empty for a package's node.
+    path: str  # from the repository's root. Empty for a node of a package that was downloaded.
     fingerprint: str
     is_volatile: bool
     keeps_history: bool  # even through a full refresh

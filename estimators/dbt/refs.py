@@ -3,10 +3,7 @@
 import contextlib
 import datetime
 import functools
-import importlib.metadata
 import json
-import os
-import re
 import tempfile
 import time
 import uuid
@@ -15,14 +12,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kapso_cost.contract.errors import CannotPriceError, NothingToPriceError
-from kapso_cost.estimators.dbt.cache import Cache
+from kapso_cost.estimators.confinement import writable_here
+from kapso_cost.estimators.dbt import cache
 from kapso_cost.estimators.dbt.in_dbt.fingerprints import digest
-from kapso_cost.estimators.dbt.login import DbtProfile, find_profiles, profile_name
+from kapso_cost.estimators.dbt.login import DbtProfile, environment, find_profiles, profile_name
 from kapso_cost.estimators.dbt.packages import Copy, installed_digest, lacks_packages, lend_packages
 from kapso_cost.estimators.dbt.process import DbtProcess, start_dbt
 from kapso_cost.estimators.dbt.queries import Queries
 from kapso_cost.estimators.dbt.runners import BuiltFrom, Runner
 from kapso_cost.estimators.dbt.target import Target, import_clients
+from kapso_cost.estimators.dbt.versions import version_of
 from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.session import Session
 from kapso_cost.estimators.warehouse import Warehouse
@@ -60,6 +59,7 @@ class DbtRefs:
         self._commit = _find_commit(root, dbt.built_from)
         copies = [Copy(folder, self._ours.project_dir) for folder in export.working_copies(root)]
         self._caller = next((copy for copy in copies if copy.has_project), copies[0])
+        self._env = environment(self._caller.project)
         # dbt would look in the project's folder, where the profile is the candidate's.
         self._profiles = find_profiles(self._caller.project, dbt.profiles_dir)
         self._settings = {
@@ -71,25 +71,22 @@ class DbtRefs:
     def __enter__(self) -> "DbtRefs":
         lack = lacks_packages(self._ours, self._caller)
         if lack and not self._dbt.install_packages:
-            is_missing = lack.endswith("missing")
-            remedy = "run `dbt deps`" if is_missing else "run `dbt deps` with its packages.yml"
-            problem = f"{lack}; {remedy} in {self._caller.project}, or set install_packages=True"
-            raise (ValueError if is_missing else CannotPriceError)(problem)
+            raise lack
         with contextlib.ExitStack() as stack:
             self._stack = stack
             scratch = tempfile.TemporaryDirectory(prefix=".kapso-cost-", dir=self._root)
             self._scratch = Path(stack.enter_context(scratch))
-            started = start_dbt(self._scratch, self._adapter, 2 + self._others)
-            self._processes = list(stack.enter_context(started))
-            self._idle = list(self._processes)
+            started = start_dbt(self._scratch, self._env, self._adapter, 2 + self._others)
+            processes = stack.enter_context(started)
+            self._idle = list(processes)
             if not self._dbt.engine:
                 import_clients(self._adapter)  # while dbt starts
-            self.built = BuiltFrom(self._runner_of(self._commit), self._cache())
+            self.built = BuiltFrom(self._runner(self._checked_out), self._cache(), self._env)
             stack.callback(self.built.save)
             self.candidate = self.runner_in(self._root)
             session = BriefSession(self._warehouse())
             stack.callback(session.close)
-            for process in self._processes:
+            for process in processes:
                 process.meanwhile = session.rest
             self.queries = Queries(Rewriter(session), self._dbt.query_limit)
             self._stack = stack.pop_all()
@@ -99,43 +96,48 @@ class DbtRefs:
         self._stack.close()
 
     def runner_in(self, root: Path) -> Runner:
-        """It starts from the parse of `built_from`, unless dbt could then miss a change."""
-        copy = Copy(root, self._ours.project_dir)
-        runner = self._runner(lambda _: copy)
-        changed = export.changed_files(root, self._commit, copy.folders)
-        if not lacks_packages(copy, self._caller) and not any(map(_may_hold_macros, changed)):
-            runner.earlier_parse = self.built.parse
+        runner = self._runner(lambda: Copy(root, self._ours.project_dir))
+        runner.earlier_parse = self.built.parse
         return runner
 
-    def _runner_of(self, commit: str) -> Runner:
-        def checked_out(folder: Path) -> Copy:
-            copy, first = Copy(folder, self._ours.project_dir), self._ours.folders
-            export.export(self._root, commit, first, folder)
-            if not copy.has_project:
-                raise NothingToPriceError("it has no dbt project")
-            export.export(self._root, commit, set(copy.folders) - set(first), folder)
+    def _checked_out(self) -> Copy:
+        copy = Copy(self._scratch / "built", self._ours.project_dir)
+        export.export(self._root, self._commit, copy.root)
+        if not copy.has_project:
+            raise NothingToPriceError("it has no dbt project")
+        return copy
+
+    def _runner(self, checked_out: Callable[[], Copy]) -> Runner:
+        """Its process gets a folder of its own, so no ref can alter what another one saves."""
+        process = self._idle.pop()
+        (own := self._scratch / f"target-{len(self._idle)}").mkdir()
+        writable = [own, *self._opened]
+
+        def with_packages() -> Copy:
+            copy = checked_out()
+            if self._dbt.install_packages and lacks_packages(copy, self._caller):
+                self._install(copy, process, writable)
+            self._stack.enter_context(lend_packages(self._caller, copy))
             return copy
 
-        return self._runner(checked_out)
+        return Runner(process, with_packages, writable, self._command, self._settings)
 
-    def _runner(self, copy_in: Callable[[Path], Copy]) -> Runner:
-        process = self._idle.pop()
-        scratch = self._scratch / f"target-{self._processes.index(process)}"
+    @functools.cached_property
+    def _opened(self) -> list[Path]:
+        """The caller's `writable` paths, less any that would open the cache or a ref's files."""
+        closed = [cache.folder().resolve(), self._root, export.git_dir(self._root)]
+        return [
+            path
+            for path in (Path(each).resolve() for each in writable_here())
+            if not any(path.is_relative_to(each) or each.is_relative_to(path) for each in closed)
+            if path != Path(tempfile.gettempdir()).resolve()  # where another ref may be lent
+        ]
 
-        def folder() -> Path:
-            copy = copy_in(scratch.with_name(f"files-{scratch.name}"))
-            if self._dbt.install_packages and lacks_packages(copy, self._caller):
-                self._install(copy, process, scratch)
-            self._stack.enter_context(lend_packages(self._caller, copy))
-            return copy.project
-
-        return Runner(process, folder, scratch, self._command, self._settings)
-
-    def _install(self, copy: Copy, process: DbtProcess, scratch: Path) -> None:
+    def _install(self, copy: Copy, process: DbtProcess, writable: list[Path]) -> None:
         copy.require_packages_inside()
-        options = [f"--project-dir={copy.project}", f"--log-path={scratch}", *self._profile_options]
+        places = [f"--project-dir={copy.project}", f"--log-path={writable[0]}"]
         try:
-            process.invoke("deps", options, {})
+            process.invoke(["deps", *places, *self._profile_options], {}, [*writable, copy.root])
         except CannotPriceError as error:  # which is as likely an outage as a wrong name
             raise ConnectionError(f"cannot install the packages: {error.message}") from None
 
@@ -162,11 +164,11 @@ class DbtRefs:
             return DbtProfile(self._caller.project, profiles_dir=folder, target=target).type
         return ""
 
-    def _cache(self) -> Cache | None:
+    def _cache(self) -> cache.Cache | None:
         if self._dbt.install_packages and lacks_packages(self._ours, self._caller):
             return None
         packages = ("dbt-core", "dbt-adapters", "dbt-common", f"dbt-{self._adapter}")
-        own_code = sorted(Path(__file__).with_name("in_dbt").glob("*.py"))
+        own_code = sorted(Path(__file__).parent.rglob("*.py"))
         facts = [
             *(self._commit, self._ours.project_dir, self._caller.project, self._command),
             *(
@@ -175,10 +177,10 @@ class DbtRefs:
                 installed_digest(self._caller),
             ),
             [self._caller.requested, self._dbt.install_packages],
-            {name: value for name, value in os.environ.items() if name.startswith("DBT_")},
-            [*map(_version, packages), *(path.read_bytes() for path in own_code)],
+            {name: value for name, value in self._env.items() if name.startswith("DBT_")},
+            [*map(version_of, packages), *(path.read_bytes() for path in own_code)],
         ]
-        return Cache(digest(facts))
+        return cache.Cache(digest(facts))
 
     def _warehouse(self) -> Warehouse:
         adapter, engine = self.candidate.project.adapter, self._dbt.engine
@@ -195,20 +197,6 @@ class DbtRefs:
 
 def listed(selectors: Any) -> list[str]:
     return [selectors] if isinstance(selectors, str) else list(selectors or ())
-
-
-def _may_hold_macros(file: Path) -> bool:
-    """dbt's partial parse overlooks a new override of a macro, and a package's settings."""
-    if file.suffix != ".sql":
-        return file.name in ("dbt_project.yml", "packages.yml", "dependencies.yml")
-    is_gone = not file.is_file() or "macros" in file.parts
-    return is_gone or bool(re.search(rb"{%-?\s*(macro|materialization|test)\s", file.read_bytes()))
-
-
-def _version(package: str) -> str:
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        return importlib.metadata.version(package)
-    return ""
 
 
 def _find_commit(root: Path, ref: str) -> str:

@@ -8,7 +8,7 @@ reaches the edited nodes and all that are built on them.
 """
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from kapso_cost.estimators.dbt.node_run import NodeRun, words_of
@@ -21,6 +21,7 @@ from kapso_cost.estimators.sql.routines import Routines
 from kapso_cost.estimators.sql.state import Work
 from kapso_cost.estimators.sql.tokens import bracketed, lex, word_at
 from kapso_cost.estimators.values import Relation
+from kapso_cost.runner import progress
 
 # The warehouse refreshes these by itself, and dbt sends nothing for one that exists.
 _REFRESHED = ("materialized_view", "dynamic_table")
@@ -56,9 +57,7 @@ class Rehearsal:
         self.keys = [*first, *self.project.lineage(selected), *last]
         self.wanted = set(wanted).intersection(self.keys)
 
-    def items(
-        self, report: Callable[[int, int], None], measured: Collection[str] = ()
-    ) -> dict[str, Item]:
+    def items(self, measured: Collection[str] = ()) -> dict[str, Item]:
         """One for each selected node, and each of the project's hooks that works. Parents first.
 
         A `measured` node that the change does not reach gets an empty one, which needs no plan.
@@ -66,7 +65,7 @@ class Rehearsal:
         items = {}
         self.look_up(self.keys)
         for done, key in enumerate(self.keys):
-            report(done, len(self.keys))
+            progress.report("rehearsing dbt's nodes", done, len(self.keys))
             node, is_wanted = self.project.nodes[key], key in self.wanted
             is_hook = node.kind == "operation"
             run = self.follow(key, is_wanted=is_hook or (is_wanted and key not in measured))

@@ -3,8 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import os
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,10 +11,11 @@ from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.dbt.cache import Cache
 from kapso_cost.estimators.dbt.in_dbt.fingerprints import digest
 from kapso_cost.estimators.dbt.node_run import NodeRun
+from kapso_cost.estimators.dbt.packages import Copy
 from kapso_cost.estimators.dbt.process import DbtProcess, short
 from kapso_cost.estimators.dbt.project import Project
+from kapso_cost.runner import progress
 
-_PARSE = "partial_parse.msgpack"
 _MOST_RECORDINGS = 3  # of one node: its statements can differ with the answers that it gets
 
 
@@ -25,27 +24,28 @@ class Runner:
     """One ref's project in a process of its own, which parses it when it is first needed."""
 
     process: DbtProcess
-    folder: Callable[[], Path]  # which may have to be checked out first
-    scratch: Path
+    copy: Callable[[], Copy]  # which may have to be checked out first
+    writable: Sequence[
+        Path
+    ]  # dbt's own files go to the first, wherever the project would send them
     command: Sequence[str]
     settings: Mapping[str, object]
-    earlier_parse: Path | None = None  # for dbt to start from
+    earlier_parse: bytes = b""  # for dbt to start from
+    saves_parse: bool = False
+
+    @property
+    def parse_file(self) -> Path:
+        return self.writable[0] / "partial_parse.msgpack"
 
     @functools.cached_property
     def parsed(self) -> dict[str, Any]:
-        self.scratch.mkdir(exist_ok=True)
-        if self.earlier_parse and self.earlier_parse.exists():
-            shutil.copy(self.earlier_parse, self.scratch / _PARSE)
-        # All that dbt writes goes to `scratch`, wherever the project would send it.
-        places = {
-            "project-dir": self.folder(),
-            "target-path": self.scratch,
-            "log-path": self.scratch,
-        }
-        command, *options = self.command
-        options += [f"--{name}={path}" for name, path in places.items()]
-        parsed: dict[str, Any] = self.process.invoke(command, options, self.settings)
-        return parsed
+        progress.report("starting dbt and parsing the project")
+        if self.earlier_parse:
+            self.parse_file.write_bytes(self.earlier_parse)
+        copy, own = self.copy(), self.writable[0]
+        places = [f"--project-dir={copy.project}", f"--target-path={own}", f"--log-path={own}"]
+        settings = {**self.settings, "root": str(copy.root), "saves_parse": self.saves_parse}
+        return dict(self.process.invoke([*self.command, *places], settings, self.writable))
 
     @functools.cached_property
     def project(self) -> Project:
@@ -68,29 +68,22 @@ class Runner:
 class BuiltFrom:
     """The ref that built the warehouse. It runs each node that a candidate has left as it was."""
 
-    def __init__(self, runner: Runner, cache: Cache | None) -> None:
-        self.parse = runner.scratch.with_suffix(".msgpack")
-        self.problem = ""
+    def __init__(self, runner: Runner, cache: Cache | None, env: Mapping[str, str]) -> None:
+        self.parse, self.problem = b"", ""
         self._runner, self._cache = runner, cache
         self._recordings: dict[str, list[dict[str, Any]]] = {}
         self._is_saved = True
-        kept = cache.read(self.parse) if cache else None
-        project = Project.from_json(kept["project"]) if kept else None
-        if (
-            kept
-            and project
-            and all(digest(os.environ.get(n)) == d for n, d in project.variables.items())
-        ):
-            self.project, self._recordings, runner.earlier_parse = (
-                project,
-                kept["recordings"],
-                self.parse,
-            )
-            return
-        self.parse.unlink(missing_ok=True)
+        if cache and (entry := cache.read()):
+            facts, parse = entry
+            self.project = Project.from_json(facts["project"])
+            if all(digest(env.get(name)) == was for name, was in self.project.variables.items()):
+                self.parse = runner.earlier_parse = parse
+                self._recordings = facts["recordings"]
+                return
         try:
+            runner.saves_parse = True
             self.project, self._is_saved = runner.project, False
-            shutil.copy(runner.scratch / _PARSE, self.parse)
+            self.parse = runner.parse_file.read_bytes()
         except CannotPriceError as error:  # the candidate may be what mends it
             self.project, self.problem = Project(), error.message
 

@@ -1,6 +1,7 @@
 """From the work of each file or model to an estimate."""
 
 import contextlib
+import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -27,6 +28,7 @@ from kapso_cost.estimators.sql.tables import Purpose
 from kapso_cost.estimators.sql.tokens import outline, shown
 from kapso_cost.estimators.sql.writes import Write, as_write, work_of
 from kapso_cost.estimators.values import Plan
+from kapso_cost.runner import progress
 
 TIB = 2**40
 
@@ -57,7 +59,10 @@ def price_items(
 ) -> dict[str, Item]:
     """Each item with its whole figure and notes, or else its problem."""
 
+    started = itertools.count()
+
     def price(item: Item) -> Item:
+        progress.report("planning statements", next(started), len(items))
         plans = []
         for work in item.work if not item.problem else ():
             try:

@@ -238,7 +238,7 @@ class PostgreSQL(Warehouse):
         if hidden and not self.allow_opaque:
             raise CannotPriceError(
                 f"the plan hides the work of {' and '.join(sorted(set(hidden)))} "
-                "(allow_opaque=True accepts that)"
+                "(the engine's allow_opaque=True accepts that)"
             )
         return [f"The price leaves out the work of {name}." for name in hidden]
 

@@ -11,6 +11,7 @@ import pytest
 from dbt_projects import model, profile, project, ref, require_adapter, table, view
 from kapso_cost import CannotPriceError, EstimatorRaisedError, estimate_in_worktree
 from kapso_cost.estimators import Dbt, DuckDB, plan_file
+from kapso_cost.estimators.dbt import cache
 from kapso_cost.estimators.dbt.cache import Cache
 from kapso_cost.estimators.dbt.process import DbtProcess
 from kapso_cost.estimators.dbt.refs import BriefSession
@@ -150,15 +151,21 @@ def test_a_locked_table_is_not_taken_for_a_missing_one(tmp_path, postgresql):
 
 def test_the_cache_keeps_to_its_size_and_does_without_a_folder(tmp_path, monkeypatch):
     monkeypatch.setattr("kapso_cost.estimators.dbt.cache.MOST_BYTES", 2500)
-    (parse := tmp_path / "parse").write_bytes(b"\n" * 1000)
     for key in "abc":
-        Cache(key).write({"key": key}, parse)
+        Cache(key).write({"key": key}, b"\n" * 1000)
         time.sleep(0.02)  # for the files' times to differ
-    assert [bool(Cache(key).read(tmp_path / "copy")) for key in "abc"] == [False, True, True]
-    assert (tmp_path / "copy").read_bytes() == parse.read_bytes()
-    monkeypatch.setenv("XDG_CACHE_HOME", str(parse))
-    Cache("d").write({}, parse)
-    assert Cache("d").read(tmp_path / "copy") is None
+    assert [Cache(key).read() for key in "ac"] == [None, ({"key": "c"}, b"\n" * 1000)]
+    (file := tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(file))
+    Cache("d").write({}, b"")
+    assert Cache("d").read() is None
+
+
+def test_an_entry_that_is_cut_short_is_a_miss():
+    Cache("cut").write({}, b"parse")
+    entry = cache.folder() / "cut"
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert Cache("cut").read() is None
 
 
 @pytest.mark.parametrize(

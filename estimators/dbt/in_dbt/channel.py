@@ -4,22 +4,23 @@ import contextlib
 import json
 import os
 import pickle
-import socket
 from typing import Any
 
 
 class Channel:
     def __init__(self, descriptor: int) -> None:
-        self._file = socket.socket(fileno=descriptor).makefile("rwb")
+        # No socket object, since Codex's sandbox denies most of the calls that one makes.
+        self._reader = open(descriptor, "rb")  # noqa: SIM115
+        self._writer = open(descriptor, "wb", closefd=False)  # noqa: SIM115
 
     def send(self, *message: object) -> None:
         with contextlib.suppress(ConnectionError):  # the next read will tell
-            self._file.write(json.dumps(message, default=str).encode() + b"\n")
-            self._file.flush()
+            self._writer.write(json.dumps(message, default=str).encode() + b"\n")
+            self._writer.flush()
 
     def receive(self) -> Any:
         try:
-            return pickle.load(self._file)
+            return pickle.load(self._reader)
         except (EOFError, ConnectionError):
             os._exit(0)  # dbt would catch an exception, and go on to report it
 

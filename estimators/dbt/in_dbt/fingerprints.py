@@ -44,7 +44,9 @@ class Fingerprints:
             name: (each.vars.to_dict(), each.dispatch, each.quoting, each.flags)
             for name, each in (config.dependencies or {}).items()
         }
+        catalogs = [file.read_text() for file in Path(config.project_root).glob("catalogs.yml")]
         self._variables = [projects, config.vars.to_dict(), config.cli_vars, config.dispatch]
+        self._variables += catalogs
         # A var is rendered each time that it is read. dbt calls an override without being asked.
         self._shared, self._is_all_volatile = self._closure(overrides | _words(self._variables))
         self.of = functools.cache(self._of)

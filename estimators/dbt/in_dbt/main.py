@@ -5,21 +5,27 @@ the place of the task's queue, it then runs whichever node the estimator names.
 """
 
 import gc
+import importlib.util
 import os
+import pkgutil
 import re
+import site
 import sys
 import threading
 import types
 from collections.abc import Callable
 
-from kapso_cost.estimators.dbt.in_dbt import ADAPTERS, VERSIONS
+from kapso_cost.estimators.dbt.in_dbt import ADAPTERS
 from kapso_cost.estimators.dbt.in_dbt.channel import Channel
+from kapso_cost.estimators.dbt.in_dbt.confining import confine
 
 # Each is spelled out, as the project's `flags` or a DBT_ variable could say otherwise.
 _FLAGS = [
     *("--no-defer", "--no-fail-fast", "--no-write-json", "--no-send-anonymous-usage-stats"),
     *("--log-level=none", "--log-level-file=none", "--no-use-colors", "--no-print"),
+    "--no-version-check",  # the project may ask for dbt 2, which its users run beside ours
 ]
+_FLAGS_SINCE_1_12 = ["--no-use-v2-parser", "--no-hints-enabled"]
 _RUN_FLAGS = ["--single-threaded", "--partial-parse", "--no-empty"]
 # Other complaints about a profile can quote it, password and all.
 _SAFE_TO_SHOW = re.compile(
@@ -56,23 +62,35 @@ def _exit_after(function: Callable[..., None], *arguments: object) -> None:
 
 def _import_dbt(adapter: str) -> str:
     """Returns what stands in the way, if anything does."""
-    import importlib
-
     import dbt.mp_context
     from dbt.version import __version__ as version
 
-    if ".".join(version.split(".")[:2]) not in VERSIONS:
-        return f"dbt-core {version} is installed, and we know only {' and '.join(VERSIONS)}"
+    if version.startswith("1.12."):
+        import dotenv
+
+        dotenv.load_dotenv = lambda *_, **__: False  # we have the caller's, and want no other
+        _FLAGS.extend(_FLAGS_SINCE_1_12)
     # One thread does all the work. dbt's own locks need /dev/shm, and a process to track them.
     dbt.mp_context._MP_CONTEXT = types.SimpleNamespace(Lock=threading.Lock, RLock=threading.RLock)
     _skip_unread_work()
     for name in ("dbt.cli.main", "dbt.task.build", f"{__package__}.rehearser"):
         importlib.import_module(name)
+    _load_only_installed_plugins()
     try:
         importlib.import_module(f"dbt.adapters.{adapter}" if adapter in ADAPTERS else "dbt")
     except ModuleNotFoundError:
         return f"dbt's adapter is missing; install dbt-{adapter}"
     return ""
+
+
+def _load_only_installed_plugins() -> None:
+    """dbt would import each dbt_*.py on the path, and a user's script may have such a name."""
+    from dbt.plugins.manager import PluginManager
+
+    found = pkgutil.iter_modules([*site.getsitepackages(), site.getusersitepackages()])
+    names = [module.name for module in found if module.name.startswith("dbt_")]
+    modules = {n: importlib.import_module(n) for n in names if importlib.util.find_spec(n)}
+    PluginManager.get_prefixed_modules = lambda: modules
 
 
 def _skip_unread_work() -> None:
@@ -92,7 +110,8 @@ def _serve(channel: Channel, problem: str) -> None:
     from kapso_cost.estimators.dbt.in_dbt.rehearser import take_over
 
     while True:
-        command, arguments, settings = channel.receive()
+        command, arguments, settings, writable = channel.receive()
+        confine(writable)
         if problem:
             channel.send("failed", problem, True)
             continue

@@ -4,6 +4,8 @@ Look-ups are answered at the adapter's Python methods, since a project can overr
 behind them. Whatever is not answered here finds a handle that refuses it, and reaches nothing.
 """
 
+import dataclasses
+import functools
 import re
 import socket
 import types
@@ -105,8 +107,20 @@ class Offline:
             for n, name in enumerate(names)
         ]
         records = [dict(zip(unique, row, strict=True)) for row in rows[:limit]]
-        response = AdapterResponse(_message="OK", code="SUCCESS", rows_affected=len(records))
-        return response, table_from_data_flat(records, unique) if unique else empty_table()
+        table = table_from_data_flat(records, unique) if unique else empty_table()
+        return self.response(len(records)), table
+
+    def response(self, rows: int) -> Any:
+        """Of the adapter's own class, with a zero or an empty text for each of its own figures."""
+        kind = self._response_class
+        blanks = {f.name: 0 if "int" in str(f.type) else "" for f in dataclasses.fields(kind)}
+        return kind(**blanks | {"_message": "OK", "code": "SUCCESS", "rows_affected": rows})
+
+    @functools.cached_property
+    def _response_class(self) -> Any:
+        home = type(self.adapter.connections).__module__
+        own = (each for each in AdapterResponse.__subclasses__() if each.__module__ == home)
+        return next(own, AdapterResponse)
 
     def add_query(
         self, sql: str, auto_begin: bool = True, bindings: object = None, *_: object, **__: object

@@ -1,5 +1,6 @@
 """dbt's own task and runners, driven one node at a time."""
 
+import copy
 import datetime
 import os
 import re
@@ -10,7 +11,7 @@ from typing import Any
 
 from dbt import selected_resources, tracking
 from dbt.adapters.factory import get_adapter
-from dbt.artifacts.schemas.results import RunStatus
+from dbt.artifacts.schemas.results import RunStatus, TestStatus, TimingInfo
 from dbt.artifacts.schemas.run import RunResult
 from dbt.graph import NodeSelector, parse_difference
 from dbt.node_types import NodeType, RunHookType
@@ -23,6 +24,7 @@ from kapso_cost.estimators.dbt.in_dbt.adapters import offline_for
 from kapso_cost.estimators.dbt.in_dbt.channel import Channel
 from kapso_cost.estimators.dbt.in_dbt.fingerprints import Fingerprints, digest
 from kapso_cost.estimators.dbt.in_dbt.offline import Offline
+from kapso_cost.estimators.dbt.in_dbt.parsing import limit_reuse
 from kapso_cost.estimators.dbt.in_dbt.templates import templates
 
 _RUNNABLE = (NodeType.Model, NodeType.Seed, NodeType.Snapshot, NodeType.Test, "function")
@@ -44,6 +46,7 @@ def take_over(channel: Channel, settings: Mapping[str, Any]) -> None:
             Rehearser(task, channel, settings).serve()
 
     RunTask.run = run
+    limit_reuse(settings["saves_parse"])
 
 
 class Rehearser:
@@ -140,7 +143,6 @@ class Rehearser:
         }
 
     def _describe_node(self, node: Any, fingerprints: Fingerprints) -> dict[str, Any]:
-        is_own = node.package_name == self._task.config.project_name
         is_unit_test = node.resource_type == NodeType.Unit
         fingerprint, is_volatile = ("", False) if is_unit_test else fingerprints.of(node.unique_id)
         return {
@@ -149,13 +151,22 @@ class Rehearser:
             "materialized": node.config.get("materialized") or "",
             "language": str(getattr(node, "language", "sql")),
             "parents": list(getattr(node.depends_on, "nodes", ())),
-            "path": node.original_file_path if is_own else "",
+            "path": self._path(node),
             "fingerprint": fingerprint,
             "is_volatile": is_volatile,
             "keeps_history": _keeps_history(node),
             "hooks": "" if is_unit_test else fingerprints.of_hooks(node),
             "settings": {key: str(value) for key in _UNPLANNED if (value := node.config.get(key))},
         }
+
+    def _path(self, node: Any) -> str:
+        """From the repository's root. Empty unless it is of the project, or of a local package."""
+        root = Path(self._settings["root"]).resolve()
+        project = Path(self._projects[node.package_name].project_root).resolve()
+        installed = Path(self._task.config.project_root, self._task.config.packages_install_path)
+        path = Path(os.path.normpath(project / node.original_file_path))
+        is_ours = path.is_relative_to(root) and project.parent != installed.resolve()
+        return str(path.relative_to(root)) if is_ours else ""
 
     def _runner_type(self, node: Any) -> Any:
         """`dbt run` too must know what a seed or a snapshot under its models would hold."""
@@ -194,11 +205,28 @@ class Rehearser:
             self._errors.append(str(error))
 
     def _after_the_run(self) -> dict[str, Any]:
-        nodes = (self._manifest.nodes.get(key) for key in sorted(self._selected))
-        results = [_success(node) for node in nodes if node and not node.is_ephemeral_model]
+        nodes = (self._nodes.get(key) for key in sorted(self._selected))
+        results = [self._success(node) for node in nodes if node and not node.is_ephemeral_model]
         places = sorted({(r.node.database, r.node.schema) for r in results if r.node.is_relational})
         schemas = sorted({schema for _, schema in places})
         return {"schemas": schemas, "database_schemas": places, "results": results}
+
+    def _success(self, node: Any) -> Any:
+        """A result with all the fields of a real one. Its times and counts are zero."""
+        is_test = node.resource_type in (NodeType.Test, NodeType.Unit)
+        moment = self._settings["started_at"].replace(tzinfo=None)
+        if hasattr(node := copy.copy(node), "compiled_code"):
+            node.compiled, node.compiled_code = True, node.raw_code
+        return RunResult(
+            node=node,
+            status=TestStatus.Pass if is_test else RunStatus.Success,
+            timing=[TimingInfo(name, moment, moment) for name in ("compile", "execute")],
+            thread_id="Thread-1",
+            execution_time=0.0,
+            adapter_response=self._offline.response(0).to_dict(omit_none=True),
+            message="OK",
+            failures=0 if is_test else None,
+        )
 
     def _uncompile(self, node: Any) -> None:
         """So that a node asks the same questions whatever has run before it."""
@@ -213,17 +241,3 @@ def _keeps_history(node: Any) -> bool:
     is_rebuilt = node.config.get("materialized") in ("table", "view", "ephemeral", "seed", "test")
     is_spared = node.config.get("full_refresh") is False and not is_rebuilt
     return is_spared or node.resource_type == NodeType.Snapshot
-
-
-def _success(node: Any) -> Any:
-    is_test = node.resource_type == NodeType.Test
-    return RunResult(
-        node=node,
-        status="pass" if is_test else RunStatus.Success,
-        timing=[],
-        thread_id="Thread-1",
-        execution_time=0,
-        adapter_response={},
-        message="OK",
-        failures=0 if is_test else None,
-    )
