@@ -15,14 +15,17 @@ from kapso_cost.cli.scaffold.recipe import Recipe
 from kapso_cost.cli.scaffold.workflow import workflow
 from kapso_cost.cli.settings import FILE, Settings, root
 from kapso_cost.contract.errors import ConfigError
+from kapso_cost.estimators.dbt.versions import VERSIONS, dbt_release
 
 _CONFIG = "cost.yaml"  # where a project may have its cost policy already
+_APART = "~/.local/share/kapso-cost"
 _PACKAGES_OF_EXTRA = {
     "bigquery": ("google-cloud-bigquery", "sqlglot"),
     "dbt": ("dbt-core",),
     "duckdb": ("duckdb", "sqlglot"),
     "postgresql": ("psycopg", "sqlglot"),
     "snowflake": ("snowflake-connector-python", "sqlglot"),
+    "trino": ("trino", "sqlglot"),
 }
 
 
@@ -80,7 +83,15 @@ def _create(path: Path, text: str) -> bool:
 
 
 def _advice(recipe: Recipe, top: Path, github: bool) -> Iterator[str]:
-    if missing := _missing_packages(recipe):
+    if recipe.is_beside_dbt and dbt_release() not in VERSIONS:
+        packages = shlex.join([f".[{','.join(recipe.extras)}]", recipe.adapter, recipe.dbt_core])
+        yield (
+            "kapso-cost cannot rehearse with your dbt, so it needs an environment of its own. Keep "
+            "your dbt, and run this in kapso-cost's clone:\n"
+            f"  python3 -m venv {_APART} && {_APART}/bin/pip install {packages}\n"
+            f"Then run {_APART}/bin/kapso-cost, or link that one program into a folder on PATH."
+        )
+    elif missing := _missing_packages(recipe):
         yield f"Install what is missing, in kapso-cost's clone: pip install {shlex.join(missing)}"
     if recipe.advice:
         yield recipe.advice

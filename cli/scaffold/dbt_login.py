@@ -1,73 +1,52 @@
 """A workflow's login, from a dbt profile as it is written. No value of the profile is copied."""
 
-import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from kapso_cost.cli.scaffold.login import GOOGLE_KEY, Login, SecretFile
-from kapso_cost.estimators.dbt.login import dbt_variable, profile_name
+from kapso_cost.cli.scaffold.login import Login, SecretFile
+from kapso_cost.estimators.dbt.adapters import adapter_named
+from kapso_cost.estimators.dbt.login import ENV_VAR, WrittenTarget, dbt_variable
 from kapso_cost.worktree.survey import is_ignored
 
-_CALL = r"""env_var\(\s*(?:var\s*=\s*)?['"](\w+)['"]"""
-_ENV_VAR = re.compile(_CALL + r"\s*([,)])")
-_ONLY_ENV_VAR = re.compile(r"\{\{\s*" + _CALL + r"[^{}]*\)\s*(\|\s*as_text\s*)?}}")
+_ONLY_ENV_VAR = re.compile(r"\{\{\s*" + ENV_VAR.pattern + r"([^{}]*\))?\s*(\|\s*as_text\s*)?}}")
 _JINJA_COMMENT = re.compile(r"(?s)\{#.*?#}")
 _SET_BY_GITHUB = re.compile(r"CI|HOME|PATH|PWD|USER|(GITHUB|RUNNER)_\w+")
 _NEVER_A_LOGIN = re.compile(r"USER|GITHUB_\w+")
-_LOCAL_HOST = re.compile(r"localhost|127\.[\d.]+|::1|/.*")
 _PROJECT_FILES = ("dbt_project.yml", "packages.yml", "dependencies.yml")
 _FOLDERS = ("model", "macro", "seed", "snapshot", "test")  # as in `model-paths: [models]`
 
 _PROFILES = SecretFile(
     "DBT_PROFILES_YML", "profiles.yml", "DBT_PROFILES_DIR", "profiles.yml", by_folder=True
 )
-# The fields that hold a file's path, and the secret for that file's content.
-_FILE_FIELDS = {
-    "keyfile": "GCP_KEY_JSON",
-    "private_key_path": "SNOWFLAKE_PRIVATE_KEY_PEM",
-    "sslcert": "PG_SSLCERT_PEM",
-    "sslkey": "PG_SSLKEY_PEM",
-    "sslrootcert": "PG_SSLROOTCERT_PEM",
-}
-# The values of Snowflake's `authenticator` that no secret is enough for.
-_AUTHENTICATORS = {
-    "externalbrowser": "a person at a browser",
-    "oauth_authorization_code": "a person at a browser",
-    "username_password_mfa": "a person with a second factor",
-    "workload_identity": "a step that gives the runner that identity",
-}
 
 
-@dataclass(frozen=True)
-class _Target:
-    name: str
-    fields: Mapping[str, Any]
-    chosen_by: list[str]  # the environment variables that decide which target is used
-
-
-def dbt_login(project: Path, profiles: Path) -> Login:
-    """The login for the target that dbt would use now. `DbtProfile` must have accepted it."""
-    target = _target(project, profiles)
-    paths = {key: str(target.fields[key]) for key in _file_fields(target.fields, project)}
+def dbt_login(target: WrittenTarget, of_its_kind: Login) -> Login:
+    """The login for this target. `of_its_kind` is that of its warehouse without dbt."""
+    project, profiles, adapter = target.project, target.file, adapter_named(target.type)
+    texts = {key: target.text_of(key) for key in target.fields}
+    paths = {key: str(target.fields[key]) for key in adapter.key_files if _is_lacking(target, key)}
     others = {key: value for key, value in target.fields.items() if key not in paths}
     required, optional = _variables([others, *_contents(project)])
-    files, advice = [], list(_obstacles(target.fields))
+    advice = [f"The workflow cannot log in yet: {why}." for why in adapter.obstacles(texts)]
+    advice += _clashes(target)
+    files = []
     for key, path in paths.items():
         named = _ONLY_ENV_VAR.fullmatch(path.strip())
         variable = named[1] if named else f"DBT_{key.upper()}"
-        files.append(SecretFile(_FILE_FIELDS[key], key, variable, f"the file that {key} names"))
+        files.append(
+            SecretFile(adapter.key_files[key], key, variable, f"the file that {key} names")
+        )
         if not named:
             advice.append(
                 f"The profile's {key} is a file that GitHub lacks. For the workflow's copy to be "
                 f"""used, write {key}: "{{{{ env_var('{variable}', 'YOUR/PATH') }}}}"."""
             )
-    if (target.fields.get("type"), _render(target.fields.get("method"))) == ("bigquery", "oauth"):
-        files.append(GOOGLE_KEY)
+    if adapter.logs_in_as_its_kind(texts):
+        files += of_its_kind.files
     if profiles.parent != project or is_ignored(profiles):
         files.append(_PROFILES)
     if optional:
@@ -84,38 +63,21 @@ def dbt_login(project: Path, profiles: Path) -> Login:
     return Login(variables=required, files=files, target=pinned, advice=advice)
 
 
-def _target(project: Path, profiles: Path) -> _Target:
-    name = profile_name(project)
-    profile = _load(profiles)[name]
-    if chosen := dbt_variable("TARGET"):
-        return _Target(chosen, profile["outputs"][chosen], ["DBT_TARGET"])
-    written = str(profile.get("target", "default"))
-    chosen_by = sorted({variable for variable, _ in _ENV_VAR.findall(written)})
-    return _Target(_render(written), profile["outputs"][_render(written)], chosen_by)
+def _is_lacking(target: WrittenTarget, key: str) -> bool:
+    """Whether a field names a file that a checkout would lack. Only a certificate is committed."""
+    if not (written := target.fields.get(key)) or written == "system":
+        return False
+    path = target.project / str(written)
+    is_committed = path.is_relative_to(target.project) and path.is_file() and not is_ignored(path)
+    return not (is_committed and "cert" in key)
 
 
-def _file_fields(fields: Mapping[str, Any], project: Path) -> Iterator[str]:
-    """The fields that name a file which a checkout would lack."""
-    for key in filter(fields.get, _FILE_FIELDS):
-        path = project / str(fields[key])
-        is_committed = path.is_relative_to(project) and path.is_file() and not is_ignored(path)
-        if key != "sslrootcert" or not (fields[key] == "system" or is_committed):
-            yield key
-
-
-def _obstacles(fields: Mapping[str, Any]) -> Iterator[str]:
-    """What keeps the workflow from logging in, whichever secrets it has."""
-    if needed := _AUTHENTICATORS.get(_render(fields.get("authenticator")).lower()):
-        yield f"The workflow cannot log in yet: the profile's authenticator needs {needed}."
-    if fields.get("type") == "postgres":
-        if _LOCAL_HOST.fullmatch(str(fields.get("host"))):
-            yield "The workflow cannot log in yet: the profile's host is this machine."
-        if not any(map(fields.get, ("password", "pass", "sslkey"))):
-            yield "The profile has no password, and GitHub has no ~/.pgpass to take one from."
-    read = {name for text in _texts(dict(fields)) for name, _ in _ENV_VAR.findall(text)}
+def _clashes(target: WrittenTarget) -> Iterator[str]:
+    """The variables that would mean something else in the workflow."""
+    read = {name for text in _texts(dict(target.fields)) for name, _ in ENV_VAR.findall(text)}
     for name in sorted(filter(_NEVER_A_LOGIN.fullmatch, read)):
         yield f"The profile reads {name}, which is GitHub's to set. For a secret, use another name."
-    if dbt_variable("PROFILE"):
+    if dbt_variable("PROFILE", target.env):
         yield "DBT_PROFILE is set here, so set it in the workflow too."
 
 
@@ -134,7 +96,7 @@ def _contents(project: Path) -> Iterator[object]:
 
 def _variables(settings: object) -> tuple[list[str], list[str]]:
     """The environment variables that settings require, and those that have a default."""
-    uses = [use for text in _texts(settings) for use in _ENV_VAR.findall(text)]
+    uses = [use for text in _texts(settings) for use in ENV_VAR.findall(text)]
     names = {name for name, _ in uses if not _SET_BY_GITHUB.fullmatch(name)}
     required = {name for name, after in uses if after == ")"}
     return sorted(names & required), sorted(names - required)
@@ -154,19 +116,3 @@ def _load(path: Path) -> Any:
         return yaml.safe_load(path.read_bytes())
     except (OSError, yaml.YAMLError):
         return None
-
-
-def _render(value: object) -> str:
-    """A value with its `env_var`s filled in. Empty if it is missing, or needs more than those."""
-    if not re.search("{[{%]", text := "" if value is None else str(value)):
-        return text
-    import jinja2
-
-    jinja = jinja2.Environment()
-    jinja.filters |= dict.fromkeys(("as_bool", "as_native", "as_number", "as_text"), str)
-    try:
-        return jinja.from_string(text).render(
-            env_var=lambda var, default=None: os.environ.get(var, default)
-        )
-    except jinja2.TemplateError:
-        return ""

@@ -8,6 +8,7 @@ def costs(recipe: Recipe) -> str:
     parts = [
         '"""What a ref of this repository would cost to run. See `kapso-cost try --help`."""',
         "from pathlib import Path" * uses_folder,
+        "import os" * ("os.environ" in recipe.code),
         f"from kapso_cost.estimators import {', '.join(recipe.estimators)}",
         "HERE = Path(__file__).parent" * uses_folder,
         recipe.code,

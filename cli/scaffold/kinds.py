@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,10 +10,11 @@ from kapso_cost.cli.scaffold.dbt_login import dbt_login
 from kapso_cost.cli.scaffold.login import GOOGLE_KEY, Login, SecretFile
 from kapso_cost.cli.scaffold.recipe import HISTORY, Recipe, literal
 from kapso_cost.contract.errors import ConfigError
-from kapso_cost.estimators import DbtProfile
-from kapso_cost.estimators.dbt.login import dbt_variable
+from kapso_cost.estimators.dbt.adapters import adapter_named
+from kapso_cost.estimators.dbt.login import WrittenTarget, dbt_variable
 from kapso_cost.estimators.dbt.packages import Copy
 from kapso_cost.estimators.dbt.run_results import files_in, invocations
+from kapso_cost.estimators.dbt.versions import VERSIONS, dbt_release
 from kapso_cost.worktree.survey import default_branch
 
 _FILES = 'files="**/*.sql"'
@@ -21,6 +23,23 @@ _BIGQUERY_RATE = "# The rate is for a TiB on demand in the US. Other regions dif
 _SNOWFLAKE_RATE = (
     "# Snowflake bills time, not bytes. For credits, make `rate` what a TiB scanned costs you.\n"
 )
+_TRINO_CODE = f"""
+def connect():
+    from trino import auth, dbapi
+
+    user, password = os.environ["TRINO_USER"], os.getenv("TRINO_PASSWORD")
+    return dbapi.connect(
+        os.environ["TRINO_HOST"],
+        port=int(os.getenv("TRINO_PORT") or (443 if password else 8080)),
+        user=user,
+        http_scheme="https" if password else "http",
+        auth=auth.BasicAuthentication(user, password) if password else None,
+        catalog=os.getenv("TRINO_CATALOG") or None,
+        schema=os.getenv("TRINO_SCHEMA") or None,
+    )
+
+
+estimate = Trino(connect=connect, {_FILES}, unit="rows")"""
 
 _BIGQUERY = Recipe(
     ["BigQuery"],
@@ -57,6 +76,17 @@ _POSTGRESQL = Recipe(
     extras=["postgresql"],
     login=Login(["PGHOST"], optional_variables=["PGPORT", "PGDATABASE", "PGUSER", "PGPASSWORD"]),
 )
+_TRINO = Recipe(
+    ["Trino"],
+    _TRINO_CODE,
+    "rows",
+    advice="It connects by TRINO_HOST, TRINO_USER and the other variables that costs.py names.",
+    extras=["trino"],
+    login=Login(
+        ["TRINO_HOST", "TRINO_USER"],
+        optional_variables=["TRINO_PORT", "TRINO_PASSWORD", "TRINO_CATALOG", "TRINO_SCHEMA"],
+    ),
+)
 _COMMAND = Recipe(
     ["Command"],
     "# It runs in a checkout of the ref, and prints a number. If it prints JSON, add key=.\n"
@@ -85,15 +115,6 @@ def _duckdb(root: Path) -> Recipe:
     )
 
 
-# For each dbt adapter: the kind that has the same warehouse, and a limit for macros' queries, in
-# that kind's unit. Where the warehouse sends a bill, the limit is commented out.
-_DBT_WAREHOUSES = {
-    "bigquery": ("bigquery", "0.1"),
-    "snowflake": ("snowflake", "10"),
-    "duckdb": ("duckdb", "100_000_000"),
-    "postgres": ("postgresql", "1_000_000"),
-}
-_BILLED = ("bigquery", "snowflake")
 _DBT = """\
 # It logs in as dbt does, so the login stays in profiles.yml.
 estimate = Dbt(
@@ -122,30 +143,27 @@ def _dbt(root: Path) -> Recipe:
     if not (project := _dbt_project(root)):
         raise ConfigError("there is no dbt_project.yml here; run init in the dbt project's folder")
     try:
-        profile = DbtProfile(project)
-        adapter = profile.type
+        target = WrittenTarget.read(project)
+        adapter = adapter_named(target.type)
     except (ValueError, ImportError) as error:
         raise ConfigError(f"cannot tell which warehouse dbt uses: {error}") from None
-    if adapter not in _DBT_WAREHOUSES:
-        raise ConfigError(
-            f"dbt's target is of the type {adapter}, and only {', '.join(_DBT_WAREHOUSES)} can be "
-            "priced; choose another in DBT_TARGET, or use `kapso-cost init command`"
-        )
-    kind, limit = _DBT_WAREHOUSES[adapter]
-    warehouse = KINDS[kind](root)
+    except NotImplementedError as error:
+        remedy = "choose another in DBT_TARGET, or use `kapso-cost init command`"
+        raise ConfigError(f"{error}; {remedy}") from None
+    warehouse = KINDS[adapter.kind](root)
     branch, folder = default_branch(root), str(project.relative_to(root))
     inside = f"    project_dir={literal(folder)},\n" * (project != root)
-    history = _last_run(project)
+    history, release = _last_run(target), dbt_release()
     has_history = bool(history or files_in(root / HISTORY))
-    is_timed = has_history and adapter != "bigquery"  # whose dry run gives dollars
-    unit, limit = ("seconds", "10") if is_timed else (warehouse.unit, limit)
+    is_timed = has_history and not adapter.plans_give_money
+    unit, limit = ("seconds", 10) if is_timed else (warehouse.unit, adapter.query_limit)
     lines = [f"{'# ' * (not has_history)}{_HISTORY}", f"unit={literal(unit)},"]
     if is_timed:
         lines.append(_MONEY)
-    elif adapter != "bigquery":
+    elif not adapter.plans_give_money:
         lines[-1] += '  # with a history, make it "seconds", here and in kapso-cost.toml'
         lines += ["weighted=True,  # a sorted row counts for more than a scanned one"] * (
-            adapter == "duckdb"
+            unit == _WEIGHTED
         )
     return dataclasses.replace(
         warehouse,
@@ -154,26 +172,35 @@ def _dbt(root: Path) -> Recipe:
             settings=inside,
             branch=literal(branch),
             unit="\n    ".join(lines),
-            limit=f"{'# ' * (adapter in _BILLED)}query_limit={limit},",
+            limit=f"{'# ' * adapter.is_billed}query_limit={limit:_},",
         ),
         unit=unit,
         history=history,
         timeout=60 * (2 + _SECONDS_A_FILE * _count_models(project) // 60),
         advice=_HAS_HISTORY if has_history else _NO_HISTORY,
         extras=["dbt", *warehouse.extras],
-        adapter=f"dbt-{adapter}",
+        adapter=f"dbt-{target.type}",
+        dbt_core=f"dbt-core~={release if release in VERSIONS else VERSIONS[-1]}.0",
+        is_beside_dbt=release not in ("", *VERSIONS) or _dbt_has_no_python(),
         project_dir=folder,
         built_from=branch,
-        login=dbt_login(project, profile.file),
+        login=dbt_login(target, warehouse.login),
     )
 
 
-def _last_run(project: Path) -> dict[str, str]:
+def _dbt_has_no_python() -> bool:
+    """Whether the `dbt` on PATH is a compiled program. `dbt --version` would call the network."""
+    with contextlib.suppress(OSError), open(shutil.which("dbt") or "", "rb") as program:
+        return program.read(2) != b"#!"
+    return False
+
+
+def _last_run(target: WrittenTarget) -> dict[str, str]:
     """A copy of dbt's last run_results.json by its path, if that is of a usable run."""
     with contextlib.suppress(ValueError, OSError):
-        named = Copy(project, Path()).setting("dbt_project.yml", "target-path")
-        target = project / str(dbt_variable("TARGET_PATH") or named or "target")
-        for run in invocations([str(target / "run_results.json")]):
+        named = Copy(target.project, Path()).setting("dbt_project.yml", "target-path")
+        folder = target.project / str(dbt_variable("TARGET_PATH", target.env) or named or "target")
+        for run in invocations([str(folder / "run_results.json")]):
             if run.is_real and run.nodes():
                 name = f"{run.metadata.generated_at:%Y-%m-%d-%H%M%S}.json"
                 return {f"{HISTORY}/{name}": run.without_secrets()}
@@ -199,6 +226,7 @@ KINDS: dict[str, Callable[[Path], Recipe]] = {
     "snowflake": lambda _: _SNOWFLAKE,
     "duckdb": _duckdb,
     "postgresql": lambda _: _POSTGRESQL,
+    "trino": lambda _: _TRINO,
     "command": lambda _: _COMMAND,
     "plan-file": lambda _: _PLAN_FILE,
 }

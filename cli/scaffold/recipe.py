@@ -20,6 +20,8 @@ class Recipe:
     advice: str = ""  # what the user must still fill in, or know
     extras: Sequence[str] = ()
     adapter: str = ""  # dbt's package for the warehouse
+    dbt_core: str = ""  # a requirement for the release that rehearses here
+    is_beside_dbt: bool = False  # whether the user's dbt is another, such as dbt 2
     project_dir: str = "."
     built_from: str = ""  # the branch whose dbt models the warehouse holds
     timeout: int | None = None  # in seconds, where the default is too short

@@ -1,5 +1,6 @@
 """The GitHub Actions workflow that gates and comments on a pull request."""
 
+import shlex
 import textwrap
 from collections.abc import Iterable, Mapping
 
@@ -73,15 +74,23 @@ _INSTALL = """\
 - name: Install kapso-cost
   env:
     URL: ${{{{ vars.KAPSO_COST_URL }}}} # as in git+https://HOST/kapso-cost.git@COMMIT
-  run: pip install "kapso-cost{extras} @ ${{URL:?set the variable KAPSO_COST_URL}}"{adapter}
+  run: {command}
 """
+_PIP = 'pip install "kapso-cost{extras} @ ${{URL:?set the variable KAPSO_COST_URL}}"'
+_OURS = '"$RUNNER_TEMP"/kapso-cost'
+_BESIDE_DBT = f"""| # in an environment of its own, so that its dbt stays off PATH
+    python -m venv {_OURS}
+    {_OURS}/bin/{{pip}}
+    mkdir {_OURS}/path
+    ln -s ../bin/kapso-cost {_OURS}/path/
+    echo {_OURS}/path >> "$GITHUB_PATH\""""
 
 _PREPARE_DBT = """\
 - name: Fetch the branch that built the warehouse
   env:
     BRANCH: {branch} # built_from in costs.py
   run: git fetch --depth=1 origin "+refs/heads/$BRANCH:refs/remotes/origin/$BRANCH"
-- run: dbt deps
+- run: {deps}
   if: hashFiles('costs.py') # or the base may have no project yet
   working-directory: {folder}{environment}
 """
@@ -162,6 +171,11 @@ _COMMENT = """\
 def workflow(recipe: Recipe, has_submodules: bool) -> str:
     login = recipe.login
     extras = f"[{','.join(recipe.extras)}]" if recipe.extras else ""
+    packages = filter(None, [recipe.adapter, recipe.dbt_core])
+    install, deps = " ".join([_PIP.format(extras=extras), *map(shlex.quote, packages)]), "dbt deps"
+    if recipe.is_beside_dbt:
+        install = _BESIDE_DBT.format(pip=install)
+        deps = literal(f"{_OURS}/bin/dbt deps --no-version-check")
     steps = [
         _FIND_APPROVAL,
         _CHECK_OUT.format_map(_SUBMODULES if has_submodules else dict.fromkeys(_SUBMODULES, "")),
@@ -169,13 +183,13 @@ def workflow(recipe: Recipe, has_submodules: bool) -> str:
             secrets=_entries(_from_secrets(login.secrets)),
             names=" ".join(["KAPSO_COST_URL", *login.secrets]),
         ),
-        _INSTALL.format(extras=extras, adapter=f" {recipe.adapter}".rstrip()),
+        _INSTALL.format(command=install),
     ]
     if recipe.built_from:
         branch, folder = map(_inert, (recipe.built_from, recipe.project_dir))
         variables = _entries(_from_secrets(login.variables))  # the project's own files may use them
         environment = variables and f"\n  env:{variables}"
-        steps.append(_PREPARE_DBT.format(branch=branch, folder=folder, environment=environment))
+        steps.append(_PREPARE_DBT.format(branch=branch, folder=folder, deps=deps, environment=environment))
         steps.append(_FETCH_HISTORY)
     if "duckdb" in recipe.extras:
         steps.append(_DUCKDB)

@@ -3,14 +3,24 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from kapso_cost.estimators.dbt.adapters import adapter_named
 from kapso_cost.estimators.sql.names import quoted
 from kapso_cost.estimators.sql.overlay import Moment, Table, View
 from kapso_cost.estimators.sql.parsing import Mention, parse
 from kapso_cost.estimators.sql.pieces import spliced
 from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.sql.tokens import STRING, Sql, compose, joined, lex, literal, verbatim
-from kapso_cost.estimators.values import Name, Statement
+from kapso_cost.estimators.sql.tokens import (
+    STRING,
+    Sql,
+    compose,
+    joined,
+    lex,
+    literal,
+    render,
+    verbatim,
+)
+from kapso_cost.estimators.values import Name, Statement, Traits
 
 _CATALOG = re.compile(r"(^|\.)(information_schema\.\w+|__tables__|(pg|duckdb|sqlite)_\w+)$")
 # These hold values, secrets, or a history that is billed as a table is.
@@ -26,6 +36,16 @@ _PARTS = (
     ("table_name", "tablename", "viewname", "view_name", "table_id"),
 )
 _LISTS = re.compile(r"(\.|^pg_|^duckdb_|__)(tables|views|columns)(__)?$")
+
+
+def listing(columns: str, view: str, place: Name, traits: Traits) -> str:
+    """A query of INFORMATION_SCHEMA about `place`, which is a database or a schema in one."""
+    home = place[: adapter_named(traits.dialect).catalog_parts]
+    keys = ("catalog_name",) if view == "SCHEMATA" else ("table_catalog", "table_schema")
+    pairs = zip(keys[-len(place) :], place, strict=True)
+    where = " AND ".join(f"lower({key}) = {literal(part.lower(), traits)}" for key, part in pairs)
+    prefix = "".join(f"{render(quoted(part, traits))}." for part in home)
+    return f"SELECT {columns} FROM {prefix}INFORMATION_SCHEMA.{view} WHERE {where}"
 
 
 def reads_stored_rows(sql: Sql, session: Session) -> bool:

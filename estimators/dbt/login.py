@@ -2,22 +2,78 @@
 
 import ast
 import contextlib
+import functools
 import os
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kapso_cost.estimators.base import require_extra
+from kapso_cost.estimators.dbt.adapters import bigquery, postgres, snowflake
 from kapso_cost.estimators.dbt.target import Target
 from kapso_cost.estimators.dbt.versions import dbt_release
 
 if TYPE_CHECKING:
-    from google.cloud import bigquery
+    from google.cloud.bigquery import Client
     from snowflake.connector import SnowflakeConnection
 
-_REQUIRED_VARIABLE = re.compile(r"""env_var\(\s*['"](\w+)['"]\s*\)""")
+ENV_VAR = re.compile(r"""env_var\(\s*(?:var\s*=\s*)?['"](\w+)['"]\s*([,)])""")
+"""A call of `env_var`: the variable, and a comma if it has a default, or else a bracket."""
+
 _CASTS = ("as_bool", "as_native", "as_number")
 _ENDS_IN_CAST = re.compile(rf"\|\s*({'|'.join(_CASTS)}|int)\s*}}}}\s*$")
+
+
+@dataclass(frozen=True)
+class WrittenTarget:
+    """The target that dbt would use, with its fields as the profile has them."""
+
+    project: Path
+    file: Path
+    name: str
+    where: str  # for messages
+    chosen_by: list[str]  # the environment variables that decide which target is used
+    fields: Mapping[str, Any] = field(repr=False)
+    env: Mapping[str, str] = field(repr=False)
+
+    @classmethod
+    def read(
+        cls,
+        project: Path,
+        profiles_dir: str | os.PathLike[str] | None = None,
+        target: str | None = None,
+    ) -> "WrittenTarget":
+        env = environment(project)
+        file, name = find_profiles(project, profiles_dir, env), profile_name(project, env)
+        profile, where = _entry(_load(file), name, str(file)), f"the profile {name!r} in {file}"
+        outputs = _entry(profile, "outputs", where)
+        chosen_by = [] if target else ["DBT_TARGET"]
+        if not (target := target or dbt_variable("TARGET", env)):
+            written = str(profile.get("target", "default"))
+            chosen_by = sorted({variable for variable, _ in ENV_VAR.findall(written)})
+            target = str(_render(written, "target", env))
+        fields = _entry(outputs, target, f"outputs of {where}")
+        return cls(
+            project, file, target, f"the target {target!r} of {where}", chosen_by, fields, env
+        )
+
+    @property
+    def type(self) -> str:
+        return str(_render(_entry(self.fields, "type", self.where), "type", self.env))
+
+    def text_of(self, key: str) -> str:
+        """A field's value, or its template where that cannot be filled in here."""
+        with contextlib.suppress(ValueError):
+            return str(_render(self.fields[key], key, self.env) or "")
+        return str(self.fields[key])
+
+    def rendered(self, expected_type: str) -> Target:
+        if self.type != expected_type:
+            raise ValueError(f"{self.where} is of the type {self.type}, not {expected_type}")
+        fields = {key: _render(value, key, self.env) for key, value in self.fields.items()}
+        return Target(fields, self.project, self.where)
 
 
 class DbtProfile:
@@ -33,48 +89,36 @@ class DbtProfile:
         profiles_dir: str | os.PathLike[str] | None = None,
         target: str | None = None,
     ) -> None:
-        self._project = Path(project).absolute()
-        self._file = find_profiles(self._project, profiles_dir)
-        name = profile_name(self._project)
-        profile = _entry(_load(self._file), name, str(self._file))
-        self._where = f"the profile {name!r} in {self._file}"
-        outputs = _entry(profile, "outputs", self._where)
-        target = target or dbt_variable("TARGET")
-        target = target or _render(profile.get("target", "default"), "target")
-        self._output = _entry(outputs, target, f"outputs of {self._where}")
-        self._where = f"the target {target!r} of {self._where}"
+        self._target = WrittenTarget.read(Path(project).absolute(), profiles_dir, target)
 
     @property
     def file(self) -> Path:
-        return self._file
+        return self._target.file
 
     @property
     def type(self) -> str:
         """dbt's name for the adapter, such as `postgres`."""
-        return str(_render(_entry(self._output, "type", self._where), "type"))
+        return self._target.type
 
     @property
     def variables(self) -> list[str]:
         """The environment variables that the target needs, and has no default for."""
-        return sorted(set(_REQUIRED_VARIABLE.findall(" ".join(map(str, self._output.values())))))
+        uses = ENV_VAR.findall(" ".join(map(str, self._target.fields.values())))
+        return sorted({name for name, after in uses if after == ")"})
 
     def duckdb_file(self) -> Path:
-        return self._target("duckdb").duckdb_file()
+        from kapso_cost.estimators.dbt.duckdb_target import database_file
+
+        return database_file(self._target.rendered("duckdb"))
 
     def postgresql_conninfo(self) -> str:
-        return self._target("postgres").postgresql_conninfo()
+        return postgres.conninfo(self._target.rendered("postgres"))
 
-    def bigquery_client(self) -> "bigquery.Client":
-        return self._target("bigquery").bigquery_client()
+    def bigquery_client(self) -> "Client":
+        return bigquery.client(self._target.rendered("bigquery"))
 
     def snowflake_connection(self) -> "SnowflakeConnection":
-        return self._target("snowflake").snowflake_connection()
-
-    def _target(self, expected: str) -> Target:
-        if self.type != expected:
-            raise ValueError(f"{self._where} is of the type {self.type}, not {expected}")
-        fields = {key: _render(value, key) for key, value in self._output.items()}
-        return Target(fields, self._project, self._where)
+        return snowflake.connection(self._target.rendered("snowflake"))
 
 
 def environment(project: Path) -> dict[str, str]:
@@ -88,19 +132,21 @@ def environment(project: Path) -> dict[str, str]:
     return loaded | dict(os.environ)
 
 
-def dbt_variable(name: str) -> str | None:
+def dbt_variable(name: str, env: Mapping[str, str]) -> str | None:
     """dbt reads each of its settings from two variables, and the newer one wins."""
-    return os.environ.get(f"DBT_ENGINE_{name}") or os.environ.get(f"DBT_{name}")
+    return env.get(f"DBT_ENGINE_{name}") or env.get(f"DBT_{name}")
 
 
-def profile_name(project: Path) -> str:
+def profile_name(project: Path, env: Mapping[str, str]) -> str:
     settings = project / "dbt_project.yml"
-    name = dbt_variable("PROFILE") or _entry(_load(settings), "profile", str(settings))
-    return str(_render(name, "profile"))
+    name = dbt_variable("PROFILE", env) or _entry(_load(settings), "profile", str(settings))
+    return str(_render(name, "profile", env))
 
 
-def find_profiles(project: Path, profiles_dir: str | os.PathLike[str] | None) -> Path:
-    named = profiles_dir or dbt_variable("PROFILES_DIR")
+def find_profiles(
+    project: Path, profiles_dir: str | os.PathLike[str] | None, env: Mapping[str, str]
+) -> Path:
+    named = profiles_dir or dbt_variable("PROFILES_DIR", env)
     folders = [Path(named).expanduser()] if named else [project, Path.home() / ".dbt"]
     for folder in folders:
         if (folder / "profiles.yml").is_file():
@@ -128,10 +174,10 @@ def _entry(mapping: object, key: object, where: str) -> Any:
     return mapping[str(key)]
 
 
-def _render(value: Any, key: str) -> Any:
+def _render(value: Any, key: str, env: Mapping[str, str]) -> Any:
     """As dbt does it: a template gives text, unless it ends in a cast."""
     if isinstance(value, dict):
-        return {name: _render(inner, key) for name, inner in value.items()}
+        return {name: _render(inner, key, env) for name, inner in value.items()}
     if not isinstance(value, str) or not re.search("{[{%]", value):
         return value
     require_extra("dbt", "jinja2")
@@ -140,7 +186,7 @@ def _render(value: Any, key: str) -> Any:
     jinja = jinja2.Environment(undefined=jinja2.StrictUndefined)
     jinja.filters |= dict.fromkeys((*_CASTS, "as_text"), str)
     try:
-        text = jinja.from_string(value).render(env_var=_env_var)
+        text = jinja.from_string(value).render(env_var=functools.partial(_env_var, env))
     except jinja2.TemplateError:
         if key == "password":  # dbt takes such a one as it is
             return value
@@ -152,7 +198,7 @@ def _render(value: Any, key: str) -> Any:
     return text
 
 
-def _env_var(name: str, default: object = None) -> object:
-    if (value := os.environ.get(name, default)) is None:
-        raise ValueError(f"dbt's settings need the environment variable {name}, which is not set")
+def _env_var(env: Mapping[str, str], var: str, default: object = None) -> object:
+    if (value := env.get(var, default)) is None:
+        raise ValueError(f"dbt's settings need the environment variable {var}, which is not set")
     return value

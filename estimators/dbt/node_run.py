@@ -8,6 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.dbt import catalog
+from kapso_cost.estimators.dbt.adapters import adapter_named
 from kapso_cost.estimators.dbt.queries import Answer, Answered, Queries
 from kapso_cost.estimators.sql.creates import as_create, as_query
 from kapso_cost.estimators.sql.kinds import Kind
@@ -145,21 +147,21 @@ class NodeRun:
         self.script.follow_all(header)
         return list(self._queries.columns(self.script.query(sql)))
 
-    def _on_schemas(self, database: str | None) -> list[str]:
-        name = literal((database or "").strip('"`').lower(), self._traits)
-        where = f"WHERE lower(catalog_name) = {name}" if database else ""
-        _, rows = self._listed(f"SELECT schema_name FROM INFORMATION_SCHEMA.SCHEMATA {where}")
-        created = {name[1] for name, _ in self.script.overlay.now.entries() if len(name) == 3}
-        return sorted({schema for [schema] in rows} | created)
+    def _on_schemas(self, database: str) -> list[str]:
+        [name] = place = name_of(lex(database, self._traits), self._traits)
+        if list_schemas := adapter_named(self._traits.dialect).list_schemas:
+            stored = set(list_schemas(self.script.session.connect(), name))
+        else:
+            asked = catalog.listing("schema_name", "SCHEMATA", place, self._traits)
+            stored = {schema for [schema] in self._listed(asked)[1]}
+        made = (each for each, _ in self.script.overlay.now.entries() if len(each) == 3)
+        return sorted(stored | {each[1] for each in made if each[0] == name})
 
     def _on_relations(self, schema: str) -> list[tuple[str, str]]:
         place = name_of(lex(schema, self._traits), self._traits)
-        where = f"WHERE lower(table_schema) = {literal(place[-1].lower(), self._traits)}"
-        asked = "SELECT table_name, table_type FROM {}INFORMATION_SCHEMA.TABLES " + where
-        try:
-            _, rows = self._listed(asked.replace("{}", "", 1))
-        except CannotPriceError:  # on some engines, each schema has a catalog of its own
-            _, rows = self._listed(asked.replace("{}", f"{schema}.", 1))
+        _, rows = self._listed(
+            catalog.listing("table_name, table_type", "TABLES", place, self._traits)
+        )
         return [(name, "view" if kind == "VIEW" else "table") for name, kind in rows]
 
     def _on_seed(

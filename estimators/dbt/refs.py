@@ -3,24 +3,27 @@
 import contextlib
 import datetime
 import functools
+import importlib
 import json
 import tempfile
 import time
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kapso_cost.contract.errors import CannotPriceError, NothingToPriceError
 from kapso_cost.estimators.confinement import writable_here
 from kapso_cost.estimators.dbt import cache
+from kapso_cost.estimators.dbt.adapters import adapter_named
 from kapso_cost.estimators.dbt.in_dbt.fingerprints import digest
 from kapso_cost.estimators.dbt.login import DbtProfile, environment, find_profiles, profile_name
 from kapso_cost.estimators.dbt.packages import Copy, installed_digest, lacks_packages, lend_packages
 from kapso_cost.estimators.dbt.process import DbtProcess, start_dbt
 from kapso_cost.estimators.dbt.queries import Queries
 from kapso_cost.estimators.dbt.runners import BuiltFrom, Runner
-from kapso_cost.estimators.dbt.target import Target, import_clients
+from kapso_cost.estimators.dbt.target import Target
 from kapso_cost.estimators.dbt.versions import version_of
 from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.session import Session
@@ -61,7 +64,7 @@ class DbtRefs:
         self._caller = next((copy for copy in copies if copy.has_project), copies[0])
         self._env = environment(self._caller.project)
         # dbt would look in the project's folder, where the profile is the candidate's.
-        self._profiles = find_profiles(self._caller.project, dbt.profiles_dir)
+        self._profiles = find_profiles(self._caller.project, dbt.profiles_dir, self._env)
         self._settings = {
             "exclude": listed(dbt.exclude),
             "invocation_id": str(uuid.uuid4()),
@@ -80,7 +83,7 @@ class DbtRefs:
             processes = stack.enter_context(started)
             self._idle = list(processes)
             if not self._dbt.engine:
-                import_clients(self._adapter)  # while dbt starts
+                _import_clients(self._adapter)  # while dbt starts
             self.built = BuiltFrom(self._runner(self._checked_out), self._cache(), self._env)
             stack.callback(self.built.save)
             self.candidate = self.runner_in(self._root)
@@ -147,7 +150,7 @@ class DbtRefs:
         variables = json.dumps(dict(dbt.vars or {}), default=str, ensure_ascii=False)
         options = [f"--profiles-dir={self._profiles.parent}", f"--vars={variables}"]
         if self._caller.has_project:  # or the candidate could name a profile with more rights
-            options.append(f"--profile={profile_name(self._caller.project)}")
+            options.append(f"--profile={profile_name(self._caller.project, self._env)}")
         return options + [f"--target={dbt.target}"] * bool(dbt.target)
 
     @property
@@ -185,8 +188,10 @@ class DbtRefs:
     def _warehouse(self) -> Warehouse:
         adapter, engine = self.candidate.project.adapter, self._dbt.engine
         if engine is None:
-            target = Target(self.candidate.parsed["target"], self._caller.project)
-            return target.warehouse(adapter, self._dbt.unit, self._scratch)
+            fields, caller = self.candidate.parsed["target"], self._caller
+            target = Target(fields, caller.project, working_copy=caller.root, scratch=self._scratch)
+            warehouse = adapter_named(adapter).warehouse(target)
+            return replace(warehouse, unit=self._dbt.unit or warehouse.unit)
         if adapter != engine.traits.dialect:
             raise ValueError(
                 f"dbt's target is of the type {adapter}, "
@@ -197,6 +202,13 @@ class DbtRefs:
 
 def listed(selectors: Any) -> list[str]:
     return [selectors] if isinstance(selectors, str) else list(selectors or ())
+
+
+def _import_clients(adapter: str) -> None:
+    """Import what a warehouse for this adapter will need, which takes seconds."""
+    with contextlib.suppress(ImportError, NotImplementedError):  # which is reported later
+        importlib.import_module(adapter_named(adapter).client)
+        importlib.import_module(f"sqlglot.dialects.{adapter}")
 
 
 def _find_commit(root: Path, ref: str) -> str:

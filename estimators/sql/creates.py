@@ -58,7 +58,7 @@ def as_create(sql: Sql) -> Create | None:
     if not (start := starting(sql, _CREATE)):
         return _select_into(sql)
     head, end = outline(sql[:start]), end_of_name(sql, start)
-    kind = re.findall(r"(?:MATERIALIZED |DYNAMIC )?(?:TABLE|VIEW)", head)[0].lower()
+    kind = re.findall(r"(?:MATERIALIZED |DYNAMIC |ICEBERG )?(?:TABLE|VIEW)", head)[0].lower()
     name, rest = sql[start:end], sql[end:]
     begin = next((at for at in outermost(rest) if _is_before_query(rest, at)), len(rest))
     options = rest[:begin]
@@ -78,7 +78,7 @@ def as_create(sql: Sql) -> Create | None:
     ):
         query = compose("SELECT * FROM {}", name_at(like, copy))
         is_empty = like[0].word in ("LIKE", "PARTITION")
-    elif kind == "table" and columns:
+    elif kind in ("table", "iceberg table") and columns:
         query, is_empty = compose("SELECT {} LIMIT 0", joined(",", map(_typed_null, columns))), True
     else:
         return None

@@ -2,12 +2,22 @@
 
 import re
 
+from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.text import one_line
 from kapso_cost.estimators.sql.tokens import STRING, contents, lex
 from kapso_cost.estimators.values import Statement, Traits
 
 _IN_QUOTES = re.compile(r"""(?<!\w)(['"`])(.+?)\1(?!\w)""")
 _SHORTEST_SECRET = 4
+
+
+class UnreadableFile(CannotPriceError):
+    """Its message is not masked, as it must show the path. A URL loses its login and its query."""
+
+    @classmethod
+    def at(cls, path: str, remedy: str) -> "UnreadableFile":
+        shown = re.sub(r"(?<=://).*@|\?.*", "...", path) if "://" in path else path
+        return cls(f"it reads the file {shown}, which is not allowed; {remedy}")
 
 
 def without_literals(message: str, statement: Statement, traits: Traits) -> str:

@@ -10,7 +10,7 @@ from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.text import one_line
 from kapso_cost.contract.values import non_negative
 from kapso_cost.estimators.sql.calls import UnsafeCall
-from kapso_cost.estimators.sql.masking import without_literals
+from kapso_cost.estimators.sql.masking import UnreadableFile, without_literals
 from kapso_cost.estimators.sql.names import fold
 from kapso_cost.estimators.sql.tokens import Sql, Token, literal, render
 from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement
@@ -128,7 +128,7 @@ class Session:
     def _masking(self, subject: object) -> Iterator[None]:
         try:
             yield
-        except UnsafeCall:
+        except (UnsafeCall, UnreadableFile):
             raise
         except CannotPriceError as error:
             message = one_line(error.message)

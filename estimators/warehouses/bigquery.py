@@ -187,6 +187,12 @@ def _text(statement: Statement) -> str:
     return ";\n".join([*statement.setup, statement.sql])
 
 
+def datasets(client: "bigquery.Client", project: str) -> list[str]:
+    """Those of every region. INFORMATION_SCHEMA.SCHEMATA lists only one region's."""
+    with _translated():
+        return [each.dataset_id for each in client.list_datasets(project, True, **_limits())]
+
+
 def _limits() -> dict[str, Any]:
     from google.cloud.bigquery import DEFAULT_RETRY
 

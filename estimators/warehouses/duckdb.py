@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.base import require_extra
 from kapso_cost.estimators.sql.calls import calls_in, refuse_to_run
+from kapso_cost.estimators.sql.masking import UnreadableFile
 from kapso_cost.estimators.sql.names import column_name, name_of, quoted
 from kapso_cost.estimators.sql.tokens import Sql, lex, render
 from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
@@ -277,7 +278,10 @@ class _Database:
         except duckdb.Error as error:
             problem = " ".join(str(error).partition("\n\nLINE ")[0].split())
             if isinstance(error, duckdb.PermissionException):
-                problem += "; name its folder in allowed_directories"
+                remedy = "name its folder in allowed_directories, on a DuckDB(...)"
+                if path := re.search(r'Cannot access (?:file|directory) "(.*)"', problem):
+                    raise UnreadableFile.at(path[1], remedy) from None
+                problem += f"; {remedy}"
             raise CannotPriceError(problem) from None
 
     @contextlib.contextmanager

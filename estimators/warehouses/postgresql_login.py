@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 # as a port, and takes a URL under `dbname=` for a name.
 _HOLDS_A_PASSWORD = re.compile(r"(?i)pass\w*\s*=|pwd\s*=|://|:.*@")
 _PLAIN = {"port": r"[\d, ]*", "host": r"@?[^@]*", "hostaddr": r"[\da-fA-F.:, ]*"}
+_ROLE = re.compile(r"(?<!\S)-c\s*role=((?:\\.|\S)+)")
 # The server then notices that we have gone, even while it waits for a lock.
 _END_WITH_US = """
     SELECT set_config(name, '500', false) FROM pg_settings
@@ -35,8 +36,15 @@ def connect(conninfo: str) -> "Connection[Any]":
             "conninfo or a PG variable is malformed, and is not shown as it may hold a password; "
             "look for an empty value, and quote special characters or percent-encode them in a URI"
         )
+    # PgBouncer refuses a role among the options of a login, so it is set afterwards, as dbt does.
+    options = str((inherited | parts).get("options", ""))
+    role, others = _ROLE.search(options), _ROLE.sub("", options).strip()
+    conninfo = psycopg.conninfo.make_conninfo(conninfo, options=others) if role else conninfo
     try:
         connection = psycopg.connect(conninfo, client_encoding="UTF8", prepare_threshold=None)
+        if role:
+            name = re.sub(r"\\(.)", r"\1", role[1])
+            connection.execute("SELECT set_config('role', %s, false)", [name])
         connection.execute(_END_WITH_US)
         connection.commit()
     except psycopg.Error as error:

@@ -130,6 +130,7 @@ class Snowflake(Warehouse):
         keys = {word.upper() for word in re.findall(r"\w+", found.get("cluster_by") or "")}
         layout = frozenset(column for column in columns if column.upper() in keys)
         kind = "dynamic table" if found.get("is_dynamic") == "Y" else "table"
+        kind = f"iceberg {kind}" if found.get("is_iceberg") in ("Y", "YES") else kind
         return Relation(columns, kind=kind, layout=layout)
 
     def run(self, connection: "_Sessions", statement: Statement) -> Rows:

@@ -98,6 +98,7 @@ def test_a_campaign_ends_an_overrun_and_goes_on_past_a_typo_and_what_does_not_fi
         ("snowflake", "snowflake", "GiB"),
         ("duckdb", "duckdb", "weighted rows"),
         ("postgresql", "postgres", "cost units"),
+        ("trino", "trino", "rows"),
     ],
 )
 @pytest.mark.parametrize("through_dbt", [False, True])
@@ -187,6 +188,15 @@ def test_each_setting_that_is_commented_out_works_once_it_is_not(here, repo):
     values = Settings.find(repo).values
     assert (values["try"]["confine"], values["run"]["confine"]) == (True, True)
     assert here("try", "--no-confine").code == 0
+
+
+def test_beside_dbt_2_it_asks_for_an_environment_of_its_own(here, repo, tmp_path, monkeypatch):
+    write(repo, dbt(type="postgres"))
+    write(tmp_path, {"bin/dbt": "\x7fELF"})
+    (tmp_path / "bin/dbt").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin", prepend=":")
+    monkeypatch.setattr("kapso_cost.estimators.dbt.versions.version_of", lambda _: "")
+    assert "/bin/pip install '.[dbt,postgresql]' dbt-postgres 'dbt-core~=1.12.0'" in here("init").out
 
 
 def test_what_is_missing_is_named(here, repo, monkeypatch):

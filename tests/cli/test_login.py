@@ -119,6 +119,7 @@ def test_so_is_one_that_a_source_or_a_model_reads(init, repo):
     ("output", "missing"),
     [
         ({"type": "snowflake", "authenticator": "ExternalBrowser"}, "a person at a browser"),
+        ({"type": "trino", "method": "oauth"}, "a person at a browser"),
         ({"type": "postgres", "host": "localhost", "pass": "x"}, "host is this machine"),
         ({"type": "postgres", "host": "db", "password": ""}, "has no password"),
         ({"type": "postgres", "user": "{{ env_var('USER') }}"}, "USER, which is GitHub's"),

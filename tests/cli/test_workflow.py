@@ -112,6 +112,7 @@ class GitHub:
             "PATH": f"{self.folder / 'bin'}:{Path(COMMAND).parent}:{os.environ['PATH']}",
             "COMMENTS": str(self.folder / "comments"),
             "GITHUB_ENV": str(temp / "env"),
+            "GITHUB_PATH": str(temp / "path"),
             "GITHUB_REPOSITORY": "o/r",
             "GITHUB_SHA": merge,
             "GITHUB_STEP_SUMMARY": str(temp / "summary"),
@@ -160,15 +161,29 @@ def test_one_comment_follows_a_pull_request_that_cannot_lift_its_own_limits(gith
     assert not github.run("dearer")
     [*others, ours] = github.comments
     assert ours["body"].startswith("**Over the cost limit.** `small`, at +6 usd (+600.0%), is over")
-    assert github.read("calls").splitlines() == [
-        "pip install kapso-cost[dbt,postgresql] @ git+file:///kapso-cost dbt-postgres",
-        "dbt deps",
-    ]
+    installing = "pip install kapso-cost[dbt,postgresql] @ git+file:///kapso-cost dbt-postgres"
+    assert re.fullmatch(rf"{re.escape(installing)} dbt-core~=1.1\d.0\ndbt deps\n", github.read("calls"))
 
     branch(github.origin, "mended", {"items.json": {"big": 98}})
     assert github.run("mended", source="Dependabot")  # with secrets of its own
     [*others, ours] = github.comments
     assert (others, ours["body"].split("**")[1]) == (OTHERS, "Within the cost limits.")
+
+
+def test_beside_dbt_2_only_kapso_cost_joins_the_path(github, cli, monkeypatch):
+    git(github.origin, "merge", "set-up")
+    (github.origin / WORKFLOW).unlink()
+    monkeypatch.setattr("kapso_cost.cli.scaffold.kinds.dbt_release", lambda: "2.0")
+    cli("init", "--github")
+    commit(github.origin, {})
+    branch(github.origin, "topic", {})
+    venv = f'mkdir -p "$3/bin"; cp {github.folder}/bin/* "$3/bin"; ln -s {COMMAND} "$3/bin"'
+    write(github.folder, {"bin/python": f"#!/bin/sh\n{venv}"})
+    (github.folder / "bin/python").chmod(0o755)
+    assert github.run("topic")
+    assert github.read("calls").endswith("dbt-core~=1.12.0\ndbt deps --no-version-check\n")
+    [program] = Path(github.read("path").strip()).iterdir()
+    assert program.resolve() == Path(COMMAND).resolve()
 
 
 def test_a_label_approves_one_commit(github):

@@ -1,6 +1,6 @@
 import pytest
 
-from kapso_cost.estimators import BigQuery, DbtProfile, Snowflake
+from kapso_cost.estimators import BigQuery, DbtProfile, PostgreSQL, Snowflake
 from support import write
 
 
@@ -48,9 +48,13 @@ def test_postgresql_logs_in_with_the_profiles_password_and_path(profile, postgre
     monkeypatch.setenv("PW", known.pop("password"))
     output = {"type": "postgres", "pass": "{{ env_var('PW') }}", "search_path": "a, public"}
     output |= known | {"port": "{{ env_var('PORT', '5432') | as_number }}", "role": "TESTER"}
-    with psycopg.connect(profile(output).postgresql_conninfo()) as connection:
+    with PostgreSQL(profile(output).postgresql_conninfo()).open() as connection:
         asked = "SELECT current_setting('search_path'), current_setting('role')"
         assert connection.execute(asked).fetchone() == ("a, public", known["user"])
+    del output["search_path"]
+    with PostgreSQL(profile(output).postgresql_conninfo()).open() as connection:
+        assert connection.execute("SHOW role").fetchone() == (known["user"],)
+        assert connection.info.options == ""  # PgBouncer refuses a login that has any
 
 
 @pytest.mark.heavy

@@ -1,10 +1,12 @@
 """Where `Dbt` finds the project, the profile, the packages and the ref that built the warehouse."""
 
+import re
 import socket
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -75,7 +77,7 @@ def test_each_node_that_has_no_price_is_named_at_once(shop, duckdb_file, tmp_pat
         "sneaky": (asking("select nextval('calls')"), "no side effect"),
         "swallowing": (
             "{% do adapter.location_exists('gone.csv') if execute %} from t",
-            "gone|disabled",
+            "the file .*gone.csv",
         ),
         "plugged": ("from {{ source('s', 'x') }}", "load_source, which we do not answer"),
         "broken": ("{{ gone() }}", "'gone' is undefined"),
@@ -91,7 +93,7 @@ def test_each_node_that_has_no_price_is_named_at_once(shop, duckdb_file, tmp_pat
         estimate_in_worktree(Dbt(exclude="out"), repo=shop, ref="bad", timeout=150)
     causes |= {"snake": ("", "a Python model has no plan"), "typo": ("", "totl")}
     for name, (_, cause) in causes.items():
-        caught.match(f"(?m)^{name} cannot be priced: .*({cause})")
+        assert re.search(cause, caught.value.unpriced[name])
     assert {path.name for path in tmp_path.iterdir()} == {"shop"}
 
 
@@ -182,6 +184,12 @@ def test_what_is_missing_is_named(shop, duckdb_file, change, settings, message):
     branch(shop, "candidate", change)
     with pytest.raises(EstimatorRaisedError, match=message):
         estimate_in_worktree(Dbt(DuckDB(duckdb_file), **settings), repo=shop, ref="candidate")
+
+
+def test_dbt_2_is_left_as_it_is(shop, monkeypatch):
+    monkeypatch.setattr("kapso_cost.estimators.dbt.versions.version_of", lambda _: "2.0.1")
+    with pytest.raises(ValueError, match="dbt 2.0 is installed.* an environment of its own"):
+        Dbt()(SimpleNamespace(workspace_dir=shop))
 
 
 def test_packages_are_never_downloaded(shop, duckdb_file):

@@ -1,17 +1,23 @@
 """A real Trino, which `tox -e trino` asks for by setting KAPSO_COST_TRINO."""
 
 import contextlib
+import json
 import os
 import socket
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
 
-from kapso_cost import CannotPriceError, EstimatorRaisedError
-from kapso_cost.estimators import Statement, Trino
+from dbt_projects import model, notes_on, profile, project, ref, require_adapter, table, view
+from kapso_cost import CannotPriceError, EstimatorRaisedError, estimate_in_worktree
+from kapso_cost.estimators import Dbt, Statement, Trino
 from kapso_cost.estimators.sql.session import Session
 from kapso_cost.testing import WarehouseSuite
+from support import COMMAND, branch, commit, init
 from trino_server import running_trino
 
 pytestmark = pytest.mark.skipif(not os.environ.get("KAPSO_COST_TRINO"), reason="run tox -e trino")
@@ -135,3 +141,55 @@ def test_a_server_that_is_down_is_not_the_candidates_fault(warehouse, cost_candi
         with pytest.raises(EstimatorRaisedError, match="Trino did not answer") as caught:
             cost_candidate({"a.sql": "SELECT 1"}).estimate(down)
     assert not isinstance(caught.value, CannotPriceError)
+
+
+def priced_after_init(repo, *kind, **env):
+    def run(*arguments):
+        done = subprocess.run([COMMAND, *arguments], cwd=repo, env=os.environ | env, stdout=-1, check=True)
+        return done.stdout
+
+    run("init", *kind)
+    return json.loads(run("try", "--json"))
+
+
+def test_init_needs_only_variables(warehouse, tmp_path):
+    repo = init(tmp_path / "shop", {"a.sql": "SELECT n FROM big"})
+    place = {"TRINO_HOST": "127.0.0.1", "TRINO_PORT": str(warehouse.port), "TRINO_USER": "tester"}
+    priced = priced_after_init(repo, "trino", **place, TRINO_CATALOG="hive", TRINO_SCHEMA="shop")
+    assert (priced["amount"], priced["unit"]) == (10_000, "rows")
+
+
+def test_a_dbt_project_is_priced_on_what_dbt_built(warehouse, session, tmp_path):
+    require_adapter("trino")
+    login = {"host": "127.0.0.1", "port": warehouse.port, "user": "tester", "threads": 2}
+    rows = "select n, kind from hive.shop.big"
+    newer = rows + " {% if is_incremental() %} where n > 9000 {% endif %}"
+    elsewhere = """
+        {% set there = execute and adapter.check_schema_exists('memory', 'default') %}
+        {% set names = adapter.list_relations('memory', 'default') if there else [] %}
+        select n from {{ names[0] if names else 'hive.shop.little' }}
+    """
+    files = project() | profile(type="trino", catalog="hive", schema="marts", **login)
+    files |= view("staged", f"{rows} where kind = 1") | table("elsewhere", elsewhere)
+    files |= table("facts", f"select * from {ref('staged')}")
+    files |= table("top", f"select * from {ref('facts')} order by n")
+    files |= model("appended", "incremental", newer) | {"seeds/codes.csv": "id,name\n1,a\n2,b\n"}
+    files |= {"models/a.yml": {"models": [{"name": "top", "columns": [{"name": "n", "data_tests": ["unique"]}]}]}}
+    repo = init(tmp_path / "shop", files | {".gitignore": "target\nlogs"})
+    build = [Path(sys.executable).with_name("dbt"), "build", "--quiet"]
+    subprocess.run(build, cwd=repo, env=os.environ | {"DO_NOT_TRACK": "1"}, check=True)
+    (repo / "target/run_results.json").unlink()  # or the prices would be its seconds
+    before = priced_after_init(repo)["metadata"]["breakdown"]
+    assert before["elsewhere"] == 2 * 10_000 > 5 * before["appended"] / 2 > 0
+    commit(repo, {})
+
+    routed = {"client_tags": ["big"], "grants": {"select": ["analyst"]}}
+    fresh = table("fresh", f"select name from {ref('codes')}", **routed)
+    branch(repo, "wider", view("staged", rows) | fresh)
+    estimate = estimate_in_worktree(Dbt(command="build"), repo=repo, ref="wider", timeout=300)
+    after = estimate.metadata["breakdown"]
+    assert after["top"] > 3 * before["top"]
+    assert min(after["unique_top_n"], after["fresh"], after["codes"]) > 0
+    assert after["appended"] == before["appended"]
+    assert "client_tags is new" in notes_on(estimate, "fresh")
+    assert session.describe(("hive", "marts", "fresh")) is None

@@ -1,3 +1,1 @@
-"""All that leans on dbt's private classes. It runs in dbt's own processes."""
-
-ADAPTERS = ("bigquery", "duckdb", "postgres", "snowflake")
+"""The code that runs in dbt's own processes, and leans on its private classes."""

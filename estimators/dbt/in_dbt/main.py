@@ -15,7 +15,7 @@ import threading
 import types
 from collections.abc import Callable
 
-from kapso_cost.estimators.dbt.in_dbt import ADAPTERS
+from kapso_cost.estimators.dbt.adapters import NAMES
 from kapso_cost.estimators.dbt.in_dbt.channel import Channel
 from kapso_cost.estimators.dbt.in_dbt.confining import confine
 
@@ -77,7 +77,7 @@ def _import_dbt(adapter: str) -> str:
         importlib.import_module(name)
     _load_only_installed_plugins()
     try:
-        importlib.import_module(f"dbt.adapters.{adapter}" if adapter in ADAPTERS else "dbt")
+        importlib.import_module(f"dbt.adapters.{adapter}" if adapter in NAMES else "dbt")
     except ModuleNotFoundError:
         return f"dbt's adapter is missing; install dbt-{adapter}"
     return ""

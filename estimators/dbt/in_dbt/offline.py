@@ -12,10 +12,6 @@ import types
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from dbt.adapters.contracts.connection import AdapterResponse, ConnectionState
-from dbt.clients.jinja import MacroGenerator
-from dbt_common.clients.agate_helper import empty_table, table_from_data_flat
-
 from kapso_cost.estimators.dbt.in_dbt.channel import Channel
 
 Answer = tuple[Sequence[str], Sequence[Sequence[object]]]  # the names of columns, and rows
@@ -41,6 +37,9 @@ class Unanswered:
 
 
 class Offline:
+    unplanned: Sequence[
+        str
+    ] = ()  # the settings of a model whose cost a plan may not show
     # What dbt's own macros ask for their housekeeping, and an answer that leads to no work.
     housekeeping: Sequence[tuple[str, Answer]] = ()
 
@@ -50,6 +49,8 @@ class Offline:
         self.aliases: dict[str, str] = {}  # for what differs from one run of dbt to the next
 
     def install(self) -> None:
+        from dbt.adapters.contracts.connection import ConnectionState
+
         def open_(_: object, connection: Any) -> Any:
             connection.handle, connection.state = Unanswered(self), ConnectionState.OPEN
             return connection
@@ -66,7 +67,7 @@ class Offline:
             get_column_schema_from_query=self.get_column_schema_from_query,
             list_relations=lambda database, schema: self.list_relations(database, schema),
             list_relations_without_caching=lambda at: self.list_relations(at.database, at.schema),
-            list_schemas=lambda database: self.ask("schemas", database),
+            list_schemas=self.list_schemas,
             check_schema_exists=self.check_schema_exists,
             submit_python_job=lambda *_, **__: self.refuse("submit_python_job"),
             **dict.fromkeys(["cache_added", "cache_dropped", "cache_renamed"], lambda *_: ""),
@@ -101,6 +102,8 @@ class Offline:
     def execute(
         self, sql: str, auto_begin: bool = False, fetch: bool = False, limit: int | None = None
     ) -> tuple[Any, Any]:
+        from dbt_common.clients.agate_helper import empty_table, table_from_data_flat
+
         names, rows = self.answer(self.aliased(sql), bool(fetch))
         unique = [
             f"{name}_{names[:n].count(name) + 1}" if name in names[:n] else name
@@ -118,6 +121,8 @@ class Offline:
 
     @functools.cached_property
     def _response_class(self) -> Any:
+        from dbt.adapters.contracts.connection import AdapterResponse
+
         home = type(self.adapter.connections).__module__
         own = (each for each in AdapterResponse.__subclasses__() if each.__module__ == home)
         return next(own, AdapterResponse)
@@ -161,8 +166,13 @@ class Offline:
         found = self.ask("relations", str(place))
         return [self.relation(database, schema, name, kind) for name, kind in found]
 
+    def list_schemas(self, database: str | None) -> Any:
+        database = database or self.adapter.config.credentials.database
+        relation = self.relation(database, None, "", None).include(schema=False, identifier=False)
+        return self.ask("schemas", database if database[0] in '"`' else str(relation))
+
     def check_schema_exists(self, database: str, schema: str) -> bool:
-        return schema.lower() in map(str.lower, self.ask("schemas", database))
+        return schema.lower() in map(str.lower, self.list_schemas(database))
 
     def get_columns_in_relation(self, relation: Any) -> list[Any]:
         name = relation.render() if hasattr(relation, "render") else str(relation)
@@ -195,6 +205,8 @@ class Offline:
 
     def _intercept_seeds(self) -> None:
         """Each adapter loads a seed in its own way, and none of those ways has a plan."""
+        from dbt.clients.jinja import MacroGenerator
+
         call = MacroGenerator.__call__
 
         def call_macro(generator: Any, *args: Any, **kwargs: Any) -> Any:

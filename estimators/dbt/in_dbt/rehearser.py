@@ -20,20 +20,13 @@ from dbt.task.run import MicrobatchBatchRunner, MicrobatchModelRunner, RunTask
 from dbt_common.events.contextvars import task_contextvars
 from dbt_common.invocation import get_invocation_id
 
-from kapso_cost.estimators.dbt.in_dbt.adapters import offline_for
+from kapso_cost.estimators.dbt.adapters import adapter_named
 from kapso_cost.estimators.dbt.in_dbt.channel import Channel
 from kapso_cost.estimators.dbt.in_dbt.fingerprints import Fingerprints, digest
-from kapso_cost.estimators.dbt.in_dbt.offline import Offline
 from kapso_cost.estimators.dbt.in_dbt.parsing import limit_reuse
 from kapso_cost.estimators.dbt.in_dbt.templates import templates
 
 _RUNNABLE = (NodeType.Model, NodeType.Seed, NodeType.Snapshot, NodeType.Test, "function")
-# Settings that change the bill, and that a plan may not show.
-_UNPLANNED = (
-    *("snowflake_warehouse", "refresh_warehouse", "target_lag", "refresh_mode", "reservation"),
-    *("enable_refresh", "refresh_interval_minutes", "max_staleness", "automatic_clustering"),
-    *("incremental_predicates", "predicates"),
-)
 _ENV_VAR = re.compile(r"""env_var\(\W*(\w+)""")
 _NO_THREADS = types.SimpleNamespace(is_closed=lambda: False, max_threads=0)
 
@@ -53,7 +46,7 @@ class Rehearser:
     def __init__(self, task: Any, channel: Channel, settings: Mapping[str, Any]) -> None:
         self._task, self._channel, self._settings = task, channel, settings
         self._manifest, self._adapter = task.manifest, get_adapter(task.config)
-        self._offline: Offline = offline_for(self._adapter, channel)
+        self._offline = adapter_named(self._adapter.type()).offline(self._adapter, channel)
         self._offline.install()
         self._offline.aliases[get_invocation_id()] = settings["invocation_id"]
         tracking.active_user.run_started_at = settings["started_at"]
@@ -143,6 +136,7 @@ class Rehearser:
         }
 
     def _describe_node(self, node: Any, fingerprints: Fingerprints) -> dict[str, Any]:
+        unplanned = (*self._offline.unplanned, "incremental_predicates", "predicates")
         is_unit_test = node.resource_type == NodeType.Unit
         fingerprint, is_volatile = ("", False) if is_unit_test else fingerprints.of(node.unique_id)
         return {
@@ -156,7 +150,7 @@ class Rehearser:
             "is_volatile": is_volatile,
             "keeps_history": _keeps_history(node),
             "hooks": "" if is_unit_test else fingerprints.of_hooks(node),
-            "settings": {key: str(value) for key in _UNPLANNED if (value := node.config.get(key))},
+            "settings": {key: str(value) for key in unplanned if (value := node.config.get(key))},
         }
 
     def _path(self, node: Any) -> str:

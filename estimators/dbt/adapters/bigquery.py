@@ -1,74 +1,22 @@
-"""What each of dbt's adapters does beside sending SQL."""
+"""dbt-bigquery."""
 
+import functools
 import re
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
-from kapso_cost.estimators.dbt.in_dbt import ADAPTERS
-from kapso_cost.estimators.dbt.in_dbt.channel import Channel
-from kapso_cost.estimators.dbt.in_dbt.offline import NOTHING, Answer, Offline, Unanswered
+from kapso_cost.estimators.dbt.adapters import Adapter
+from kapso_cost.estimators.dbt.in_dbt.offline import Answer, Offline
+from kapso_cost.estimators.dbt.target import Target
 
+if TYPE_CHECKING:
+    from google.cloud import bigquery
 
-class Postgres(Offline):
-    housekeeping = (
-        (
-            r"select grantee, privilege_type from .*role_table_grants where grantor = .*",
-            (("grantee", "privilege_type"), ()),
-        ),
-    )
-
-    def column(self, name: str, kind: str) -> Any:
-        """As information_schema has it."""
-        return super().column(
-            name, "ARRAY" if kind.endswith("[]") else re.sub(r"\(\d\) ", " ", kind)
-        )
+    from kapso_cost.estimators.warehouse import Warehouse
 
 
-class DuckDB(Offline):
-    housekeeping = (
-        (
-            r"select index_name from duckdb_indexes\(\) where database_name = .*",
-            (("index_name",), ()),
-        ),
-        (r"select database_name, schema_name, table_name, constraint_type, .*", NOTHING),
-        (r"select database_name, type from duckdb_databases\(\)", NOTHING),
-        (r"select type from duckdb_databases\(\) where .*", (("type",), ())),
-    )
-
-    def install(self) -> None:
-        super().install()
-        self._exported = ""
-        # A source with a plugin would be loaded through this, as `source()` renders.
-        type(self.adapter.connections)._ENV = Unanswered(self)
-        self.replace(store_relation=lambda *_, **__: None, get_binding_char=lambda: "?")
-
-    def column(self, name: str, kind: str) -> Any:
-        return self.adapter.Column(name, kind)
-
-    def answer(self, sql: str, fetch: bool) -> Answer:
-        """An external model is a table that is copied to a file, and a view over that file."""
-        if self.node.config.get("materialized") != "external":
-            return super().answer(sql, fetch)
-        if re.match(r"\s*select count\(\*\) as row_count from \S+__dbt_tmp\S*\s*$", sql):
-            return ("row_count",), [(1,)]
-        if copy := re.match(r"\s*copy (\S.*?) to '", sql):
-            self._exported, sql = copy[1], f"SELECT * FROM {copy[1]}"
-        elif self._exported and (view := re.match(r"\s*create or replace view (.*?) as \(", sql)):
-            self._exported, sql = "", f"CREATE TABLE {view[1]} CLONE {self._exported}"
-        return super().answer(sql, fetch)
-
-
-class Snowflake(Offline):
-    housekeeping = (
-        (r"select current_warehouse\(\) as warehouse", (("warehouse",), [("pretended",)])),
-        (r"show parameters like 'query_tag' in session", (("value",), [("",)])),
-        (r"show grants on .*", (("privilege", "granted_to", "grantee_name"), ())),
-    )
-
-    def column(self, name: str, kind: str) -> Any:
-        return super().column(name, "VARCHAR(16777216)" if kind == "VARCHAR" else kind)
-
-
-class BigQuery(Offline):
+class _Offline(Offline):
+    unplanned = ("reservation", "enable_refresh", "refresh_interval_minutes", "max_staleness")
     housekeeping = (
         (
             r"select privilege_type, grantee from .*INFORMATION_SCHEMA.OBJECT_PRIVILEGES .*",
@@ -148,11 +96,43 @@ def _schema_field(name: str, kind: str) -> Any:
     )
 
 
-def offline_for(adapter: Any, channel: Channel) -> Offline:
-    known = dict(zip(ADAPTERS, [BigQuery, DuckDB, Postgres, Snowflake], strict=True))
-    if adapter.type() not in known:
-        listed = ", ".join(f"dbt-{name}" for name in ADAPTERS)
-        raise NotImplementedError(
-            f"we know only {listed}, and the target is of the type {adapter.type()}"
-        )
-    return known[adapter.type()](adapter, channel)
+def client(target: Target) -> "bigquery.Client":
+    from dbt.adapters.bigquery.credentials import BigQueryCredentials, create_google_credentials
+    from google.api_core.client_options import ClientOptions
+    from google.cloud import bigquery
+
+    # dbt's own function for this would open a browser when there is no login.
+    given = target.credentials(BigQueryCredentials)
+    return bigquery.Client(
+        given.execution_project,
+        create_google_credentials(given),
+        location=given.location,
+        client_options=ClientOptions(given.api_endpoint, quota_project_id=given.quota_project),
+    )
+
+
+def _warehouse(target: Target) -> "Warehouse":
+    from kapso_cost.estimators.warehouses.bigquery import BigQuery
+
+    return BigQuery(client=functools.partial(client, target), unit="usd")
+
+
+def _datasets(connection: "bigquery.Client", project: str) -> Iterable[str]:
+    from kapso_cost.estimators.warehouses.bigquery import datasets
+
+    return datasets(connection, project)
+
+
+ADAPTER = Adapter(
+    offline=_Offline,
+    warehouse=_warehouse,
+    client="dbt.adapters.bigquery",
+    catalog_parts=2,
+    list_schemas=_datasets,
+    plans_give_money=True,
+    kind="bigquery",
+    query_limit=0.1,
+    is_billed=True,
+    key_files={"keyfile": "GCP_KEY_JSON"},
+    logs_in_as_its_kind=lambda fields: fields.get("method") == "oauth",
+)
