@@ -189,7 +189,9 @@ def workflow(recipe: Recipe, has_submodules: bool) -> str:
         branch, folder = map(_inert, (recipe.built_from, recipe.project_dir))
         variables = _entries(_from_secrets(login.variables))  # the project's own files may use them
         environment = variables and f"\n  env:{variables}"
-        steps.append(_PREPARE_DBT.format(branch=branch, folder=folder, deps=deps, environment=environment))
+        steps.append(
+            _PREPARE_DBT.format(branch=branch, folder=folder, deps=deps, environment=environment)
+        )
         steps.append(_FETCH_HISTORY)
     if "duckdb" in recipe.extras:
         steps.append(_DUCKDB)

@@ -196,7 +196,9 @@ def test_beside_dbt_2_it_asks_for_an_environment_of_its_own(here, repo, tmp_path
     (tmp_path / "bin/dbt").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}/bin", prepend=":")
     monkeypatch.setattr("kapso_cost.estimators.dbt.versions.version_of", lambda _: "")
-    assert "/bin/pip install '.[dbt,postgresql]' dbt-postgres 'dbt-core~=1.12.0'" in here("init").out
+    assert (
+        "/bin/pip install '.[dbt,postgresql]' dbt-postgres 'dbt-core~=1.12.0'" in here("init").out
+    )
 
 
 def test_what_is_missing_is_named(here, repo, monkeypatch):

@@ -162,7 +162,9 @@ def test_one_comment_follows_a_pull_request_that_cannot_lift_its_own_limits(gith
     [*others, ours] = github.comments
     assert ours["body"].startswith("**Over the cost limit.** `small`, at +6 usd (+600.0%), is over")
     installing = "pip install kapso-cost[dbt,postgresql] @ git+file:///kapso-cost dbt-postgres"
-    assert re.fullmatch(rf"{re.escape(installing)} dbt-core~=1.1\d.0\ndbt deps\n", github.read("calls"))
+    assert re.fullmatch(
+        rf"{re.escape(installing)} dbt-core~=1.1\d.0\ndbt deps\n", github.read("calls")
+    )
 
     branch(github.origin, "mended", {"items.json": {"big": 98}})
     assert github.run("mended", source="Dependabot")  # with secrets of its own

@@ -44,7 +44,9 @@ def snapshots(source, description):
             "sources": [{"name": "main", "description": description, "tables": tables}]
         },
         "dbt/snapshots/kept.yml": {
-            "snapshots": [{"name": "kept", "relation": f"source('main', '{source}')", "config": config}]
+            "snapshots": [
+                {"name": "kept", "relation": f"source('main', '{source}')", "config": config}
+            ]
         },
     }
 
@@ -161,7 +163,10 @@ def test_a_script_with_the_name_of_a_plugin_is_not_run(shop):
 def test_a_node_outside_the_projects_folder_has_a_path_and_is_unchanged(shop):
     paths = shop.same.metadata["paths"]
     assert paths["shared.rows"] == "shared/models/rows.sql"
-    assert (paths["common"], paths["reader"]) == ("common/models/common.sql", "dbt/models/reader.sql")
+    assert (paths["common"], paths["reader"]) == (
+        "common/models/common.sql",
+        "dbt/models/reader.sql",
+    )
     assert (shop.same.metadata["causes"], notes_on(shop.same, "on_common")) == ({}, "")
 
 

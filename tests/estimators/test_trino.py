@@ -145,7 +145,9 @@ def test_a_server_that_is_down_is_not_the_candidates_fault(warehouse, cost_candi
 
 def priced_after_init(repo, *kind, **env):
     def run(*arguments):
-        done = subprocess.run([COMMAND, *arguments], cwd=repo, env=os.environ | env, stdout=-1, check=True)
+        done = subprocess.run(
+            [COMMAND, *arguments], cwd=repo, env=os.environ | env, stdout=-1, check=True
+        )
         return done.stdout
 
     run("init", *kind)
@@ -174,7 +176,11 @@ def test_a_dbt_project_is_priced_on_what_dbt_built(warehouse, session, tmp_path)
     files |= table("facts", f"select * from {ref('staged')}")
     files |= table("top", f"select * from {ref('facts')} order by n")
     files |= model("appended", "incremental", newer) | {"seeds/codes.csv": "id,name\n1,a\n2,b\n"}
-    files |= {"models/a.yml": {"models": [{"name": "top", "columns": [{"name": "n", "data_tests": ["unique"]}]}]}}
+    files |= {
+        "models/a.yml": {
+            "models": [{"name": "top", "columns": [{"name": "n", "data_tests": ["unique"]}]}]
+        }
+    }
     repo = init(tmp_path / "shop", files | {".gitignore": "target\nlogs"})
     build = [Path(sys.executable).with_name("dbt"), "build", "--quiet"]
     subprocess.run(build, cwd=repo, env=os.environ | {"DO_NOT_TRACK": "1"}, check=True)

@@ -15,6 +15,7 @@ from kapso_cost import (
     EstimatorTimeoutError,
     estimate_in_worktree,
 )
+from kapso_cost.runner import progress
 from support import output, plan, python, seen
 
 
@@ -154,3 +155,15 @@ def test_printing_100_mb_leaves_the_hosts_memory_flat(repo):
             print(error.output[-12:].strip(), tracemalloc.get_traced_memory()[1] < 2**21)
     """
     assert output(python(code, repo)) == "last words True"
+
+
+def test_a_timeout_names_the_stage_and_how_far_it_had_come(repo):
+    def slow(_):
+        progress.report("starting")
+        progress.report("planning statements", 3, 1200)
+        time.sleep(600)
+
+    with pytest.raises(
+        EstimatorTimeoutError, match="was planning statements, with 3 of 1,200 done"
+    ):
+        estimate_in_worktree(slow, repo=repo, timeout=1)

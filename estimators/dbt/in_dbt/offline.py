@@ -37,9 +37,7 @@ class Unanswered:
 
 
 class Offline:
-    unplanned: Sequence[
-        str
-    ] = ()  # the settings of a model whose cost a plan may not show
+    unplanned: Sequence[str] = ()  # the settings of a model whose cost a plan may not show
     # What dbt's own macros ask for their housekeeping, and an answer that leads to no work.
     housekeeping: Sequence[tuple[str, Answer]] = ()
 
