@@ -111,13 +111,16 @@ def lend_packages(caller: Copy, borrower: Copy) -> Iterator[None]:
     local = {
         (caller.root / path).resolve(): borrower.root / path for path in borrower.local_packages()
     }
-    folder.mkdir(parents=True)
-    try:
+    with contextlib.ExitStack() as lent:
+        folder.mkdir(parents=True)
+        lent.callback(shutil.rmtree, folder)
+        lock, callers = (each.project / "package-lock.yml" for each in (borrower, caller))
+        if callers.exists() and not os.path.lexists(lock):  # dbt counts the packages against it
+            lock.symlink_to(callers)
+            lent.callback(lock.unlink)
         for package in caller.installed.iterdir():
             (folder / package.name).symlink_to(local.get(package.resolve(), package))
         yield
-    finally:
-        shutil.rmtree(folder)
 
 
 def _sorted_text(package: Any) -> str:

@@ -18,6 +18,10 @@ ASKING = """
     select id from sales.users where id <
         {{ run_query("select max(id) from sales.users")[0][0] if execute }}
 """
+IF_THERE = """
+    select id from {{ 'sales.users' if adapter.check_schema_exists('%s', '%s') else 'sales.events' }}
+"""
+BILLED = "{% do log(results | sum(attribute='adapter_response.bytes_billed') if execute) %}"
 MAIN = {
     **project(),
     **view("staged", "select id from sales.users"),
@@ -39,6 +43,8 @@ CANDIDATE = {
         "mended", "select id from sales.users", grants={"select": ["analyst"]}, persist_docs=DOCS
     ),
     **table("asking", ASKING),
+    **table("finding", IF_THERE % ("lake", "raw")),
+    **table("missing", IF_THERE % ("lake", "sales")),
     **model(
         "extended",
         "incremental",
@@ -85,12 +91,15 @@ def on_bigquery(server):
         **table("days", rows, reservation="other"),
         **table("kept", f"{rows} where id > 0", partition_by=BY_DAY),
         **model("copied", "incremental", rows, **copying),
+        **project(**{"on-run-end": BILLED}),
     }
     return {"type": "bigquery", "project": "shop", "dataset": "sales", **output}, main, candidate
 
 
 def on_snowflake(server):
     output = {"type": "snowflake", "database": "shop", "schema": "sales", **server.settings}
+    server.execute("CREATE ICEBERG TABLE frozen AS SELECT 1 AS id")
+    iceberg = {"table_format": "iceberg", "external_volume": "lake"}
     dynamic = {"target_lag": "1 minute", "snowflake_warehouse": "big"}
     candidate = table(
         "days",
@@ -102,7 +111,7 @@ def on_snowflake(server):
     )
     return (
         output,
-        {},
+        model("frozen", "incremental", NEXT_RUN, **iceberg),
         candidate | model("dynamic", "dynamic_table", "select id from sales.users", **dynamic),
     )
 
@@ -113,6 +122,7 @@ def test_a_branch_is_priced_on_a_stale_warehouse(request, tmp_path, set_up):
     require_adapter(platform)
     for name, size in STORED.items():
         server.execute(f"CREATE TABLE {name} AS SELECT 1 AS id", size=size * GIB)
+    server.execute("CREATE TABLE lake.raw.files AS SELECT 1 AS id")
     server.execute("CREATE VIEW staged AS SELECT id FROM shop.sales.users")
     output, main, candidate = set_up(server)
     repo = init(tmp_path / "repo", MAIN | main | profile(**output))
@@ -133,6 +143,8 @@ def test_a_branch_is_priced_on_a_stale_warehouse(request, tmp_path, set_up):
         "merged": 1 + 5,  # the next run, and its own table
         "mended": 1,
         "asking": 1 + 1,  # and its macro's query
+        "finding": 1,  # a schema of another database
+        "missing": 1024,
         "codes": 0,
         "seeded": 0,
     }
@@ -141,7 +153,7 @@ def test_a_branch_is_priced_on_a_stale_warehouse(request, tmp_path, set_up):
     assert "reads facts at its stored size" in notes_on(estimate, "report").lower()
     assert "reads fresh through its query" in notes_on(estimate, "fresher").lower()
     assert PASSWORD not in repr(estimate)
-    [ran] = server.ran()
+    [ran] = [each for each in server.ran() if "SCHEMATA" not in str(each)]
     assert "select max(id) from" in str(ran)
     assert not [
         sql for sql in server.statements if "delete from sales.events" in sql or "big" in sql
@@ -159,4 +171,5 @@ def test_a_branch_is_priced_on_a_stale_warehouse(request, tmp_path, set_up):
     else:
         assert (estimate.unit, estimate.metadata["breakdown"]["dynamic"]) == ("GiB", 1)
         assert "snowflake_warehouse is new" in notes_on(estimate, "days")
+        assert found["frozen"] == 1  # its next run
         assert "target_lag is new" in notes_on(estimate, "dynamic")

@@ -51,6 +51,9 @@ def test_a_clone_of_a_larger_repository_with_packages(tmp_path, duckdb_file):
     git(clone, "switch", "--detach", "origin/main")
     write(clone / "dbt/dbt_packages/helpers", package("helpers", "source_table", "t"))
     (clone / "dbt/dbt_packages/shared").symlink_to(clone / "shared")
+    write(clone / "dbt/dbt_packages/below", package("below", "unused", ""))
+    locked = [*requested["packages"], {"package": "shop/below", "version": "1.0.0"}]
+    write(clone / "dbt", {"package-lock.yml": {"packages": locked}})  # which is not committed
     write(tmp_path / "home", profile(type="duckdb", path=str(duckdb_file)))
 
     estimator = Dbt(DuckDB(duckdb_file), project_dir="dbt", profiles_dir=tmp_path / "home")

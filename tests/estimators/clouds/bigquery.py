@@ -44,6 +44,10 @@ class BigQueryServer(Server):
                 headers["Content-Length"] is None
             ):
                 return self._table(project, dataset, name)
+            case [project, "datasets"] if headers["Content-Length"] is None:
+                found = {name[1] for name in self.store.relations if name[0] == project}
+                references = [{"projectId": project, "datasetId": name} for name in found]
+                return 200, {"datasets": [{"datasetReference": each} for each in references]}
             case [_, "jobs"]:
                 return self._job(request)
             case [_, "jobs", name]:

@@ -123,12 +123,12 @@ class SnowflakeServer(Server):
 
     def _show(self, what, like, *schema):
         rows = [
-            [name[2], "VIEW" if it.view else "TABLE", ", ".join(it.clusters), it.text, "false"]
+            [name[2], "VIEW" if it.view else "TABLE", ", ".join(it.clusters), it.text, "false", "NY"[it.is_iceberg]]
             for name, it in self.store.relations.items()
             if (name[:2], name[2].upper()) == (schema, like.upper())
             and (it.view or what == "OBJECTS")
         ]
-        return _texts(["name", "kind", "cluster_by", "text", "is_materialized"], rows)
+        return _texts(["name", "kind", "cluster_by", "text", "is_materialized", "is_iceberg"], rows)
 
 
 def _plan(sizes):

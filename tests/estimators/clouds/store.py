@@ -31,6 +31,7 @@ class Stored:
     partition: str = ""
     clusters: tuple = ()
     requires_filter: bool = False
+    is_iceberg: bool = False
     view: str = ""  # its query
     text: str = ""  # the statement that created it
 
@@ -164,6 +165,7 @@ class Store:
             partition="".join(keys(exp.PartitionedByProperty)[:1]),
             clusters=keys(exp.Cluster, getattr(exp, "ClusterProperty", exp.Cluster)),
             requires_filter="require_partition_filter=true" in tree.sql(self.dialect).lower(),
+            is_iceberg=bool(tree.find(exp.IcebergProperty)),
         )
 
     def _measure(self, stored, size):
