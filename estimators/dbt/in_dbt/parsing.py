@@ -2,21 +2,36 @@
 
 from typing import Any
 
+from dbt.contracts.files import FileHash
+from dbt.parser import read_files
 from dbt.parser.manifest import ManifestLoader
 
 # Each of these files holds one node, and nothing else is parsed from what it says.
 _QUERIES = ("model", "singular_test", "seed", "analysis")
 
+_read = read_files.load_source_file
 _load = ManifestLoader.load
 _update = ManifestLoader.safe_update_project_parser_files_partially
 
 
 def limit_reuse(is_saved: bool) -> None:
     """Reuse a parse only after edits to queries. `is_saved` is whether anyone will read ours."""
+    read_files.normalize_file_contents = str  # or it would miss a moved line break or indent
+    read_files.load_source_file = _read_unless_same
     ManifestLoader.load = _load_checked
     ManifestLoader.safe_update_project_parser_files_partially = _update_if_safe
     if not is_saved:
         ManifestLoader.write_manifest_for_partial_parse = lambda _: None
+
+
+def _read_unless_same(path: Any, kind: str, package: str, saved: Any) -> Any:
+    """dbt skips a YAML file only if its time is the same, as in two checkouts it never is."""
+    if kind == "schema" and (old := saved.get(f"{package}://{path.original_file_path}")):
+        text = read_files.load_file_contents(path.absolute_path, strip=True)
+        if old.checksum == FileHash.from_contents(text):
+            path.modification_time = old.path.modification_time
+            return _read(path, kind, package, saved)
+    return _read(path, kind, package, {})
 
 
 def _update_if_safe(loader: Any, files_to_parse: object) -> Any:
@@ -26,7 +41,8 @@ def _update_if_safe(loader: Any, files_to_parse: object) -> Any:
 
 
 def _only_queries_differ(old: Any, new: Any) -> bool:
-    if old.files.keys() != new.files.keys() or old.state_check != new.state_check:
+    has_same_settings = old.state_check.project_hashes == new.state_check.project_hashes
+    if not has_same_settings or old.files.keys() != new.files.keys():
         return False
     edited = (file for key, file in new.files.items() if file.checksum != old.files[key].checksum)
     return all(file.parse_file_type in _QUERIES for file in edited)
