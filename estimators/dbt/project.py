@@ -53,6 +53,11 @@ class Project:
         counts = collections.Counter(short.values())
         return {key: label if counts[label] == 1 else key for key, label in short.items()}
 
+    def matches(self, other: "Project", key: str) -> bool:
+        """Whether both have the node, and make its statements from the same Jinja and settings."""
+        ours, theirs = self.nodes.get(key), other.nodes.get(key)
+        return bool(ours and theirs and ours.fingerprint == theirs.fingerprint)
+
     def lineage(self, keys: Iterable[str]) -> list[str]:
         """Those nodes and all that they are built on, parents first."""
         parents: dict[str, list[str]] = {}

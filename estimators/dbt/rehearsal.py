@@ -1,14 +1,12 @@
 """dbt's run of a project, node by node, on a warehouse that another ref built.
 
-A node is fresh if the warehouse holds it as this ref would build it. Its readers then get the
-stored relation. Any other node stays in the overlay, and so do all that are built on it.
-
-A node is edited if it sends other statements than at `built_from`, whatever is stored. The change
-reaches the edited nodes and all that are built on them.
+A node has changed if it sends other statements than at `built_from`: see `_has_changed`. It is stale
+if it has changed, is not stored, or is built on a stale node. A stale node stays in the overlay,
+and the readers of any other get the stored relation.
 """
 
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 from kapso_cost.estimators.dbt.node_run import NodeRun, words_of
@@ -36,10 +34,10 @@ class Rehearsal:
     has_vars: bool  # the caller's, which need not be those that the stored views were made with
     anew: Collection[str] = ()  # the nodes to build from nothing, whatever is stored
     only: Collection[str] | None = None  # the nodes to run, in the place of the command's
-    changed: set[str] = field(default_factory=set)
-    # For a node that the change reaches: itself if it is edited, or else the nearest that are.
+    # For a node that the change reaches: itself if it has changed, or else the nearest that have.
     causes: dict[str, list[str]] = field(default_factory=dict)
     code: dict[str, str] = field(default_factory=dict)  # the query of each item that is planned
+    _stale: set[str] = field(default_factory=set)
     # For a node that failed or rests on one that did: that node. The missing are not stored either.
     _unknown: dict[str, str] = field(default_factory=dict)
     _missing: dict[str, str] = field(default_factory=dict)
@@ -73,7 +71,7 @@ class Rehearsal:
                 continue
             if key in measured and key not in self.causes:
                 items[key] = Item(notes=self._setting_notes(key))
-            elif key in measured and node.language != "sql" and self._is_as_built(key):
+            elif key in measured and node.language != "sql" and self._matches(key):
                 items[key] = Item(notes=["A Python model has no plan, so it costs what it did."])
             else:
                 item = self._item(key, run)
@@ -92,14 +90,15 @@ class Rehearsal:
         node = self.project.nodes[key]
         self._inherit(key)
         if node.sends_nothing:
-            if not self._has_same_fingerprint(key) and not self._inlines_an_edit(key):
+            if not self._matches(key) and not self._inlines_a_change(key):
                 self.causes[key] = [key]
             return None
-        if not (is_wanted or self._may_have_changed(key)):
+        if not (is_wanted or key in self.causes or self._may_have_changed(key) or self._is_stale(key)):
             return None
         run = self.rehearse(key, is_anew=key in self.anew)
-        was = self._was(key, run)
-        if self._is_edited(key, run, was):
+        before = functools.cache(lambda: self._run_as_built(key))
+        has_changed = self._has_changed(key, run, before)
+        if has_changed and not (self._inlines_a_change(key) and _own_words(run) == _own_words(before())):
             self.causes[key] = [key]
         if run.problem:
             run.undo()
@@ -108,15 +107,40 @@ class Rehearsal:
                 self._missing[key] = key
             return run
         run.tidy()
-        if node.kind not in ("test", "operation"):
-            self._settle(key, run, was)
+        if node.kind in ("test", "operation"):
+            return run
+        if has_changed or self._is_stale(key):
+            self._keep(key, run, before)
+        else:
+            self.overlay.put(run.name, None)
+            self.causes.pop(key, None)
         return run
+
+    def _has_changed(self, key: str, run: NodeRun, before: Callable[[], NodeRun]) -> bool:
+        """Whether `run` sends other statements than `before()`, the node's run at `built_from`."""
+        if key not in self.built.project.nodes or key in self.anew:
+            return True
+        if any(map(run.mentions, self._changed_functions())):
+            return True
+        if self._matches(key):  # so only a volatile node can differ, and only a stored one matters
+            node = self.project.nodes[key]
+            if not (self.runner and node.is_volatile and self._stored(node)) or run.problem:
+                return False
+        return bool(run.problem or before().problem) or before().wording() != run.wording()
+
+    def _may_have_changed(self, key: str) -> bool:
+        """False where `_has_changed` would be, whatever the node sends, so that it need not run."""
+        is_volatile = self.runner and self.project.nodes[key].is_volatile
+        return not self._matches(key) or bool(is_volatile or self._changed_functions())
+
+    def _matches(self, key: str) -> bool:
+        return self.project.matches(self.built.project, key)
 
     def _inherit(self, key: str) -> None:
         """Pass on from its parents what has changed, and what could not be rehearsed."""
         node = self.project.nodes[key]
-        if key in self.anew or not self.changed.isdisjoint(node.parents):
-            self.changed.add(key)
+        if key in self.anew or not self._stale.isdisjoint(node.parents):
+            self._stale.add(key)
         if causes := [cause for parent in node.parents for cause in self.causes.get(parent, ())]:
             self.causes[key] = list(dict.fromkeys(causes))[:_MOST_CAUSES]
         for parent in node.parents:
@@ -129,56 +153,13 @@ class Rehearsal:
         """Whether the warehouse lacks what the node would build, whatever it sends."""
         node = self.project.nodes[key]
         if not (stored := self._stored(node)):
-            return key in self.changed or node.kind != "function"
-        return key in self.changed or (stored.kind == "view" and self.has_vars)
+            return key in self._stale or node.kind != "function"
+        return key in self._stale or (stored.kind == "view" and self.has_vars)
 
-    def _has_same_fingerprint(self, key: str) -> bool:
-        old = self.built.project.nodes.get(key)
-        return old is not None and old.fingerprint == self.project.nodes[key].fingerprint
-
-    def _is_as_built(self, key: str) -> bool:
-        is_volatile = self.runner and self.project.nodes[key].is_volatile
-        return self._has_same_fingerprint(key) and not is_volatile
-
-    def _may_have_changed(self, key: str) -> bool:
-        is_unsure = key in self.causes or not self._is_as_built(key)
-        return is_unsure or self._is_stale(key) or bool(self._changed_functions())
-
-    def _is_outdated(self, key: str, run: NodeRun) -> bool:
-        return self._is_stale(key) or any(map(run.mentions, self._changed_functions()))
-
-    def _was(self, key: str, run: NodeRun) -> NodeRun | None:
-        """The node's run at `built_from`, if its stored relation may differ from this one's."""
-        node, old = self.project.nodes[key], self.built.project.nodes.get(key)
-        if not old or run.problem or key in self.anew or node.kind in ("test", "operation"):
-            return None
-        is_unsure = self._is_outdated(key, run) or not self._is_as_built(key)
-        return self._as_built(key, old) if self._stored(node) and is_unsure else None
-
-    def _is_edited(self, key: str, run: NodeRun, was: NodeRun | None) -> bool:
-        old = self.built.project.nodes.get(key)
-        if not old or key in self.anew or any(map(run.mentions, self._changed_functions())):
-            return True
-        if self._is_as_built(key) or (not was and self._has_same_fingerprint(key)):
-            return False
-        was = was or self._as_built(key, old)
-        if self._inlines_an_edit(key):
-            return _own_words(run) != _own_words(was)
-        return bool(run.problem or was.problem) or was.wording() != run.wording()
-
-    def _inlines_an_edit(self, key: str) -> bool:
+    def _inlines_a_change(self, key: str) -> bool:
         parents = filter(self.causes.__contains__, self.project.nodes[key].parents)
         is_old = key in self.built.project.nodes
         return is_old and any(self.project.nodes[parent].sends_nothing for parent in parents)
-
-    def _settle(self, key: str, run: NodeRun, was: NodeRun | None) -> None:
-        """Hand a fresh node's readers the stored relation, and keep any other in the overlay."""
-        sends_the_same = was and not was.problem and was.wording() == run.wording()
-        if not self._is_outdated(key, run) and (sends_the_same or self._is_as_built(key)):
-            self.overlay.put(run.name, None)
-            self.causes.pop(key, None)
-        else:
-            self._keep(key, run, was)
 
     def _stored(self, node: DbtNode) -> Relation | None:
         return self.session.describe(self._new_run(node).name)
@@ -193,7 +174,7 @@ class Rehearsal:
             run.problem = "a Python model has no plan"
             return run
         is_own = node.is_volatile or node.kind == "operation"
-        if not self.runner or (self._has_same_fingerprint(key) and not is_own):
+        if not self.runner or (self._matches(key) and not is_own):
             return self.built.rehearse(key, new_run)
         self.runner.rehearse(key, run := new_run())
         return run
@@ -208,8 +189,9 @@ class Rehearsal:
             run.script.overlay.put(run.name, Absent())
         return run
 
-    def _as_built(self, key: str, old: DbtNode) -> NodeRun:
+    def _run_as_built(self, key: str) -> NodeRun:
         """What `built_from` sends for the node, with everything under it as it is stored."""
+        old = self.built.project.nodes[key]
         if old.sends_nothing or old.language != "sql":
             run = self._new_run(old, Overlay(self.session))
             run.problem = "it was not built by SQL"
@@ -217,16 +199,17 @@ class Rehearsal:
         is_anew = old.materialized in _REFRESHED
         return self.built.rehearse(key, lambda: self._new_run(old, Overlay(self.session), is_anew))
 
-    def _keep(self, key: str, run: NodeRun, was: NodeRun | None) -> None:
-        self.changed.add(key)
+    def _keep(self, key: str, run: NodeRun, before: Callable[[], NodeRun]) -> None:
+        self._stale.add(key)
+        was_built = key in self.built.project.nodes and key not in self.anew
         entry, name = self.overlay.now.get(run.name), run.name
         if isinstance(entry, View):  # whose typo would otherwise show only if something read it
             run.script.work.append(Work(Query(entry.text, self.overlay.now), is_charged=False))
-        elif name and was and not was.problem and was.name == name:
-            before = was.script.overlay.now.get(name) or Table(Stored(name))
+        elif was_built and self.session.describe(name) and not before().problem:
+            old = before().script.overlay.now.get(name) or Table(Stored(name))
             entry = entry or Table(Stored(name))
-            if isinstance(entry, Table) and isinstance(before, Table):
-                self.overlay.put(name, replace(entry, was=before))
+            if before().name == name and isinstance(entry, Table) and isinstance(old, Table):
+                self.overlay.put(name, replace(entry, was=old))
 
     def _changed_functions(self) -> set[str]:
         """Those that an on-run-start hook defines, unless `built_from` has the same hooks."""
