@@ -88,6 +88,13 @@ confinement = stack(
                  help="Confine the estimator, but let it write here too. Repeatable."),
 )  # fmt: skip
 
+proof_terms = stack(
+    click.option("--accept", multiple=True, metavar="GLOB",
+                 help="An item, or a file, that is meant to differ. Repeatable."),
+    click.option("--append-only", is_flag=True,
+                 help="Declare that source rows arrive in time order, and never change."),
+)  # fmt: skip
+
 estimator_limits = stack(
     click.option("--timeout", type=seconds, default=f"{DEFAULT_TIMEOUT:g}", show_default=True,
                  metavar="SECONDS", help="The estimator's time limit, or 'none'."),

@@ -24,7 +24,8 @@ _options = params.stack(
     click.option("--merge-base", is_flag=True,
                  help="Compare with the commit where the ref left --base."),
     click.option("--cap", type=params.amount, required=True, metavar="AMOUNT",
-                 help="Run nothing if all that may be sent is priced higher."),
+                 help="Build nothing if all that may be sent is priced higher."),
+    params.proof_terms,
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
     click.option("--markdown", is_flag=True, help="Print a comment for a pull request."),
     click.option("--show-rows", is_flag=True,
@@ -37,7 +38,7 @@ _options = params.stack(
 )  # fmt: skip
 
 
-@click.command("verify", cls=Configured, short_help="Prove that a ref gives the same rows.")
+@click.command("verify", cls=Configured, short_help="Prove that a ref gives the same tables.")
 @_options
 def command(
     *,
@@ -47,6 +48,8 @@ def command(
     uncommitted: bool,
     merge_base: bool,
     cap: float,
+    accept: tuple[str, ...],
+    append_only: bool,
     as_json: bool,
     markdown: bool,
     show_rows: bool,
@@ -54,7 +57,7 @@ def command(
     deadline: float | None,
     **given: Any,
 ) -> int:
-    """Run what a change reaches at both refs, read-only. Compare the rows, and measure the cost.
+    """Build what a change reaches at both refs, in scratch tables. Compare them, and time it.
 
     ESTIMATOR is the dotted name of a SQL estimator or of Dbt. It exits with 0 if
     the results are the same, and with 1 if they differ, cannot be verified, or
@@ -68,14 +71,15 @@ def command(
     if not (params.was_typed("show_rows") or is_from_file("show_rows")):
         show_rows = not (as_json or markdown)
     options = params.to_options(uncommitted=uncommitted, **given)
-    terms = Terms(cap=cap, seconds=deadline, show_rows=show_rows)
+    terms = Terms(
+        cap=cap, seconds=deadline, show_rows=show_rows, accept=accept, append_only=append_only
+    )
     with Engine(repo, echo=to_stderr) as engine:
         if not (has_ref or uncommitted) and has_changes(engine.repository):
             complain("note: your uncommitted changes are left out; --uncommitted verifies them")
         head = ref if has_ref and ref is not None else "HEAD"
         comparison = verify_pair(engine, estimator, head, base, merge_base, options, terms)
-    for result in filter(None, [comparison.base, comparison]):
-        explain_failure(result)
+    explain_failure(comparison)
     if as_json:
         say_json(proof_record(comparison))
     elif markdown:

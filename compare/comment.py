@@ -38,8 +38,11 @@ def _blocks(comparisons: Sequence["Comparison"], most: int) -> Iterator[str]:
     for comparison in comparisons:
         if comparison.proof:
             yield from _proof(comparison.proof, most)
-        elif comparison._proof_error:
-            yield "**Not verified.** Running the queries failed: see the log."
+            if not comparison.total:  # the cap stopped the pricing
+                return
+        elif comparison._is_verified:
+            yield "**Not verified.** Pricing or building failed: see the log."
+            return
     yield _headline(worst)
     kept = set(map(id, worst[:most]))
     shown = [comparison for comparison in comparisons if id(comparison) in kept]

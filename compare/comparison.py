@@ -28,7 +28,7 @@ class Comparison:
     head: Side
     base: Side | None = None  # None for a ref that is priced alone, or has no merge base
     proof: Proof | None = None  # from `verify_refs`
-    _proof_error: KapsoCostError | None = field(default=None, repr=False)
+    _is_verified: bool = field(default=False, repr=False)  # or was meant to be
     _gates: Gates = field(default_factory=Gates, repr=False)
     _renames: Mapping[str, str] = field(default_factory=dict, repr=False)
 
@@ -77,7 +77,7 @@ class Comparison:
                 f"--max-item-increase has nothing to check: the estimate of {lacking.name!r} "
                 'has no metadata["breakdown"] that maps names to amounts'
             )
-        return self.head.error or (self.base.error if self.base else None) or self._proof_error
+        return self.head.error or (self.base.error if self.base else None)
 
     @property
     def markdown(self) -> str:

@@ -31,7 +31,9 @@ def proof_record(comparison: Comparison) -> Record:
     fields: Record = {"same_results": bool(proof and proof.same_results)}
     for name in ("measured", "base_measured", "seconds", "base_seconds"):
         fields[name] = getattr(proof, name, 0.0)
-    fields |= {**dict(proof), "over_cap": proof.over_cap} if proof else {"items": []}
+    fields |= (
+        {**dict(proof), "over_cap": proof.over_cap} if proof else {"items": [], "saving": None}
+    )
     fields |= {"ref": head.ref, "commit": head.commit, "base_commit": base and base.commit}
     return fields | ({"error": _error_record(comparison.error)} if comparison.error else {})
 

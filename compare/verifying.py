@@ -1,17 +1,21 @@
-"""Running a ref beside its base, to prove that it gives the same rows for less."""
+"""Building a ref beside its base, to prove that it gives the same tables for less."""
 
-import dataclasses
+import contextlib
 import os
 import re
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kapso_cost.compare.comparison import Comparison
-from kapso_cost.compare.gates import Gates
 from kapso_cost.compare.pairs import Pairs
-from kapso_cost.compare.pricing import at_zero, is_empty, price_pairs
+from kapso_cost.compare.pricing import at_zero
+from kapso_cost.compare.renames import renamed_items, require_new_files
+from kapso_cost.compare.side import Side
+from kapso_cost.contract import errors
 from kapso_cost.contract.context import Estimator
-from kapso_cost.contract.errors import KapsoCostError
-from kapso_cost.contract.proof import Proof, Terms
+from kapso_cost.contract.errors import KapsoCostError, WorktreeError
+from kapso_cost.contract.proof import Terms, Verification
 from kapso_cost.contract.values import require_non_negative
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import Keywords, Options, from_keywords, require_limit
@@ -19,13 +23,16 @@ from kapso_cost.engine.trial import Role
 from kapso_cost.runner.client import Stop, never
 from kapso_cost.runner.loading import load, name_of
 from kapso_cost.worktree.refs import Pinned
+from kapso_cost.worktree.renames import renamed_files
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 DEFAULT_DEADLINE = 3600.0
 
-_VERIFIER = Role("estimator", Proof, Proof.model_validate)
+_SWEEP_SECONDS = 60
+_VERIFIER = Role("estimator", Verification, Verification.model_validate)
+_KILLED = (errors.EstimatorTimeoutError, errors.EstimatorMemoryError, errors.EstimatorCrashedError)
 
 
 def verify_refs(
@@ -38,20 +45,29 @@ def verify_refs(
     merge_base: bool = False,
     show_rows: bool = False,
     deadline: float = DEFAULT_DEADLINE,
+    accept: str | Iterable[str] = (),
+    append_only: bool = False,
     **options: "Unpack[Keywords]",
 ) -> Comparison:
-    """Price both refs, then run what the change reaches and compare the rows, as `verify` does.
+    """Build what the change reaches at both refs, and compare the tables, as `verify` does.
 
     `estimator` is a SQL estimator or `Dbt`, bare or in `isolated` or `calibrated`. If all that
-    might be sent is priced over `cap`, nothing runs. The result's `proof` has rows of the user's
-    data only with `show_rows`. `deadline` is in seconds, and the rest is as for `compare_refs`.
+    might be sent is priced over `cap`, nothing is built. `accept` has globs for the items that are
+    meant to differ. `append_only` declares that source rows arrive in time order and never change.
+    The result's `proof` has rows of the user's data only with `show_rows`. `deadline` is in
+    seconds, and the rest is as for `compare_refs`.
 
     The verdict is "passed" only if the results are the same. It is "unchecked", with no `proof`,
     if a ref cannot be priced or the warehouse fails, and then `error` says why.
     """
-    cap = require_non_negative("cap", cap)
     require_limit("deadline", deadline)
-    terms = Terms(cap=cap, seconds=deadline or DEFAULT_DEADLINE, show_rows=bool(show_rows))
+    terms = Terms(
+        cap=require_non_negative("cap", cap),
+        seconds=deadline or DEFAULT_DEADLINE,
+        show_rows=bool(show_rows),
+        accept=(accept,) if isinstance(accept, str) else tuple(accept),
+        append_only=append_only,
+    )
     checked = from_keywords(options)
     with Engine(repo) as engine:
         return verify_pair(engine, estimator, ref, base, merge_base, checked, terms)
@@ -69,23 +85,34 @@ def verify_pair(
     pairs = Pairs.find(
         engine.repository, [ref], base, merge_base=merge_base, uncommitted=options.uncommitted
     )
-    results = price_pairs(engine, estimator, pairs, options, Gates())
-    [comparison] = (result for result in results if isinstance(result, Comparison))
-    head, old = comparison.head, comparison.base
-    if is_empty(head) and old and old.estimate and not old.empty:
-        comparison = dataclasses.replace(comparison, head=at_zero(head, old.estimate.unit))
-    if comparison.error or not old:
-        return comparison
+    head, old = Side(ref=ref, uncommitted=options.uncommitted), None
     try:
-        with engine.pinned(head.commit or head.ref, options) as pinned:
-            commit = None if old.empty else old.commit
-            proof = prove(engine, estimator, head.name, pinned, commit, options, terms)
+        if isinstance(fork := pairs.base_of[ref], WorktreeError):
+            raise fork
+        with engine.pinned(fork, replace(options, uncommitted=False)) as pinned:
+            old = Side(ref=fork, commit=pinned.commit)
+        with engine.pinned(ref, options) as pinned:
+            head = replace(head, commit=None if options.uncommitted else pinned.commit)
+            found = verify(engine, estimator, head.name, pinned, old.commit, options, terms)
+            renamed = renamed_files(old.commit or fork, pinned)
+        return _compared(found, head, old, renamed)
     except KapsoCostError as error:
-        return dataclasses.replace(comparison, _proof_error=error)
-    return dataclasses.replace(comparison, proof=proof)
+        return Comparison(head=replace(head, error=error), base=old, _is_verified=True)
 
 
-def prove(
+def _compared(found: Verification, head: Side, base: Side, renamed: dict[str, str]) -> Comparison:
+    ours, theirs = found.head, found.base
+    head, base = replace(head, estimate=ours), replace(base, estimate=theirs)
+    if ours and found.is_base_empty:
+        require_new_files(ours, renamed)
+        base = at_zero(base, ours.unit)
+    elif theirs and not ours:
+        head = at_zero(head, theirs.unit)
+    renames = renamed_items(ours, theirs, lambda: renamed) if ours and theirs else {}
+    return Comparison(head=head, base=base, proof=found.proof, _renames=renames)
+
+
+def verify(
     engine: Engine,
     estimator: Estimator,
     ref: str,
@@ -94,32 +121,53 @@ def prove(
     options: Options,
     terms: Terms,
     stop: Stop = never,
-) -> Proof:
-    """Verify a commit against the commit `base`, in a child. With None, every item is new.
+) -> Verification:
+    """Price a commit, and prove it against the commit `base`, in one child.
 
-    Raises `EstimatorError` or `WorktreeError`.
+    With no base, every item is new. Raises `EstimatorError` or `WorktreeError`.
     """
-    options = dataclasses.replace(options, timeout=terms.seconds)
     memory = int(options.memory_limit // 2) if options.memory_limit else None
-    verifier = _Verifier(estimator, base, dataclasses.replace(terms, memory=memory))
-    return engine.call(_VERIFIER, verifier, ref, pinned, options, stop).unwrap()
+    renamed = renamed_files(base, pinned) if base else {}
+    task = _Task(base, replace(terms, memory=memory), renamed)
+    seconds = options.timeout if terms.cap is None else terms.seconds
+    try:
+        child = _Verifier(estimator, task)
+        trial = engine.call(_VERIFIER, child, ref, pinned, replace(options, timeout=seconds), stop)
+        return trial.unwrap()
+    except _KILLED:
+        with contextlib.suppress(KapsoCostError):
+            sweeper = _Verifier(estimator, None)
+            engine.call(_VERIFIER, sweeper, ref, pinned, replace(options, timeout=_SWEEP_SECONDS))
+        raise
+
+
+class _Task(NamedTuple):
+    base: str | None
+    terms: Terms
+    renamed: dict[str, str]
 
 
 class _Verifier:
-    """What a child calls in the place of an estimator. It goes by the estimator's name."""
+    """What a child calls in the place of an estimator. It goes by the estimator's name.
 
-    def __init__(self, estimator: Estimator, base: str | None, terms: Terms) -> None:
-        self._estimator, self._base, self._terms = estimator, base, terms
+    With no task, it drops the tables that a killed child has left.
+    """
+
+    def __init__(self, estimator: Estimator, task: _Task | None) -> None:
+        self._estimator, self._task = estimator, task
         self.__module__, self.__qualname__ = re.split(r"[.:](?=[^.:]*$)", name_of(estimator))
 
-    def __call__(self, context: Any) -> Proof:
-        from kapso_cost.estimators.verifying.task import verify
+    def __call__(self, context: Any) -> Verification:
+        from kapso_cost.estimators.proof import task
 
         estimator = load(self._estimator)
         if forward := getattr(type(estimator), "forward_call", None):  # `isolated`, `calibrated`
-            proof: Proof = forward(estimator, _VERIFIER, self._for, context)
-            return proof
-        return verify(estimator, context.workspace_dir, self._base, self._terms)
+            found: Verification = forward(estimator, _VERIFIER, self._for, context)
+            return found
+        if self._task:
+            return task.verify(estimator, context.workspace_dir, *self._task)
+        task.sweep(estimator)
+        return Verification()
 
     def _for(self, estimator: Estimator) -> "_Verifier":
-        return _Verifier(estimator, self._base, self._terms)
+        return _Verifier(estimator, self._task)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import Amount, Label, exact
 
 Status = Literal["same", "new", "accepted", "differs", "unverifiable", "not run"]
@@ -19,7 +20,16 @@ class Terms:
     cap: float | None  # with None, it is only priced
     seconds: float
     show_rows: bool = False
+    accept: tuple[str, ...] = ()  # globs for the items that are meant to differ
+    append_only: bool = False  # whether source rows arrive in time order, and never change
+    price: float | None = None  # if an earlier call has priced it, so that nothing is planned again
     memory: int | None = None  # the bytes that an engine inside the child may hold
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(glob, str) and glob for glob in self.accept):
+            raise ValueError(f"accept takes names and globs of items, not {self.accept!r}")
+        if not isinstance(self.append_only, bool):
+            raise TypeError(f"append_only must be True or False, not {self.append_only!r}")
 
 
 class ItemProof(BaseModel):
@@ -39,6 +49,7 @@ class ItemProof(BaseModel):
     missing_rows: int | None = None
     extra_rows: int | None = None
     columns: tuple[str, ...] = ()  # those that differ
+    price: Amount | None = None  # of all that verifying may send for it
     measured: Amount | None = None
     base_measured: Amount | None = None
     seconds: Amount | None = None
@@ -47,10 +58,14 @@ class ItemProof(BaseModel):
 
 
 class Proof(BaseModel):
-    """Whether a ref gives the rows of its base on today's data, and what each cost to run.
+    """Whether a ref builds the tables of its base, and what each cost to build.
 
-    `price` is that of every query that verifying might send. If it is over `cap`, none was sent.
-    `spent` is what those that were sent cost. All amounts are in `unit`.
+    `price` is that of every statement that verifying might send. If it is over `cap`, nothing was
+    built. `spent` is what those that were sent cost, and `priced` is the part of it that the engine
+    did not measure. All amounts are in `unit`.
+
+    `saving` is the share of the base's cost that is saved, going by `saving_of`. It is negative
+    for a rise, and None if it is within the noise or the results are not the same.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -59,6 +74,9 @@ class Proof(BaseModel):
     cap: Amount | None
     price: Amount
     spent: Amount = 0
+    priced: Amount = 0
+    saving: float | None = None
+    saving_of: Literal["seconds", "measured"] = "measured"
     items: tuple[ItemProof, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -90,6 +108,20 @@ class Proof(BaseModel):
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:  # type: ignore[override]
         """Yield each field as JSON, which is how a child sends its result."""
+        return iter(self.model_dump().items())
+
+
+class Verification(BaseModel):
+    """A proof, with each ref's own estimate. A ref that has nothing to price has none."""
+
+    model_config = ConfigDict(frozen=True)
+
+    head: CostEstimate | None = None
+    base: CostEstimate | None = None
+    proof: Proof | None = None
+    is_base_empty: bool = False
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:  # type: ignore[override]
         return iter(self.model_dump().items())
 
 

@@ -32,8 +32,21 @@ class Traits:
     row_id: str = ""
     unpruned: str = "LIMIT 9223372036854775807"
 
+    # How `verify` makes scratch tables, and holds them to its cap.
+    has_temporary_tables: bool = True
+    scratch: Name = ()  # a schema that ends with the connection, to use in their place
+    like: str = "AS SELECT * FROM {} LIMIT 0"  # what follows CREATE TABLE, for an empty copy
+    analyze: str = ""  # the statement that gathers a table's statistics
+    has_indexes: bool = False  # whether a stored table's `layout` is its indexes
+    nests_recursion: bool = True  # whether a subquery may start with WITH RECURSIVE
+    catalog_depth: int = 1  # how many parts of a schema's name stand before INFORMATION_SCHEMA
+    is_the_bill: bool = False  # whether the figure is what is billed, and time is not
+    pace: float = 0  # the figure that a slow second gets through. With 0, only the deadline holds
+    least_seconds: float = 10  # that any statement may take
+
     # SQL by which `verify` compares rows. It needs none of these where a cast to text is exact.
     exact_text: str = ""  # any value as text with no collation, the same only for the same value
+    exact_by_type: tuple[tuple[str, str], ...] = ()  # the same, for types that match a pattern
     row_hash: str = ""  # a list of values as 64 bits, whose SUM does not overflow. For speed only
     text_hash: str = "{}"  # a text, as it enters `row_hash`
 
@@ -41,12 +54,13 @@ class Traits:
     temporary_schemas: tuple[str, ...] = ()
     default_schema: str = ""
 
-    # How its scripts are written. The last four match a statement's words, in upper case.
+    # How its scripts are written. The last five match a statement's words, in upper case.
     placeholder: str = r"(\?)"
     marker: str = ""
     template: str = _NOTHING  # what its client replaces with a value's text, even in a string
     client_command: str = _NOTHING
     setup: str = _NOTHING
+    session_setting: str = _NOTHING  # one that changes values and no plan, such as a time zone
     variable: str = _NOTHING
     free: str = _NOTHING
     refused: str = _NOTHING
@@ -64,7 +78,7 @@ class Statement:
     # The limits of a run.
     seconds: float = 30
     ceiling: float | None = None  # of its figure
-    most_rows: int = 100_000  # to fetch. With 0, run it to its end and measure it.
+    most_rows: int = 100_000  # to fetch
     memory: int | None = None  # the bytes that an engine inside our process may hold
 
 
@@ -90,8 +104,9 @@ class Relation:
 
 @dataclass(frozen=True)
 class Rows:
-    """What a query gave, and what it cost if it was measured."""
+    """What a statement gave, and what it cost if the engine measured that."""
 
     columns: Sequence[tuple[str, str]] = ()  # a name and a type each
     rows: Sequence[Sequence[Any]] = ()
     figure: float | None = None
+    seconds: float | None = None  # without the checks before it

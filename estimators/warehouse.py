@@ -22,7 +22,9 @@ class Warehouse(ReadyMade):
 
     A subclass is a frozen dataclass that declares `traits` and has the four abstract methods.
     None of them may write. Each raises `CannotPriceError` when the SQL is at fault, and any other
-    exception for an outage, a login or a lock.
+    exception for an outage, a login or a lock. To verify, it also needs `write`.
+
+    `scratch` is a schema for the tables of `verify`, where the login has no temporary ones.
     """
 
     files: str = "**/*.sql"
@@ -30,12 +32,15 @@ class Warehouse(ReadyMade):
     rate: float = 1.0
     unit: str = "credits"
     exclude: str | Sequence[str] = ()
+    scratch: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.files, str):
             raise TypeError(f"files must be one file, folder or glob, as text, not {self.files!r}")
         if not isinstance(self.params, Mapping | list | tuple | None):
             raise TypeError(f"params must be a dict or a list, not a {type(self.params).__name__}")
+        if not isinstance(self.scratch, str | None):
+            raise TypeError(f"scratch must be the name of a schema, not {self.scratch!r}")
         patterns(self.exclude)
         require_non_negative("rate", self.rate)
 
@@ -62,6 +67,13 @@ class Warehouse(ReadyMade):
         First refuse any function that is not built in, or that has a side effect: see `calls`.
         """
 
+    def write(self, connection: Any, statement: Statement) -> Rows:
+        """Run one statement that creates, changes or drops a scratch table, within its limits.
+
+        Its target has been checked. Refuse functions as `run` does. Give its `figure`, if known.
+        """
+        raise NotImplementedError
+
     def columns(self, connection: Any, statement: Statement) -> Sequence[tuple[str, str]]:
         """The name and type of each column that a query would give."""
         empty = f"SELECT * FROM ({statement.sql}\n) AS described LIMIT 0"
@@ -73,7 +85,7 @@ class Warehouse(ReadyMade):
         return [(database or "", schema or "") for database, schema in found.rows]
 
     def calls(self, connection: Any, statement: Statement) -> set[Name]:
-        """The functions that a query calls, with those in the stored views under it, for `run`.
+        """The functions that a statement calls, with those in the stored views under it.
 
         Names are as written, in lower case. Any word before a bracket counts, even `in`.
         """

@@ -1,7 +1,6 @@
 """dbt as a source of statements, which any SQL engine can price.
 
     estimator   `Dbt`, which prices what a rehearsal sent
-    refreshes   the same for `verify`, at two refs
         |
     rehearsal   the nodes in order: which have changed, and what their readers see
         |

@@ -164,7 +164,8 @@ class NodeRun:
 
     def _on_seed(
         self, relation: str, columns: list[str], count: int, rows: list[list[str | None]] | None
-    ) -> None:
+    ) -> bool:
+        """Returns whether dbt must send the rows of a large seed after all."""
         self.script.follow(f"CREATE OR REPLACE TABLE {relation} ({', '.join(columns)})")
         table = self.script.overlay.now.get(self.name)
         assert isinstance(table, Table)
@@ -176,6 +177,7 @@ class NodeRun:
         self.script.statements.clear()  # which differ by whether the table was there
         self.figure += count * self._traits.row_written
         self._seed = hashlib.sha256(repr((columns, count, rows)).encode()).hexdigest()
+        return False
 
     def _on_batch(self) -> None:
         """Each batch replaces about as many rows as it adds, so it finds the stored size."""

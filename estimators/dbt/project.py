@@ -18,8 +18,6 @@ class DbtNode:
     path: str  # from the project's folder. Empty for a package's node.
     fingerprint: str
     is_volatile: bool
-    keeps_history: bool  # even through a full refresh
-    hooks: str  # a digest of its hooks, header and grants
     settings: Mapping[str, str]  # that change the bill, and that a plan may not show
 
     @property

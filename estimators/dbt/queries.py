@@ -14,7 +14,7 @@ from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.running import Allowance, OverLimit
 from kapso_cost.estimators.sql.tables import Purpose
 from kapso_cost.estimators.sql.tokens import Sql, bare, find, lex, outline, shown
-from kapso_cost.estimators.values import Statement
+from kapso_cost.estimators.values import Rows, Statement
 
 Answer = tuple[Sequence[str], Sequence[Sequence[Any]]]  # the names of columns, and rows
 
@@ -36,6 +36,7 @@ class Queries:
 
     rewriter: Rewriter
     limit: float | None
+    refused: float = 0  # the price of the last query that did not fit `limit`
     _answers: dict[str, Answered] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -69,12 +70,22 @@ class Queries:
         return self._answers[key]
 
     def _run(self, statement: Statement, is_free: bool, sql: Sql) -> Answer:
+        found = self._fetch(statement, is_free, sql)
+        if len(found.rows) > MOST_ROWS:
+            raise CannotPriceError(f"a macro's query gives over {MOST_ROWS:,} rows: {shown(sql)}")
+        rows = [tuple(row) for row in found.rows]
+        if find(sql, "ORDER BY") == len(sql):  # any order is right, and one keeps the price steady
+            rows.sort(key=repr)
+        return [name for name, _ in found.columns], rows
+
+    def _fetch(self, statement: Statement, is_free: bool, sql: Sql) -> Rows:
         figure = self._allowance.price(statement)  # whose errors quote no row
         try:
             if self.limit is None and not is_free:
                 raise OverLimit(figure)
-            found = self._allowance.run(statement, is_free)
+            return self._allowance.run(statement, is_free)
         except OverLimit as over:
+            self.refused = amount_of(self.rewriter.session, figure)
             raise CannotPriceError(self._over_the_limit(over.args[0], sql)) from None
         except CannotPriceError as error:
             if is_free or isinstance(error, UnsafeCall):
@@ -83,12 +94,6 @@ class Queries:
                 "a macro's query failed on the data, and the engine's message is withheld "
                 f"since it can quote a row: {shown(sql)}"
             ) from None
-        if len(found.rows) > MOST_ROWS:
-            raise CannotPriceError(f"a macro's query gives over {MOST_ROWS:,} rows: {shown(sql)}")
-        rows = [tuple(row) for row in found.rows]
-        if find(sql, "ORDER BY") == len(sql):  # any order is right, and one keeps the price steady
-            rows.sort(key=repr)
-        return [name for name, _ in found.columns], rows
 
     def _over_the_limit(self, figure: float, sql: Sql) -> str:
         unit = self.rewriter.session.warehouse.unit

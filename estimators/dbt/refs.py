@@ -44,7 +44,8 @@ class BriefSession(Session):
         return super().connect()
 
     def rest(self) -> None:
-        if self.traits.is_exclusive and time.monotonic() - self._used > _IDLE_SECONDS:
+        is_idle = time.monotonic() - self._used > _IDLE_SECONDS
+        if self.traits.is_exclusive and is_idle and not self.has_scratch_tables:
             self.close()
 
 

@@ -8,6 +8,7 @@ from kapso_cost.estimators.sql.creates import as_create
 from kapso_cost.estimators.sql.names import dotted_names, fold, name_of
 from kapso_cost.estimators.sql.parsing import parse
 from kapso_cost.estimators.sql.tokens import Sql, lex, word_at
+from kapso_cost.estimators.sql.writes import as_write, is_query
 from kapso_cost.estimators.values import Name, Statement, Traits
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ def calls_in(sql: Sql, traits: Traits) -> set[Name]:
     return {
         tuple(part.lower() for part in name_of(sql[start:end], traits))
         for start, end in dotted_names(sql)
-        if word_at(sql, end) == "("
+        if word_at(sql, end) == "(" and word_at(sql, start - 1) not in ("INTO", "TABLE")
     }
 
 
@@ -30,8 +31,10 @@ def queries_under(warehouse: "Warehouse", connection: Any, statement: Statement)
     while pending:
         text, home = pending.pop()
         sql = tuple(token for token in lex(text, traits) if token.word != ";")
-        yield (sql := create.query if (create := as_create(sql)) else sql)
-        if not (names := _relations(sql, traits)):
+        create = as_create(sql)
+        yield create.query if create and home else sql
+        sql = create.query if create else sql
+        if not (names := _relations(sql, traits) if is_query(sql) or as_write(sql) else ()):
             continue  # before the search path is asked for, which may itself take a run
         path = [*home, *warehouse.search_path(connection, statement.setup)]
         for name in sorted(_full_names(names, path, traits) - seen):
@@ -56,7 +59,7 @@ def refuse_to_run(functions: Sequence[str] | set[str]) -> None:
 
 
 def _relations(sql: Sql, traits: Traits) -> list[Name]:
-    """The names that a query reads. If it cannot be parsed, any name counts."""
+    """The names that a statement reads. If it cannot be parsed, any name counts."""
     if parsed := parse(sql, traits):
         return [table.name for table in parsed.tables]
     return [name_of(sql[start:end], traits) for start, end in dotted_names(sql)]

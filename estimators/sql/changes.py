@@ -42,7 +42,7 @@ from kapso_cost.estimators.values import Name
 def follow_create(state: State, create: Create, must_parse: bool) -> None:
     if not create.name or create.name[0].word == "IDENTIFIER":
         raise CannotPriceError("the name of what it creates is not known")
-    written, name = name_of(create.name, state.traits), _name_for(state, create)
+    written, name = name_of(create.name, state.traits), name_for(state, create)
     query = state.query(as_query(create.query, state.traits))
     parsed = parse(query.text.sql, state.traits)
     if not parsed and must_parse and not create.declared:
@@ -122,7 +122,7 @@ def _attach(state: State, partition: Name, parent: Name) -> None:
 
 
 def follow_truncate(state: State, sql: Sql) -> None:
-    for name in _listed(state, sql, "TRUNCATE( TABLE)?( IF EXISTS)?( ONLY)?"):
+    for name in listed_after(state, sql, "TRUNCATE( TABLE)?( IF EXISTS)?( ONLY)?"):
         _change(state, name, lambda old: Changed(old, "TRUNCATE"))
 
 
@@ -149,7 +149,7 @@ def follow_drop(state: State, sql: Sql) -> None:
     if starting(sql, "DROP INDEX"):
         state.dropped_indexes += len(items(sql))
         state.notes.append("It drops an index, which a later read may still be planned with.")
-    for name in _listed(state, sql, r"DROP( \w+)? (TABLE|VIEW)( IF EXISTS)?"):
+    for name in listed_after(state, sql, r"DROP( \w+)? (TABLE|VIEW)( IF EXISTS)?"):
         entry = state.overlay.now.get(name)
         is_temporary = isinstance(entry, Table | View) and entry.is_temporary
         state.overlay.put(name, None if is_temporary else Absent())
@@ -184,7 +184,7 @@ def follow_alter(state: State, sql: Sql) -> None:
 
 
 def follow_refresh(state: State, sql: Sql) -> None:
-    for name in _listed(state, sql, "REFRESH MATERIALIZED VIEW( CONCURRENTLY)?"):
+    for name in listed_after(state, sql, "REFRESH MATERIALIZED VIEW( CONCURRENTLY)?"):
         entry = state.overlay.now.get(name)
         contents = entry.contents if isinstance(entry, Table) else None
         contents = contents.contents if isinstance(contents, Borrowed) else contents
@@ -199,7 +199,7 @@ def follow_refresh(state: State, sql: Sql) -> None:
             raise CannotPriceError(f"{name[-1]} is not a materialized view")
 
 
-def _name_for(state: State, create: Create) -> Name:
+def name_for(state: State, create: Create) -> Name:
     """The full name of what is created, or one part where temporary tables are kept apart."""
     written = name_of(create.name, state.traits)
     if create.is_temporary and state.traits.temporary_schemas:
@@ -234,7 +234,7 @@ def _as_entry(state: State, name: Name) -> Table | View:
     return entry if isinstance(entry, Table | View) else Table(Stored(name))
 
 
-def _listed(state: State, sql: Sql, head: str) -> list[Name]:
+def listed_after(state: State, sql: Sql, head: str) -> list[Name]:
     """The full names of the relations that are listed after `head`."""
     listed = items(sql[start:]) if (start := starting(sql, head)) else []
     return [state.resolve(name_at(item, 0)) for item in listed]

@@ -123,6 +123,19 @@ def key_of(item: Sql) -> Sql:
     return bracketed(item, find(item, "(")) if item[0].word in CONSTRAINTS else item[:1]
 
 
+def without_references(columns: Sql) -> Sql:
+    """A table's columns and constraints, less its foreign keys."""
+
+    def plain(item: Sql) -> Sql:
+        at = find(item, "REFERENCES")
+        start = at - 2 * (word_at(item, at - 2) == "CONSTRAINT")
+        rest = item[at:][find(item[at:], "NOT NULL", "PRIMARY KEY", "UNIQUE", "CHECK") :]
+        return item[:start] + rest
+
+    own = (item for item in items(columns) if find(item, "FOREIGN KEY") == len(item))
+    return joined(",", map(plain, own))
+
+
 def type_of(column: Sql) -> Sql:
     """The type in a column's definition."""
     kind = column[1 : 1 + find(column[1:], *_AFTER_TYPE)]

@@ -70,15 +70,19 @@ class File:
 
 
 def price_folder(warehouse: "Warehouse", root: Path) -> CostEstimate:
-    names, left_out = find_files(root, warehouse.files, patterns(warehouse.exclude))
     with contextlib.closing(Session(warehouse)) as session:
-        session.connect()
-        files = follow_folder(session, root, names)
-        if not any(file.statements or file.problem for file in files.values()):
-            what = clip(", ".join(names), 500) or "the files that `exclude` leaves"
-            raise NothingToPriceError(f"there is no statement in {what}")
-        rewriter = Rewriter(session)
-        items = price_items(rewriter, {name: _as_item(file) for name, file in files.items()})
+        return price_files(Rewriter(session), root)
+
+
+def price_files(rewriter: Rewriter, root: Path) -> CostEstimate:
+    session, warehouse = rewriter.session, rewriter.session.warehouse
+    names, left_out = find_files(root, warehouse.files, patterns(warehouse.exclude))
+    session.connect()
+    files = follow_folder(session, root, names)
+    if not any(file.statements or file.problem for file in files.values()):
+        what = clip(", ".join(names), 500) or "the files that `exclude` leaves"
+        raise NothingToPriceError(f"there is no statement in {what}")
+    items = price_items(rewriter, {name: _as_item(file) for name, file in files.items()})
     require_prices(items, "files", _REMEDY)
     notes = [f"Excluded, and not priced: {', '.join(left_out)}."] if left_out else []
     return estimate_of(rewriter, items, notes)

@@ -7,7 +7,7 @@ import bisect
 import functools
 import itertools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -111,7 +111,7 @@ def _stored_tables(tree: Any, traits: Traits) -> Iterator["exp.Table"]:
         scopes = traverse_scope(tree)
         in_scope = {id(table): scope.cte_sources for scope in scopes for table in scope.tables}
     for table in tree.find_all(exp.Table):
-        ctes = () if _is_target(table) else in_scope.get(id(table), everywhere)
+        ctes: Container[str] = set() if _is_target(table) else in_scope.get(id(table), everywhere)
         if isinstance(table.this, exp.Identifier) and (table.db or table.name not in ctes):
             yield table
 

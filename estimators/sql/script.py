@@ -51,13 +51,13 @@ class Script(State):
     def follow_all(self, statements: Iterable[tuple[int, Sql]]) -> None:
         for line, sql in statements:
             try:
-                self._follow(sql)
+                self.follow_one(sql)
             except CannotPriceError as error:
                 first = shown(sql[:1]).split()[0]
                 where = f'at "{first}", on line {line}'
-                raise CannotPriceError(f"{where}, {error.message}: {shown(sql)}") from None
+                raise type(error)(f"{where}, {error.message}: {shown(sql)}") from None
 
-    def _follow(self, sql: Sql) -> None:
+    def follow_one(self, sql: Sql) -> None:
         if not re.match(self.traits.variable, outline(sql[:8])):
             sql = self.variables.with_names(sql)
         self.require_values(t for t in sql if t.key and re.fullmatch(self.traits.template, t.text))
@@ -66,6 +66,9 @@ class Script(State):
         self.statements.append((kind, sql))
         if kind not in _CHECKS_ITS_OWN_END and not starting(sql, _HOLDS_A_QUERY):
             require_one_statement(sql)
+        self._apply(kind, sql)
+
+    def _apply(self, kind: Kind, sql: Sql) -> None:
         match kind:
             case Kind.FREE if starting(sql, r"USE (SECONDARY )?ROLES?"):
                 self.notes.append("Its role is not taken: it is priced with that of our login.")

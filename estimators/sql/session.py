@@ -31,6 +31,7 @@ class Session:
         given = warehouse.params or {}
         pairs = given.items() if isinstance(given, Mapping) else enumerate(given, 1)
         self.params = {str(key): value for key, value in pairs}
+        self.has_scratch_tables = False  # which would end with the connection
         self._answers: dict[object, Any] = {}
         self._opened = contextlib.ExitStack()
         self._connections: list[Any] = []  # one, or none
@@ -86,6 +87,15 @@ class Session:
     def run(self, statement: Statement) -> Rows:
         with self._masking(statement):
             return self.warehouse.run(self.connect(), statement)
+
+    def write(self, statement: Statement) -> Rows:
+        with self._masking(statement):
+            return self.warehouse.write(self.connect(), statement)
+
+    def current_columns(self, statement: Statement) -> Sequence[tuple[str, str]]:
+        """Not remembered, since a scratch table's columns can change."""
+        with self._masking(statement):
+            return self.warehouse.columns(self.connect(), statement)
 
     def map(self, function: Callable[[_In], _Out], inputs: Iterable[_In]) -> list[_Out]:
         """Call a function on each input, on the engine's workers. A failure stops the rest."""

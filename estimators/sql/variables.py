@@ -1,7 +1,7 @@
 """A script's variables. Setting one would run it, so its expression is written where it is used."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from kapso_cost.contract.errors import CannotPriceError
@@ -32,6 +32,7 @@ class Variables:
     params: Mapping[str, object]
     _values: dict[str, Sql] = field(default_factory=dict)
     _declared: dict[str, Sql] = field(default_factory=dict)  # with their types, where given
+    _settled: list[Sql] = field(default_factory=list)
     _texts: dict[str, str] = field(default_factory=dict)  # a client's, which it pastes in
 
     def assign(self, statement: Sql) -> list[Sql]:
@@ -57,6 +58,13 @@ class Variables:
         for name, value in zip(names, values * len(names), strict=False):
             self._values[name] = _as_operand(value, self._declared.get(name))
         return values
+
+    def settle(self, value_of: Callable[[Sql], Sql]) -> None:
+        """Replace each query that was just assigned, whose tables may change before it is used."""
+        for name, value in self._values.items():
+            if has_query(value) and value not in self._settled:
+                self._values[name] = value_of(value)
+                self._settled.append(self._values[name])
 
     def set_text(self, name: str, text: str) -> None:
         self._texts[name] = text

@@ -6,7 +6,7 @@ import decimal
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from kapso_cost.contract.errors import CannotPriceError
@@ -36,6 +36,8 @@ _BUILT_IN = re.compile(r"(?!external_query$)((net|hll_count|kll_quantiles|keys|a
 _NOT_THE_SQL = (
     r"rateLimit|quotaExceeded|billingNotEnabled|accessNotConfigured|bigquery\.jobs\.create"
 )
+_CREATE = re.compile(r"(?i)^CREATE\s+(OR\s+REPLACE\s+)?")
+_SESSIONS: "dict[bigquery.Client, str]" = {}  # the session of each open client that has one
 _STANDARD_NAMES = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL"}
 _TYPES: dict[type, str] = {  # a subclass comes before its base
     bool: "BOOL",
@@ -59,6 +61,11 @@ TRAITS = Traits(
     plans_writes=True,
     checks_constraints=False,
     exact_text="FORMAT('%T', {})",
+    row_hash="CAST(FARM_FINGERPRINT(FORMAT('%T', ({}))) AS BIGNUMERIC)",
+    like="LIKE {} OPTIONS ( require_partition_filter = false )",
+    nests_recursion=False,
+    catalog_depth=2,
+    is_the_bill=True,
     temporary_schemas=("_session",),
     placeholder=r"(?<!@)@(\w+)|(\?)",
     marker="{text}",
@@ -100,7 +107,13 @@ class BigQuery(Warehouse):
         with _translated():
             client = self.client() if self.client else bigquery.Client(self.project)
         with contextlib.closing(client):
-            yield client
+            try:
+                yield client
+            finally:
+                if client in _SESSIONS:  # whose temporary tables are billed until it ends
+                    with contextlib.suppress(CannotPriceError, ConnectionError):
+                        self._job(client, Statement("CALL BQ.ABORT_SESSION()"))
+                    del _SESSIONS[client]
 
     def plan(self, connection: "bigquery.Client", statement: Statement) -> Plan:
         if call := _BILLED_ELSEWHERE.search(outline(lex(_text(statement), TRAITS))):
@@ -122,8 +135,15 @@ class BigQuery(Warehouse):
         return None
 
     def run(self, connection: "bigquery.Client", statement: Statement) -> Rows:
+        return self._run(connection, statement)
+
+    def write(self, connection: "bigquery.Client", statement: Statement) -> Rows:
+        is_first = not self.scratch and connection not in _SESSIONS
+        return self._run(connection, replace(statement, most_rows=0), create_session=is_first)
+
+    def _run(self, connection: "bigquery.Client", statement: Statement, **limits: object) -> Rows:
         refuse_to_run(self._unsafe(connection, statement))
-        limits: dict[str, object] = {"job_timeout_ms": round(statement.seconds * 1000)}
+        limits["job_timeout_ms"] = round(statement.seconds * 1000)
         if statement.ceiling is not None:  # below the least bill, it would stop every query
             limits["maximum_bytes_billed"] = max(math.ceil(statement.ceiling), _MINIMUM)
         job = self._job(connection, statement, **limits)
@@ -135,7 +155,9 @@ class BigQuery(Warehouse):
                 job_retry=None,
             )
             rows = [tuple(row) for row in found] if statement.most_rows else []
-        return Rows(_columns(found.schema), rows, job.total_bytes_billed)
+        if job.session_info:
+            _SESSIONS[connection] = job.session_info.session_id
+        return Rows(_columns(found.schema), rows, job.total_bytes_billed or 0)
 
     def columns(
         self, connection: "bigquery.Client", statement: Statement
@@ -171,6 +193,12 @@ class BigQuery(Warehouse):
         config.query_parameters = [_parameter(*each) for each in statement.params]
         if self.dataset:
             config.default_dataset = ".".join(self.search_path(client, ())[0])
+        if client in _SESSIONS:  # where a temporary function outlasts its job
+            config.connection_properties = [
+                bigquery.ConnectionProperty("session_id", _SESSIONS[client])
+            ]
+            setup = (_CREATE.sub("CREATE OR REPLACE ", each) for each in statement.setup)
+            statement = replace(statement, setup=tuple(setup))
         with _translated():
             return client.query(
                 _text(statement),

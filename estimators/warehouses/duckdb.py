@@ -7,6 +7,7 @@ import os
 import re
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,12 @@ from kapso_cost.estimators.sql.names import column_name, name_of, quoted
 from kapso_cost.estimators.sql.tokens import Sql, lex, render
 from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
 from kapso_cost.estimators.warehouse import Warehouse
-from kapso_cost.estimators.warehouses import duckdb_files, duckdb_functions, duckdb_ranges
+from kapso_cost.estimators.warehouses import (
+    duckdb_copies,
+    duckdb_files,
+    duckdb_functions,
+    duckdb_ranges,
+)
 from kapso_cost.estimators.warehouses.duckdb_joins import Keys, aliases_in
 from kapso_cost.estimators.warehouses.duckdb_plan import (
     PlanReader,
@@ -34,6 +40,11 @@ from kapso_cost.estimators.warehouses.watermarks import plan_with_watermarks
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+_CHANGE_VALUES = (
+    r"TIME ?ZONE|CALENDAR|DEFAULT_(?:NULL_ORDER|ORDER|COLLATION)|PRESERVE_INSERTION_ORDER"
+    r"|IEEE_FLOATING_POINT_OPS|OLD_IMPLICIT_CASTING"
+)
+
 TRAITS = Traits(
     dialect="duckdb",
     figure="rows",
@@ -45,14 +56,21 @@ TRAITS = Traits(
     row_id="rowid",
     unpruned="",
     exact_text='CAST({} AS VARCHAR) COLLATE "binary"',
+    exact_by_type=((r".*UNION\(", "md5_number(concat({0}::TEXT, to_json({0})))"),),  # with its tag
     row_hash="hash(hash({}))",
-    text_hash="md5_number({})",  # hash() collides on texts that differ in two places
+    # One hash() collides on some texts that differ in two places, but not once they are shifted.
+    text_hash="hash({0}), hash('four' || {0})",
+    scratch=("kapso_scratch", "main"),  # since a temporary table would end with its cursor
+    like="( LIKE {} )",
+    pace=2e6,
+    least_seconds=0.5,
     temporary_schemas=("temp",),
     placeholder=r"\$(\w+)|(\?)|(?i:getvariable)\s*\(\s*'(\w+)'\s*\)",
     marker="${number}",
     client_command=r"\.[a-z]",
     setup=r"(USE|(RE)?SET( SESSION)? (SEARCH_PATH|SCHEMA|PREFER_RANGE_JOINS|\w+_JOIN_THRESHOLD"
     r"|ASOF_LOOP_\w+|INTEGER_DIVISION))( (\w+|[\"'.,=]))*$",
+    session_setting=rf"(RE)?SET( SESSION| GLOBAL)? ({_CHANGE_VALUES})( (\w+|['=]))*$",
     variable=r"SET VARIABLE \w+ (=|TO) ",
     free=r"(INSTALL|LOAD|(FORCE )?CHECKPOINT)\b|PRAGMA (THREADS|MEMORY_LIMIT|(EN|DIS)ABLE_PRO\w+)\b"
     r"|CREATE( OR REPLACE)?( PERSISTENT| TEMPORARY)? SECRET\b|(VACUUM|VACUUM ANALYZE)$",
@@ -63,6 +81,7 @@ _WEIGHTED = replace(
     figure="weighted_rows",
     basis="DuckDB's estimated rows, weighted by operator",
     row_written=WEIGHTS["built row"],
+    pace=2e8,
 )
 
 _GUESSED = "It pairs up groups whose number no plan knows, so it may cost far less."
@@ -73,6 +92,9 @@ _SETTINGS = threading.RLock()
 _CONFIG: Any = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
 _IS_OPEN = "SELECT current_setting('enable_external_access')"
 _TABLES = "SELECT database_name, schema_name, table_name, estimated_size FROM duckdb_tables()"
+_COPY = re.compile(r"CREATE\s+TABLE (\S+) \( LIKE (.*) \)")
+_HAS_NO_PLAN = re.compile(r"ALTER|DROP|CREATE\s+(UNIQUE )?INDEX")
+_OF_ALL_CURSORS = re.compile(rf"(?im)^\s*SET\s+(GLOBAL\s+)?({_CHANGE_VALUES})\b")
 _VIEWS = "SELECT database_name, schema_name, view_name, sql FROM duckdb_views() WHERE NOT internal"
 
 
@@ -94,6 +116,8 @@ class DuckDB(Warehouse):
         super().__post_init__()
         if isinstance(self.allowed_directories, str | os.PathLike):
             raise TypeError(f"allowed_directories must be a list, not {self.allowed_directories!r}")
+        if self.scratch:
+            raise ValueError("DuckDB is opened read-only, and needs no scratch schema")
 
     @property
     def traits(self) -> Traits:
@@ -141,12 +165,14 @@ class DuckDB(Warehouse):
 
     def run(self, connection: "_Database", statement: Statement) -> Rows:
         refuse_to_run({name[-1] for name in self.calls(connection, statement)} & connection.unsafe)
-        if not statement.most_rows:
-            [[_, profile]] = connection.ask("EXPLAIN (ANALYZE, FORMAT JSON)", statement)
-            # A query that is answered from statistics leaves no profile.
-            figure = self._figure(as_run(json.loads(profile)))
-            return Rows(figure=figure or self.plan(connection, statement).figure)
         return Rows(self.columns(connection, statement), connection.ask("", statement))
+
+    def write(self, connection: "_Database", statement: Statement) -> Rows:
+        refuse_to_run({name[-1] for name in self.calls(connection, statement)} & connection.unsafe)
+        start = time.monotonic()
+        plan = connection.write(statement)
+        seconds = time.monotonic() - start
+        return Rows(figure=self._figure(plan), seconds=seconds)
 
     def columns(self, connection: "_Database", statement: Statement) -> Sequence[tuple[str, str]]:
         described = connection.ask("DESCRIBE", replace(statement, most_rows=2**31))
@@ -212,7 +238,23 @@ class _Database:
                 )
             values = [value for _, value in statement.params]
             cursor.execute(f"{command} {statement.sql}", values)
-            return cursor.fetchmany(statement.most_rows or 1)
+            return cursor.fetchmany(statement.most_rows)
+
+    def write(self, statement: Statement) -> Step:
+        """Send a statement, and give the steps that it ran. The user's file is read-only."""
+        with self._cursor(statement) as cursor:
+            cursor.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {TRAITS.scratch[0]} (READ_WRITE)")
+            if copy := _COPY.fullmatch(statement.sql):
+                duckdb_copies.create_like(cursor, copy[1], copy[2], TRAITS)
+            elif len(cursor.extract_statements(statement.sql)) != 1:
+                raise CannotPriceError("DuckDB cannot build this; list a PIVOT's values with IN")
+            elif _HAS_NO_PLAN.match(statement.sql):
+                cursor.execute(statement.sql)
+            else:
+                values = [value for _, value in statement.params]
+                cursor.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {statement.sql}", values)
+                return as_run(json.loads(cursor.fetchall()[0][1]))
+        return as_run({})
 
     def _read(self, statement: Statement) -> Step:
         [[_, text]] = self.ask("EXPLAIN (FORMAT JSON)", statement)
@@ -270,6 +312,8 @@ class _Database:
                     yield cursor
                 finally:
                     deadline.cancel()
+                    for scope, name in _OF_ALL_CURSORS.findall("\n".join(statement.setup)):
+                        self._connection.execute(f"RESET {scope} {name}")
         except duckdb.InterruptException:
             raise TimeoutError(f"DuckDB did not answer in {statement.seconds:g} s") from None
         except (duckdb.OutOfMemoryException, duckdb.FatalException) as error:

@@ -2,13 +2,15 @@
 
 Nothing here trusts the split: a statement goes by the extended protocol, which
 refuses a second one, after an options list that leaves no place for ANALYZE,
-in a read-only transaction that is rolled back.
+in a read-only transaction that is rolled back. Such a transaction may also fill
+a temporary table, so `verify` leaves it only to create, alter or drop one.
 """
 
 import contextlib
 import functools
 import json
 import re
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -16,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.base import require_extra
 from kapso_cost.estimators.sql.calls import queries_under, refuse_to_run
+from kapso_cost.estimators.sql.creates import as_create
 from kapso_cost.estimators.sql.names import column_name
 from kapso_cost.estimators.sql.pricing import total
 from kapso_cost.estimators.sql.stand_ins import OPENED
@@ -44,6 +47,8 @@ _CHOICES = (
     r"|RECURSIVE_WORKTABLE_FACTOR|TIME ?ZONE|DATESTYLE|INTERVALSTYLE"
 )
 _NO_POLICIES = "SET LOCAL row_security = off"
+# Compiling an expression over hundreds of columns takes minutes, and cannot be interrupted.
+_LONGEST_TO_COMPILE = 5000
 _DISABLED = 1e10  # what the planner adds for a step that it was told to avoid, before version 18
 
 TRAITS = Traits(
@@ -56,6 +61,11 @@ TRAITS = Traits(
     row_id="ctid",
     unpruned="OFFSET 0",
     exact_text='CAST({} AS text) COLLATE "C"',
+    like="( LIKE {} INCLUDING ALL EXCLUDING IDENTITY EXCLUDING GENERATED )",
+    analyze="ANALYZE {}",
+    has_indexes=True,
+    pace=1e4,
+    least_seconds=1,
     row_hash="hashtextextended(ROW({})::text, 0)",
     temporary_schemas=("pg_temp",),
     placeholder=rf"""\$(\d+)|%\((\w+)\)s|{_COLON}([^\W\d]\w*)|{_COLON}'(\w+)'|{_COLON}"(\w+)\"""",
@@ -148,20 +158,49 @@ class PostgreSQL(Warehouse):
         return Relation(columns or {}, query or "", _KINDS.get(kind, "table"), frozenset(layout))
 
     def run(self, connection: "Connection[Any]", statement: Statement) -> Rows:
-        code = " ".join(map(bare, queries_under(self, connection, statement)))
-        with _cursor(connection, statement) as cursor:
-            cursor.execute(_SHORTEN_TIME, [round(statement.seconds * 1000)])
-            refuse_to_run(opaque.unsafe_in(cursor, code))  # before planning, which can run one
-            for plan in _explain(cursor, statement, "VERBOSE"):  # with policies and casts
-                refuse_to_run(opaque.unsafe_in(cursor, opaque.expressions_of(plan)))
-            values = [value for _, value in statement.params]
-            if not statement.most_rows:
-                [plan] = _explain(cursor, statement, "ANALYZE, TIMING OFF")
-                return Rows(figure=round(measured(plan), 2))
-            columns = _columns(cursor, statement)
+        with self._checked(connection, statement) as cursor:
+            _require_safe_plan(cursor, statement)
+            columns, values = _columns(cursor, statement), [value for _, value in statement.params]
             # A cursor takes only one query, and keeps the rest of its rows on the server.
             cursor.execute(f"DECLARE answer CURSOR FOR {statement.sql}", values, binary=True)
             return Rows(columns, cursor.execute(f"FETCH {statement.most_rows} answer").fetchall())
+
+    def write(self, connection: "Connection[Any]", statement: Statement) -> Rows:
+        sql = lex(statement.sql, TRAITS)
+        if (create := as_create(sql)) and create.runs:
+            self._define(connection, replace(statement, sql=f"{statement.sql}\nWITH NO DATA"))
+            filling = f"INSERT INTO {render(create.name)} ({render(create.query)}\n)"
+            return self._fill(connection, replace(statement, sql=filling))
+        return (self._fill if as_write(sql) else self._define)(connection, statement)
+
+    def _fill(self, connection: "Connection[Any]", statement: Statement) -> Rows:
+        with self._checked(connection, statement, may_write=bool(self.scratch)) as cursor:
+            _require_safe_plan(cursor, statement)
+            start = time.monotonic()
+            plans = _explain(cursor, statement, "ANALYZE, BUFFERS, TIMING OFF")
+            connection.commit()
+            seconds = time.monotonic() - start
+        return Rows(figure=round(sum(map(measured, plans)), 2), seconds=seconds)
+
+    def _define(self, connection: "Connection[Any]", statement: Statement) -> Rows:
+        with self._checked(connection, statement, may_write=True) as cursor:
+            start = time.monotonic()
+            cursor.execute(statement.sql, [value for _, value in statement.params], binary=True)
+            connection.commit()
+        return Rows(seconds=time.monotonic() - start)
+
+    @contextlib.contextmanager
+    def _checked(
+        self, connection: "Connection[Any]", statement: Statement, may_write: bool = False
+    ) -> Iterator["Cursor[Any]"]:
+        """A cursor for a statement that names no unsafe function. Even planning can run one."""
+        code = " ".join(map(bare, queries_under(self, connection, statement)))
+        with _cursor(connection, statement, may_write) as cursor:
+            cursor.execute(_SHORTEN_TIME, [round(statement.seconds * 1000)])
+            if len(statement.sql) > _LONGEST_TO_COMPILE:
+                cursor.execute("SET LOCAL jit = off")
+            refuse_to_run(opaque.unsafe_in(cursor, code))
+            yield cursor
 
     def columns(
         self, connection: "Connection[Any]", statement: Statement
@@ -243,6 +282,7 @@ class PostgreSQL(Warehouse):
         return [f"The price leaves out the work of {name}." for name in hidden]
 
 
+_SET = re.compile(r"(?i)^\s*SET\s+((SESSION|LOCAL)\s+)?")
 _SCHEMA = re.compile(r'"((?:[^"]|"")+)"|([^\s,"]+)')
 
 
@@ -266,6 +306,12 @@ def _with_sql(statement: Statement, sql: str) -> Statement:
     return replace(
         statement, sql=render(tokens, lambda t: f"${used.index(t.text) + 1}"), params=params
     )
+
+
+def _require_safe_plan(cursor: "Cursor[Any]", statement: Statement) -> None:
+    """A plan also shows the functions of policies, casts and defaults."""
+    for plan in _explain(cursor, statement, "VERBOSE"):
+        refuse_to_run(opaque.unsafe_in(cursor, opaque.expressions_of(plan)))
 
 
 def _explain(cursor: "Cursor[Any]", statement: Statement, options: str) -> list[PlanNode]:
@@ -293,14 +339,17 @@ def _columns(cursor: "Cursor[Any]", statement: Statement) -> list[tuple[str, str
 
 
 @contextlib.contextmanager
-def _cursor(connection: "Connection[Any]", statement: Statement) -> Iterator["Cursor[Any]"]:
+def _cursor(
+    connection: "Connection[Any]", statement: Statement, may_write: bool = False
+) -> Iterator["Cursor[Any]"]:
     import psycopg
 
     try:
+        connection.read_only = not may_write
         with psycopg.RawCursor(connection) as cursor:
             cursor.execute(_LIMIT_TIME, [round(statement.seconds * 1000)])
-            for setting in statement.setup:
-                cursor.execute(setting, binary=True)
+            for setting in statement.setup:  # which must not outlast a commit
+                cursor.execute(_SET.sub("SET LOCAL ", setting), binary=True)
             yield cursor
     except psycopg.Error as error:
         problem = error.diag.message_primary or str(error)

@@ -76,11 +76,15 @@ _HARMLESS = (
     r"^(random\w*|array_(sample|shuffle)|clock_timestamp|timeofday|gen_random_uuid|uuidv\d"
     r"|pg_\w+_size|system|bernoulli)$"
 )
+_MAY_BE_UNSAFE = f"""(oid >= {_FIRST_OF_A_USER} OR provolatile = 'v' AND proname !~ '{_HARMLESS}'
+    OR proname ~ '{_RUNS_SQL}')"""
+_SUSPECTS = f"""
+    SELECT regexp_replace(lower(proname), '.*[.]', '') FROM pg_proc WHERE {_MAY_BE_UNSAFE}
+    UNION SELECT oprname::text FROM pg_operator WHERE oid >= {_FIRST_OF_A_USER}
+"""
 # `x.f` is a way to write `f(x)`. Of two functions with one name, either may be the one.
 _UNSAFE = f"""
-    SELECT proname::text FROM pg_proc
-    WHERE (oid >= {_FIRST_OF_A_USER} OR provolatile = 'v' AND proname !~ '{_HARMLESS}'
-            OR proname ~ '{_RUNS_SQL}')
+    SELECT proname::text FROM pg_proc WHERE {_MAY_BE_UNSAFE}
         AND (lower(proname) = ANY($1) AND pg_function_is_visible(oid)
             OR lower(replace(pronamespace::regnamespace::text, '"', '') || '.' || proname) = ANY($1)
             OR lower(proname) = ANY($2) AND pronargs > 0 AND pronargs - pronargdefaults <= 1
@@ -130,7 +134,12 @@ def unsafe_in(cursor: "Cursor[Any]", code: str) -> list[str]:
     if re.search(r'(?i)\bU ?& ?"', code):
         return ["a name with Unicode escapes"]
     fields = re.findall(r'\.\s*"?([\w$]+)', code.lower())
-    return _ask(cursor, _UNSAFE, _calls(code), fields, _OPERATOR.findall(code))
+    calls, operators = _calls(code), _OPERATOR.findall(code)
+    suspects = set(_recall(cursor, _SUSPECTS))  # most statements name none, and need no question
+    names = {*(call.rpartition(".")[2] for call in calls), *fields, *operators}
+    if suspects.isdisjoint(names) and all(map(str.isascii, names)):
+        return []
+    return _ask(cursor, _UNSAFE, calls, fields, operators)
 
 
 def expressions_of(plan: PlanNode) -> str:

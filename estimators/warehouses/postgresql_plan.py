@@ -12,6 +12,9 @@ PlanNode = Mapping[str, Any]
 
 _JOINS = {"Hash Join", "Merge Join"}
 _JOINED_ROW = 0.0125  # the planner's usual cost for a row and one comparison
+_ROW, _OPERATOR, _WRITTEN_ROW = 0.01, 0.0025, 0.02
+_PAGE_AGAIN = 0.1  # an index scan counts a page for each row that it fetches from it
+_PASS_ROWS_ON = ("Limit", "Append", "Materialize", "Memoize", "Result")
 _FEW_GROUPS = 0.01  # of the input: more rows would fall into the same groups
 _COLUMN = re.compile(r'\(*(\w|\.|"[^"]*")+(\)::text)?\)*')
 _REMAINDER = re.compile(r"\w % '?(\d+)")
@@ -142,18 +145,31 @@ def _values(key: str, rows: float) -> float:
 
 
 def measured(node: PlanNode) -> float:
-    """The cost of a plan that has run: each node's own, by the rows that it really handled."""
-    children = node.get("Plans", ())
-    loops = node["Actual Loops"]
-    own = max(node["Total Cost"] - sum(each["Total Cost"] for each in children), 0)
-    if node["Node Type"] == "Seq Scan":  # which reads the whole table, however many rows pass
-        return float(own * loops) + sum(map(measured, children))
-    expected = sum(each["Plan Rows"] for each in (node, *children))
-    handled = sum(each["Actual Rows"] * each["Actual Loops"] for each in (node, *children))
-    if node["Node Type"] == "Nested Loop":  # whose own cost stands for its inner side's reruns
-        own, expected = 0.01, 1
-        handled = (node["Actual Rows"] + node.get("Rows Removed by Join Filter", 0)) * loops
-    return float(own * handled / max(expected, 1)) + sum(map(measured, children))
+    """The cost of a plan that has run, from the rows and pages that each node really handled.
+
+    The prices are the planner's defaults. Rows are an average of the loops, and pages a total.
+    """
+    children, kind = node.get("Plans", ()), node["Node Type"]
+    removed = sum(count for key, count in node.items() if key.startswith("Rows Removed"))
+    given, tested = (count * node["Actual Loops"] for count in (node["Actual Rows"], removed))
+    taken = sum(each["Actual Rows"] * each["Actual Loops"] for each in children)
+    pages = _pages(node) - sum(map(_pages, children))
+    if kind == "ModifyTable":
+        own = taken * _WRITTEN_ROW
+    elif kind.endswith("Scan"):
+        own = (given + tested) * (_ROW + _OPERATOR * ("Filter" in node))
+        own += pages * (1 if kind == "Seq Scan" else _PAGE_AGAIN)
+    elif kind.endswith("Sort"):
+        own = 2 * _OPERATOR * taken * math.log2(taken / max(node["Actual Loops"], 1) + 1)
+    else:
+        keys = len(node.get("Group Key", ())) + 1
+        own = given * _ROW * (kind not in _PASS_ROWS_ON) + (taken * keys + tested) * _OPERATOR
+    return float(own) + sum(map(measured, children))
+
+
+def _pages(node: PlanNode) -> int:
+    kinds = ("Shared Hit", "Shared Read", "Local Hit", "Local Read")
+    return sum(node.get(f"{kind} Blocks", 0) for kind in kinds)
 
 
 def _has_fixed_size(node: PlanNode) -> bool:

@@ -6,6 +6,7 @@ import json
 import math
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from kapso_cost.estimators.base import require_extra
 from kapso_cost.estimators.sql.calls import calls_in, queries_under, refuse_to_run
 from kapso_cost.estimators.sql.names import quoted
 from kapso_cost.estimators.sql.pricing import TIB
-from kapso_cost.estimators.sql.tokens import Sql, bare, lex, literal, outline, render
+from kapso_cost.estimators.sql.tokens import Sql, bare, contents, lex, literal, outline, render
 from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
 from kapso_cost.estimators.warehouse import Warehouse
 
@@ -57,11 +58,19 @@ TRAITS = Traits(
     plans_writes=True,
     checks_constraints=False,
     exact_text="COLLATE(TO_JSON(TO_VARIANT({})), '')",
+    exact_by_type=(
+        ("TIMESTAMP_TZ", "TO_CHAR({0}, 'YYYY-MM-DD HH24:MI:SS.FF9 TZH:TZM')"),  # with its zone
+        ("OBJECT|VARIANT|ARRAY|MAP", "HASH({0})"),  # since TO_JSON gives keys in any order
+    ),
+    row_hash="HASH({})",
+    like="LIKE {}",
+    pace=1e7,
     default_schema="PUBLIC",
     placeholder=r"""%\((\w+)\)s|(?<![\w:"'\[\])]):(\w+)|\$([^\W\d]\w*)|(\?)|""" + _TEMPLATE,
     template=_TEMPLATE,
     client_command=r"!\w",
     setup=r"USE( (\w+|[\"'.]))+$",
+    session_setting=r"ALTER SESSION SET( \w+ = (\w+|')( ,)?)+$",
     variable=r"SET (\w+ =|\() ",
     free=r"USE (WAREHOUSE|ROLE|SECONDARY) |(UNSET|LIST|LS|UNDROP)\b"
     rf"|(CREATE( OR (REPLACE|ALTER))?( TEMP\w*)?|ALTER) ({_STORED_OBJECTS}) "
@@ -133,22 +142,35 @@ class Snowflake(Warehouse):
         return Relation(columns, kind=kind, layout=layout)
 
     def run(self, connection: "_Sessions", statement: Statement) -> Rows:
+        with self._sent(connection, statement) as (cursor, _):
+            return Rows(_columns(cursor.description), cursor.fetchmany(statement.most_rows))
+
+    def write(self, connection: "_Sessions", statement: Statement) -> Rows:
+        with self._sent(connection, statement) as (cursor, seconds):
+            asked = _BYTES_SCANNED.format(literal(cursor.sfqid, TRAITS))
+        try:
+            [[scanned]] = connection.ask(asked).rows
+        except CannotPriceError:  # it takes OPERATE or MONITOR on the warehouse
+            return Rows(seconds=seconds)
+        return Rows(figure=float(scanned or 0), seconds=seconds)
+
+    @contextlib.contextmanager
+    def _sent(self, connection: "_Sessions", statement: Statement) -> Iterator[tuple[Any, float]]:
+        """The cursor of a statement that has been checked and run, and the seconds that it took."""
         for sql in queries_under(self, connection, statement):
             _refuse_other_charges(bare(sql))
             refuse_to_run(_unsafe(sql, connection.own_functions))
+        seconds = math.ceil(statement.seconds)
+        ours = {"USE_CACHED_RESULT": "false", "STATEMENT_TIMEOUT_IN_SECONDS": str(seconds)}
         with _cursor(connection.after(statement.setup)) as cursor:
+            start = time.monotonic()
             cursor.execute(
                 statement.sql,
-                timeout=math.ceil(statement.seconds),
+                timeout=seconds,
                 num_statements=1,
-                _statement_params={"USE_CACHED_RESULT": "false"},
+                _statement_params=_parameters(statement.setup) | ours,
             )
-            columns = _columns(cursor.description)
-            if statement.most_rows:
-                return Rows(columns, cursor.fetchmany(statement.most_rows))
-            asked = _BYTES_SCANNED.format(literal(cursor.sfqid, TRAITS))
-        [[scanned]] = connection.ask(asked, statement.setup).rows
-        return Rows(columns, figure=float(scanned or 0))
+            yield cursor, time.monotonic() - start
 
     def columns(self, connection: "_Sessions", statement: Statement) -> Sequence[tuple[str, str]]:
         with _cursor(connection.after(statement.setup)) as cursor:  # which only compiles it
@@ -183,7 +205,8 @@ class _Sessions:
         listed = _records(self.ask("SHOW USER FUNCTIONS IN ACCOUNT"))
         return {function["name"].lower() for function in listed}
 
-    def after(self, uses: tuple[str, ...]) -> "SnowflakeConnection":
+    def after(self, setup: tuple[str, ...]) -> "SnowflakeConnection":
+        uses = tuple(each for each in setup if not _parameters((each,)))
         with self._lock:
             if uses not in self._connections:
                 connection = self._connect()
@@ -206,6 +229,15 @@ class _Sessions:
 
 class _NoSuchObject(CannotPriceError):
     pass
+
+
+def _parameters(setup: tuple[str, ...]) -> dict[str, str]:
+    """What `ALTER SESSION` sets. It is sent with each statement, as both refs share a session."""
+    found = {}
+    for sql in (lex(each, TRAITS) for each in setup):
+        for at in (at for at, token in enumerate(sql) if token.word == "="):
+            found[sql[at - 1].word] = contents(sql[at + 1], TRAITS)
+    return found
 
 
 def _records(found: Rows) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ import functools
 import json
 import math
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -27,6 +28,15 @@ TRAITS = Traits(
     row_written=1,
     series="(SELECT * FROM TABLE(sequence(1, {rows})) LIMIT {rows})",  # a Limit states its rows
     exact_text="json_format(CAST({} AS JSON))",
+    exact_by_type=(
+        (r"uuid|char|interval|ipaddress|time", "CAST({0} AS varchar)"),  # with any time zone
+        (r"varbinary", "to_hex({0})"),
+    ),
+    row_hash="CAST(from_big_endian_64(xxhash64(to_utf8(json_format(CAST(ROW({}) AS JSON))))) "
+    "AS DECIMAL(38, 0))",
+    has_temporary_tables=False,
+    like="( LIKE {} )",
+    pace=5e5,
     placeholder=r"(?<![\w:'])\:(\w+)|(\?)",
     setup=r"USE [\w\". ]+$|(RE)?SET SESSION (?!AUTHORIZATION)|SET TIME ZONE ",
     refused=r"SET PATH ",
@@ -36,6 +46,7 @@ _REQUEST_SECONDS = 15
 # These only pass rows on, or do a part of the work of the step above them.
 _UNCOUNTED = re.compile(r"Output|\w+(Exchange|Merge|Source)|Partial\w+|\w+Partial")
 _ANALYZED = re.compile(r"(?m)^[ │├└─]*([A-Z][A-Za-z ]+)\[(.*)\]$")
+_HAS_NO_PLAN = re.compile(r"ALTER|DROP|CREATE\s+TABLE \S+ \(")
 _FILTERED = 0.1  # the least share that passes a remainder, which the planner takes to pass 1 row
 _GUESSED = "Trino has no statistics for a join's keys, so its rows may be far more than priced."
 
@@ -111,16 +122,25 @@ class Trino(Warehouse):
         return Relation(columns, layout=keys)
 
     def run(self, connection: Sessions, statement: Statement) -> Rows:
+        self._require_built_in(connection, statement)
+        columns = self.columns(connection, statement)  # which only a query gets through
+        session = _limited(connection, statement)
+        return Rows(columns, _ask(session, statement.sql, most_rows=statement.most_rows))
+
+    def write(self, connection: Sessions, statement: Statement) -> Rows:
+        self._require_built_in(connection, statement)
+        session, start = _limited(connection, statement), time.monotonic()
+        if _HAS_NO_PLAN.match(statement.sql):
+            _ask(session, statement.sql)
+            return Rows(figure=0, seconds=time.monotonic() - start)
+        [[text]] = _ask(session, f"EXPLAIN ANALYZE {statement.sql}")
+        return Rows(figure=sum(_measured(text)), seconds=time.monotonic() - start)
+
+    def _require_built_in(self, connection: Sessions, statement: Statement) -> None:
         calls = self.calls(connection, statement)
         own = set(_functions_on_the_path(connection(statement.setup)))
         if unsafe := sorted(".".join(name) for name in calls if len(name) > 1 or name[0] in own):
             raise CannotPriceError(f"it calls {' and '.join(unsafe)}, which is not built in")
-        columns = self.columns(connection, statement)  # which only a query gets through
-        session = _limited(connection, statement)
-        if statement.most_rows:
-            return Rows(columns, _ask(session, statement.sql, most_rows=statement.most_rows))
-        [[text]] = _ask(session, f"EXPLAIN ANALYZE {statement.sql}")
-        return Rows(columns, figure=sum(_measured(text)))
 
     def columns(self, connection: Sessions, statement: Statement) -> Sequence[tuple[str, str]]:
         with _cursor(_limited(connection, statement)) as cursor:
@@ -147,7 +167,8 @@ class _NotFound(CannotPriceError):
 
 def _limited(sessions: Sessions, statement: Statement) -> "Connection":
     """A connection whose queries the server ends in time, even if we have gone by then."""
-    return sessions((*statement.setup, f"SET SESSION query_max_run_time = '{statement.seconds}s'"))
+    limit = f"SET SESSION query_max_run_time = '{math.ceil(statement.seconds)}s'"
+    return sessions((*statement.setup, limit))
 
 
 def _functions_on_the_path(connection: "Connection") -> Iterator[str]:

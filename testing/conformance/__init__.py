@@ -10,8 +10,8 @@ class WarehouseSuite(MethodChecks, ScriptChecks, FolderChecks, VerifyChecks):
     """The conformance suite, for pytest. Subclass it, and add a fixture named `warehouse`.
 
     That fixture gives a `Warehouse` whose default schema holds what the statements in `SETUP`
-    create, with statistics. The checks write nothing. One that needs what the warehouse's
-    `Traits` do not declare is a strict expected failure.
+    create, with statistics. The checks write only scratch tables. One that needs what the
+    warehouse's `Traits` do not declare is a strict expected failure.
     """
 
     SETUP = (

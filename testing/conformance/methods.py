@@ -51,12 +51,6 @@ class MethodChecks(Fixtures):
         assert [name.lower() for name, _ in found.columns] == ["n", "kind"]
         assert [tuple(row) for row in found.rows] == [(0, 0), (1, 1), (2, 0)]
 
-    def test_it_measures_a_run_in_the_figure_of_its_plans(self, session: Session) -> None:
-        statement = Statement("SELECT kind, sum(n) AS total FROM big GROUP BY kind", most_rows=0)
-        found = session.run(statement)
-        assert not found.rows
-        assert 0.5 < (found.figure or 0) / session.plan(statement).figure < 2
-
     def test_it_runs_no_function_that_it_does_not_know(self, session: Session) -> None:
         with pytest.raises(CannotPriceError):
             session.run(Statement("SELECT elsewhere.own(n) FROM little"))

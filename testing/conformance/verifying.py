@@ -1,5 +1,6 @@
 """Proving that two scripts give the same rows, and never when they do not."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import mkdtemp
@@ -8,7 +9,9 @@ from typing import Any
 import pytest
 
 from kapso_cost.contract.proof import Proof, Terms
-from kapso_cost.estimators.verifying.task import verify_folders
+from kapso_cost.estimators.proof.task import Folders, verify_folders
+from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators.values import Statement
 from kapso_cost.estimators.warehouse import Warehouse
 from kapso_cost.testing.conformance.fixtures import BIG, LITTLE, Fixtures
 
@@ -21,39 +24,52 @@ class VerifyChecks(Fixtures):
         """Verify one script against another. `<DOUBLE>` stands for that type in the dialect."""
         from sqlglot import exp
 
-        def prove(base: str, ours: str, cap: float = 1e12) -> Proof:
+        if type(warehouse).write is Warehouse.write:
+            pytest.skip("it has no `write`, so it prices and does not verify")
+
+        def prove(base: str, ours: str, cap: float = 1e12, **terms: Any) -> Proof:
             folders = [Path(mkdtemp(dir=tmp_path)) for _ in range(2)]
             for folder, text in zip(folders, (ours, base), strict=True):
                 for kind in ("DOUBLE", "TEXT", "BIGINT"):
                     written = exp.DataType.build(kind).sql(warehouse.traits.dialect)
                     text = text.replace(f"<{kind}>", written)
                 (folder / "query.sql").write_text(text)
-            terms = Terms(cap=cap, seconds=60, show_rows=True)
-            return verify_folders(warehouse, folders[0], folders[1], terms)
+            limits = Terms(cap=cap, seconds=60, show_rows=True, **terms)
+            proof = verify_folders(warehouse, Folders(folders[0], folders[1]), limits).proof
+            assert proof
+            return proof
 
         return prove
 
-    def test_a_cheaper_rewrite_is_proved_and_measured(self, verify: Verify) -> None:
-        proof = verify("SELECT DISTINCT kind AS n FROM big", "SELECT n FROM little ORDER BY n DESC")
-        [item] = proof.items
-        assert (item.status, item.rows, item.base_rows) == ("same", 10, 10)
-        assert 0 < proof.measured < proof.base_measured
-        assert proof.measured + proof.base_measured <= proof.spent
-
-    def test_nothing_runs_over_the_cap(
-        self, verify: Verify, warehouse: Warehouse, monkeypatch: pytest.MonkeyPatch
-    ) -> None:
-        ran, run = [], type(warehouse).run
+    @pytest.fixture
+    def written(self, warehouse: Warehouse, monkeypatch: pytest.MonkeyPatch) -> list[str]:
+        """Each statement that the warehouse is given to write."""
+        statements, write = [], type(warehouse).write
 
         def recorded(self: Warehouse, connection: Any, statement: Any) -> Any:
-            ran.append(statement.sql)
-            return run(self, connection, statement)
+            statements.append(statement.sql)
+            return write(self, connection, statement)
 
-        monkeypatch.setattr(type(warehouse), "run", recorded)
+        monkeypatch.setattr(type(warehouse), "write", recorded)
+        return statements
+
+    def test_a_cheaper_rewrite_is_proved_and_measured(self, verify: Verify) -> None:
+        twice = "SELECT kind, COUNT(*) AS c FROM big WHERE n IN (SELECT n FROM big) GROUP BY kind"
+        proof = verify(twice, "SELECT kind, COUNT(*) AS c FROM big GROUP BY kind")
+        [item] = proof.items
+        assert (item.status, item.rows, item.base_rows) == ("same", 10, 10)
+        assert 0 < proof.measured <= proof.base_measured
+        assert proof.measured + proof.base_measured <= proof.spent
+
+    def test_a_rewrite_that_holds_only_for_todays_rows_differs(self, verify: Verify) -> None:
+        [item] = verify(
+            "SELECT COUNT(*) AS c FROM big", "SELECT COUNT(*) * 0 + 10000 AS c FROM big"
+        ).items
+        assert (item.status, item.reason.startswith("on fewer rows")) == ("differs", True)
+
+    def test_nothing_is_built_over_the_cap(self, verify: Verify, written: list[str]) -> None:
         proof = verify(BIG, f"{BIG} WHERE n >= 0", cap=0)
-        assert proof.over_cap
-        assert not proof.same_results
-        assert not [sql for sql in ran if "big" in sql and not sql.endswith("LIMIT 0")]
+        assert (proof.over_cap, proof.same_results, written) == (True, False, [])
 
     def test_rows_count_as_often_as_they_stand(self, verify: Verify) -> None:
         base = "SELECT kind FROM little"
@@ -93,7 +109,17 @@ class VerifyChecks(Fixtures):
         assert verify(script(LITTLE), script(f"{LITTLE} WHERE n >= 0")).items[0].rows == 20
         assert verify(script(LITTLE), script(f"{LITTLE} WHERE n > 0")).items[0].missing_rows == 1
 
-    def test_a_changed_write_is_unverifiable(self, verify: Verify) -> None:
-        proof = verify(f"INSERT INTO sink {LITTLE}", f"INSERT INTO sink {LITTLE} WHERE n >= 0")
-        assert [item.status for item in proof.items] == ["unverifiable"]
-        assert not proof.spent
+    def test_a_write_is_built_in_a_copy_of_its_table(
+        self, verify: Verify, written: list[str], session: Session
+    ) -> None:
+        insert = f"INSERT INTO sink {LITTLE} WHERE n > {{}}".format
+        assert verify(insert(-2), insert(-1)).same_results
+        assert verify(insert(-2), insert(0)).items[0].status == "differs"
+        assert all(re.match(r"[A-Z ]+ \S*kapso_cost_", sql, re.IGNORECASE) for sql in written)
+        assert not session.run(Statement("SELECT n FROM sink")).rows
+
+    def test_it_writes_with_no_function_that_it_does_not_know(self, verify: Verify) -> None:
+        [item] = verify(
+            LITTLE, "SELECT n, kind FROM little WHERE elsewhere.f(n) = 1", price=0
+        ).items
+        assert item.status == "unverifiable"

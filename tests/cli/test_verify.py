@@ -52,6 +52,7 @@ def test_a_saving_is_proved_and_nothing_is_written(cli, shop):
     [line] = done.out.splitlines()
     found = json.loads(line)
     assert (done.code, found["same_results"], found["unit"]) == (0, True, "rows")
+    assert "saving" in found
     assert 0 < found["measured"] < found["base_measured"] < found["spent"]
     assert [(i["name"], i["status"], i["rows"]) for i in found["items"]] == [
         ("query.sql", "same", 2)
@@ -79,7 +80,7 @@ def test_the_cap_is_required_and_over_it_nothing_runs(cli, shop):
     assert (missing.code, "--cap" in missing.err) == (2, True)
     done = verify(cli, "--ref=right", "--cap=10")
     assert done.code == 1
-    assert "over the cap of 10 rows, so nothing was run" in done.out
+    assert "over the cap of 10 rows, so nothing was built. A cap of" in done.out
 
 
 def test_the_working_copy_is_verified_and_a_ref_with_nothing_left_differs(cli, shop):
@@ -90,6 +91,13 @@ def test_the_working_copy_is_verified_and_a_ref_with_nothing_left_differs(cli, s
     git(shop, "rm", "--force", "query.sql")
     done = verify(cli, "--uncommitted")
     assert (done.code, "query.sql: it is deleted" in done.out) == (1, True)
+
+
+def test_an_intended_difference_is_accepted_by_a_flag_or_a_setting(cli, shop):
+    done = verify(cli, "--ref=wrong", "--accept=other", "--accept=q*.sql", "--json")
+    assert (done.code, json.loads(done.out)["items"][0]["status"]) == (0, "accepted")
+    write(shop, {"kapso-cost.toml": '[verify]\naccept = ["query.sql"]\nappend-only = true'})
+    assert verify(cli, "--ref=wrong").out.startswith("Same results, but for what is accepted.")
 
 
 def test_a_typo_is_the_estimators_error_and_no_proof(cli, shop):
@@ -113,6 +121,7 @@ def test_the_function_gives_a_comparison_with_its_proof(shop):
     [item] = wrong.proof.items
     assert (wrong.verdict, item.columns, item.sample) == ("refused", ("n",), ())
     assert wrong.total.rise < 0
+    assert verify_refs(engine, base="main", ref="wrong", cap=1e6, accept="*").verdict == "passed"
     late = verify_refs(engine, base="main", ref="right", cap=1e6, deadline=0.01)
     assert (late.verdict, late.proof, type(late.error)) == (
         "unchecked",

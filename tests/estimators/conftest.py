@@ -10,9 +10,11 @@ import pytest
 
 from clouds import BigQueryServer, SnowflakeServer, serving
 from kapso_cost.estimators import DuckDB, PostgreSQL
+from kapso_cost.estimators.proof import timing
 from support import write
 
 PASSWORD = "hunter2"
+MOST_SERVER_KIB = 2 * 2**20  # for each of its processes. One bad plan can take a whole machine.
 TABLE = "CREATE TABLE t AS SELECT n, n % 10 AS kind FROM generate_series(1, 100000) AS s(n)"
 OTHERS = """
     CREATE TABLE sink (n BIGINT PRIMARY KEY, kind BIGINT);
@@ -20,8 +22,18 @@ OTHERS = """
     CREATE TABLE small.t AS SELECT * FROM t WHERE n <= 100;
     CREATE TABLE small.empty AS SELECT * FROM t LIMIT 0;
     CREATE VIEW small.lower AS SELECT * FROM small.t;
-    CREATE VIEW small.upper AS SELECT * FROM small.lower
+    CREATE VIEW small.upper AS SELECT * FROM small.lower;
+    CREATE TABLE small.src AS SELECT n AS id, n % 7 AS k, n * 37 % 101 AS v, 'x' || n % 13 AS x,
+        TIMESTAMP '2025-01-01' + n * INTERVAL '95 minutes' AS ts FROM t WHERE n <= 2000;
+    CREATE TABLE small.totals AS SELECT k, count(*) AS c FROM small.src GROUP BY k
 """
+
+
+@pytest.fixture(autouse=True)
+def one_round(request, monkeypatch):
+    """Only a test of a saving needs a proof's runs repeated."""
+    if "saving" not in request.node.name:
+        monkeypatch.setattr(timing, "_MOST_ROUNDS", 1)
 
 
 @pytest.fixture
@@ -61,7 +73,8 @@ def postgresql():
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must be short
 
         def control(*args):
-            command = [pg_ctl, "--silent", "--pgdata=data", *args]
+            limited = ["sh", "-c", f'ulimit -v {MOST_SERVER_KIB}; exec "$@"', "sh"]
+            command = [*limited, pg_ctl, "--silent", "--pgdata=data", *args]
             subprocess.run(command, cwd=folder, user=user, check=True)
 
         Path(folder, "password").write_text(PASSWORD)

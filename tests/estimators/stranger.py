@@ -39,8 +39,10 @@ class Metered(Warehouse):
         if any(len(name) > 1 for name in self.calls(connection, statement)):
             raise CannotPriceError("it calls a function that is not built in")
         found = ask(connection, statement.sql)
-        figure = self.plan(connection, statement).figure
-        return Rows(found.columns, found.rows[: statement.most_rows], figure)
+        return Rows(found.columns, found.rows[: statement.most_rows])
+
+    def write(self, connection, statement):
+        return self.run(connection, statement)
 
 
 def ask(connection, sql):

@@ -1,6 +1,7 @@
 import pytest
 
-from kapso_cost.estimators import DuckDB, Statement
+from kapso_cost.estimators import DuckDB
+from proofs import measured
 
 
 @pytest.mark.parametrize(
@@ -57,9 +58,7 @@ def test_a_missing_database_is_not_created(duckdb_file, price, tmp_path):
 )
 def test_a_price_is_near_the_rows_that_a_run_handles(duckdb_file, price, sql):
     engine = DuckDB(duckdb_file)
-    with engine.open() as connection:
-        measured = engine.run(connection, Statement(sql, most_rows=0)).figure
-    assert 1 / 5 < measured / price(engine, sql).amount < 5
+    assert 1 / 5 < measured(engine, sql) / price(engine, sql).amount < 5
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,8 @@
 
 import pytest
 
-from kapso_cost.estimators import DuckDB, Statement
+from kapso_cost.estimators import DuckDB
+from proofs import measured
 
 TABLES = """
     CREATE TABLE t AS SELECT n AS id, n % 3 AS s, n % 10000 AS c FROM range(150000) r(n);
@@ -39,8 +40,7 @@ def shop(tmp_path_factory):
 
 @pytest.mark.parametrize("name", QUERIES)
 def test_a_price_is_near_the_rows_that_a_run_handles(shop, price, name):
-    with shop.open() as connection:
-        handled = shop.run(connection, Statement(QUERIES[name], most_rows=0)).figure
+    handled = measured(shop, QUERIES[name])
     assert 1 / 3 < price(shop, QUERIES[name]).amount / handled < 3
 
 

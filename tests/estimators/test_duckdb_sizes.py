@@ -1,11 +1,9 @@
 """Plans whose own figures are far from the rows that a run handles."""
 
-import contextlib
-
 import pytest
 
-from kapso_cost.estimators import DuckDB, Statement
-from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators import DuckDB
+from proofs import measured
 
 duckdb = pytest.importorskip("duckdb")
 
@@ -79,8 +77,7 @@ def test_a_huge_join_is_dear_wherever_it_stands(duckdb_file, price, sql):
     ],
 )
 def test_a_running_total_is_priced_near_what_it_handles(duckdb_file, price, sql):
-    with contextlib.closing(Session(DuckDB(duckdb_file))) as session:
-        handled = session.run(Statement(sql, most_rows=0)).figure
+    handled = measured(DuckDB(duckdb_file), sql)
     assert 1 / 5 < price(DuckDB(duckdb_file), sql).amount / handled < 10
 
 

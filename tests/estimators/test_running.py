@@ -17,6 +17,7 @@ from kapso_cost.estimators.sql.running import Allowance, OverLimit
 from kapso_cost.estimators.sql.session import Session
 from kapso_cost.estimators.sql.state import State
 from kapso_cost.estimators.sql.tokens import lex
+from proofs import measured
 
 
 @pytest.fixture(params=["bigquery", "snowflake"])
@@ -42,7 +43,7 @@ def test_a_cloud_measures_the_bytes_that_a_run_read(cloud):
     server, session = cloud
     server.execute("CREATE TABLE visits CLUSTER BY (day) AS SELECT * FROM events", size=4 * GIB)
     sql = "WITH v AS (SELECT * FROM visits) SELECT id FROM v WHERE day = '2026-01-01'"
-    assert session.run(Statement(sql, most_rows=0)).figure == GIB
+    assert measured(session.warehouse, sql) == GIB
 
 
 def test_bigquery_is_given_the_ceiling(bigquery):
@@ -176,12 +177,12 @@ def test_chance_and_the_clock_are_harmless(estimator):
     ["SELECT sum(n) FROM t", "SELECT kind, count(*) FROM t a JOIN t b USING (n, kind) GROUP BY 1"],
 )
 def test_a_measure_is_in_the_figure_of_a_plan(estimator, price, sql):
-    assert 0.5 < run(estimator, sql, most_rows=0).figure / price(estimator, sql).amount < 2
+    assert 0.5 < measured(estimator, sql) / price(estimator, sql).amount < 2
 
 
 def test_a_measured_query_is_run_to_its_end(estimator):
     with pytest.raises(CannotPriceError, match="(?i)convert|invalid input"):
-        run(estimator, "SELECT (CASE n WHEN 100000 THEN 'x' ELSE '1' END)::int FROM t", most_rows=0)
+        measured(estimator, "SELECT (CASE n WHEN 100000 THEN 'x' ELSE '1' END)::int FROM t")
 
 
 def test_a_run_ends_in_time_and_that_is_not_the_fault_of_the_sql(estimator):

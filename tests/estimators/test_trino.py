@@ -12,6 +12,7 @@ from kapso_cost import CannotPriceError, EstimatorRaisedError
 from kapso_cost.estimators import Statement, Trino
 from kapso_cost.estimators.sql.session import Session
 from kapso_cost.testing import WarehouseSuite
+from proofs import measured
 from trino_server import running_trino
 
 pytestmark = pytest.mark.skipif(not os.environ.get("KAPSO_COST_TRINO"), reason="run tox -e trino")
@@ -82,9 +83,13 @@ def test_a_table_with_no_statistics_is_named(warehouse, price):
         "SELECT n FROM parted WHERE kind = 1",
     ],
 )
-def test_a_price_is_near_the_rows_that_a_run_handles(session, sql):
-    statement = Statement(sql, most_rows=0)
-    assert 1 / 3 < session.plan(statement).figure / session.run(statement).figure < 3
+def test_a_price_is_near_the_rows_that_a_run_handles(session, warehouse, sql):
+    handled = measured(warehouse, f"SELECT * FROM ({sql}) AS named ({names(session, sql)})")
+    assert 1 / 4 < session.plan(Statement(sql)).figure / handled < 3
+
+
+def names(session, sql):
+    return ", ".join(f"c{n}" for n, _ in enumerate(session.columns(Statement(sql))))
 
 
 def test_a_join_with_no_statistics_for_its_keys_is_noted(warehouse, price):

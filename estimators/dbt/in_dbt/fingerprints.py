@@ -49,11 +49,6 @@ class Fingerprints:
         self._shared, self._is_all_volatile = self._closure(overrides | _words(self._variables))
         self.of = functools.cache(self._of)
 
-    def of_hooks(self, node: Any) -> str:
-        keys = ("pre_hook", "post_hook", "sql_header", "grants", "full_refresh")
-        hooks = [node.config.get(key) for key in keys]
-        return digest([hooks, self._closure(_words(hooks))[0]])
-
     def _of(self, key: str) -> tuple[str, bool]:
         node = self._manifest.expect(key)
         fields = {k: v for k, v in node.to_dict().items() if k not in _NO_EFFECT}

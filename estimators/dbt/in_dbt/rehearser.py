@@ -152,8 +152,6 @@ class Rehearser:
             "path": node.original_file_path if is_own else "",
             "fingerprint": fingerprint,
             "is_volatile": is_volatile,
-            "keeps_history": _keeps_history(node),
-            "hooks": "" if is_unit_test else fingerprints.of_hooks(node),
             "settings": {key: str(value) for key in _UNPLANNED if (value := node.config.get(key))},
         }
 
@@ -207,12 +205,6 @@ class Rehearser:
         if getattr(node, "compiled", False):
             node.compiled, node.compiled_code, node._pre_injected_sql = False, None, None
             node.extra_ctes, node.extra_ctes_injected = [], False
-
-
-def _keeps_history(node: Any) -> bool:
-    is_rebuilt = node.config.get("materialized") in ("table", "view", "ephemeral", "seed", "test")
-    is_spared = node.config.get("full_refresh") is False and not is_rebuilt
-    return is_spared or node.resource_type == NodeType.Snapshot
 
 
 def _success(node: Any) -> Any:

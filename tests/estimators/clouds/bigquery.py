@@ -6,7 +6,7 @@ import functools
 import math
 
 from clouds.server import Server
-from clouds.store import MIB, Invalid, Missing
+from clouds.store import MIB, Compiled, Invalid, Missing
 
 _TYPES = {
     "varchar": "STRING",
@@ -28,6 +28,7 @@ class BigQueryServer(Server):
         self.jobs = []
         self.statistics = None  # to send in the place of the usual ones
         self.failures = []  # for the next jobs: a status, a reason and a message each
+        self._temporary = {}  # the tables of each open session
         self._done = {}  # each job that ran, with its rows
 
     @property
@@ -63,8 +64,16 @@ class BigQueryServer(Server):
         self.on_statement()
         home = query.get("defaultDataset", {"projectId": "shop", "datasetId": ""})
         params = [(each.get("name"), _literal(each)) for each in query.get("queryParameters", ())]
+        home, session = (home["projectId"], home["datasetId"]), self._session(job)
         try:
-            compiled = self.store.compile(sql, (home["projectId"], home["datasetId"]), params)
+            if sql == "CALL BQ.ABORT_SESSION()":
+                self.store.end_session(self._temporary.pop(session))
+                compiled = Compiled(is_query=False)
+            elif self.store.is_write(sql) and not job["configuration"].get("dryRun"):
+                sizes = self.store.write(sql, home, self._temporary.get(session, set()), params)
+                compiled = Compiled(is_query=False, sizes=sizes)
+            else:
+                compiled = self.store.compile(sql, home, params)
         except Missing as missing:
             return _error(404, "notFound", f"Not found: Table {missing}")
         except Invalid as error:
@@ -78,13 +87,20 @@ class BigQueryServer(Server):
             "schema": {"fields": [_field(*column) for column in compiled.columns]},
         }
         statistics = {"query": figures} if self.statistics is None else self.statistics
+        statistics = statistics | ({"sessionInfo": {"sessionId": session}} if session else {})
         job = job | {"status": {"state": "DONE"}, "statistics": statistics}
         if not job["configuration"].get("dryRun"):
             self._done[job["jobReference"]["jobId"]] = job, self._run(job, compiled)
         return 200, job
 
+    def _session(self, job):
+        query = job["configuration"].get("query", {})
+        if query.get("createSession"):
+            self._temporary[session := job["jobReference"]["jobId"]] = set()
+            return session
+        return next((each["value"] for each in query.get("connectionProperties", ())), None)
+
     def _run(self, job, compiled):
-        """A write is recorded, and never carried out."""
         scanned = math.ceil(sum(compiled.sizes.values()) / MIB) * MIB
         billed = max(scanned, 10 * MIB * len(compiled.sizes)) if scanned else 0
         limit = int(job["configuration"]["query"].get("maximumBytesBilled", billed))

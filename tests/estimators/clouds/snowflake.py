@@ -41,6 +41,8 @@ class SnowflakeServer(Server):
             "port": self.server_port,
             "protocol": "http",
         }
+        self.parameters = []  # of each statement
+        self._temporary = []  # each session's tables
         self._homes = []  # each session's database and schema
         self._scanned = {}  # by a query's id
 
@@ -58,13 +60,16 @@ class SnowflakeServer(Server):
             return 200, self._log_in(request["data"])
         if path == "/queries/v1/query-request":
             return 200, self._query(request, int(headers["Authorization"].split('"')[1]))
-        self.closed += path == "/session"
+        if path == "/session":
+            self.closed += 1
+            self.store.end_session(self._temporary[int(headers["Authorization"].split('"')[1])])
         return 200, {"success": True}
 
     def _log_in(self, login):
         if login["PASSWORD"] != PASSWORD:
             return _error("390100", "Incorrect username or password was specified.")
         self.sessions.append([])
+        self._temporary.append(set())
         self._homes.append(self.store.home)
         data = {
             "token": str(len(self.sessions) - 1),
@@ -88,6 +93,7 @@ class SnowflakeServer(Server):
                 data = _table([_column(*each) for each in columns], [])
             else:
                 self.statements.append(sql)
+                self.parameters.append(request.get("parameters", {}))
                 self.sessions[session].append(sql)
                 data = self._execute(sql, session, name)
         except Missing as missing:
@@ -100,7 +106,6 @@ class SnowflakeServer(Server):
         return {"success": True, "data": data}
 
     def _execute(self, sql, session, name):
-        """A write is recorded, and never carried out."""
         home = self._homes[session]
         if use := re.match(r"(?i)USE (DATABASE |SCHEMA )?(\S+)$", sql):
             parts = [p.strip('"') if '"' in p else p.upper() for p in use[2].split(".")]
@@ -114,11 +119,16 @@ class SnowflakeServer(Server):
         if statistics := _STATISTICS.search(sql):
             return _texts(["bytes"], [[self._scanned[statistics[1]]]])
         self.on_statement()
+        if self.store.is_write(sql):
+            self._scanned[name] = sum(
+                self.store.write(sql, home, self._temporary[session]).values()
+            )
+            return _texts(["status"], [["Statement executed successfully."]])
         compiled = self.store.compile(sql.removeprefix(_EXPLAIN), home)
         if sql.startswith(_EXPLAIN):
             return _texts(["content"], [[json.dumps(self.plan or _plan(compiled.sizes))]])
         self._scanned[name] = sum(compiled.sizes.values())
-        rows = self.store.rows(compiled) if compiled.is_query else []
+        rows = self.store.rows(compiled)
         return _table([_column(*each) for each in compiled.columns], rows)
 
     def _show(self, what, like, *schema):

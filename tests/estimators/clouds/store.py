@@ -5,10 +5,12 @@ that it names, less the rows that a constant filter on a partition or cluster ke
 """
 
 import itertools
+import re
 from dataclasses import dataclass, field
 
-MIB, GIB, TIB = 2**20, 2**30, 2**40
+KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
 
+_WRITE = re.compile(r"(?i)\s*(CREATE|INSERT|UPDATE|DELETE|MERGE|ALTER|DROP)\b")
 _MACROS = """
     CREATE MACRO farm_fingerprint(x) AS (hash(x)::HUGEINT - 9223372036854775808)::BIGINT;
     CREATE MACRO printf(template, x) AS coalesce('"' || x::VARCHAR || '"', 'NULL')  -- for %T
@@ -52,6 +54,7 @@ class Store:
         self.dialect, self.home = dialect, home
         self.relations = {}  # by full name, in the case that the platform stores
         self.functions = set()
+        self.real_writes = []  # that a client sent. They are never carried out.
         self.database = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
         self.database.execute(f"SET GLOBAL TimeZone = 'UTC'; {_MACROS}")
         self._numbers = itertools.count()
@@ -77,7 +80,8 @@ class Store:
                 columns = self.compile(query, name[:2]).columns
                 self.relations[name] = Stored(columns, view=query, text=tree.sql(self.dialect))
             else:
-                self.relations[name] = self._measure(self._create(tree), size)
+                query = tree.expression and self.compile(tree.expression.sql(self.dialect))
+                self.relations[name] = self._measure(self._create(tree, query), size)
 
     def compile(self, sql, home=None, params=()):
         """`params` has a name or None, and the SQL of a value, for each. Raises `Invalid`."""
@@ -95,7 +99,7 @@ class Store:
                 call.parent.replace(call)
         for table in [table for table in tree.find_all(exp.Table) if "name" in table.meta]:
             name, stored = table.meta["name"], self.relations[table.meta["name"]]
-            if not isinstance(_writer(table), exp.Insert):
+            if not isinstance(_writer(table), exp.Insert | exp.Alter):
                 size = round(stored.size * self._share(table, stored))
                 compiled.sizes[name] = max(size, compiled.sizes.get(name, 0))
                 table.set("alias", table.args.get("alias") or exp.TableAlias(this=table.this))
@@ -108,6 +112,43 @@ class Store:
         else:
             self._ask(f"EXPLAIN {compiled.sql}", compiled.macros)
         return compiled
+
+    def is_write(self, sql):
+        return bool(_WRITE.match(sql.rpartition(";\n")[2]))
+
+    def write(self, sql, home, own, params=()):
+        """Carry out a client's write, if it is to a temporary table. Returns the bytes read.
+
+        `own` has the names of the session's temporary tables.
+        """
+        from sqlglot import exp
+
+        *functions, tree = self._parse(sql)
+        name = self._name(tree.find(exp.Table), home)
+        if tree.find(exp.TemporaryProperty):
+            own.add(name)
+        if name not in own:
+            self.real_writes.append(sql)
+            return {}
+        if isinstance(tree, exp.Drop):
+            del self.relations[name]
+            return {}
+        like = tree.find(exp.LikeProperty)
+        query = f"SELECT * FROM {like.this.sql(self.dialect)} LIMIT 0" if like else None
+        work = tree.expression if isinstance(tree, exp.Create) else tree
+        texts = [each.sql(self.dialect) for each in (*functions, work) if each]
+        compiled = self.compile(query or ";".join(texts), home, params) if query or work else None
+        if isinstance(tree, exp.Create):
+            self.relations[name] = self._create(tree, compiled)
+        else:
+            self.rows(compiled)
+            self.relations[name].columns = self._columns(f"FROM {self.relations[name].table}")
+        self._measure(self.relations[name], KIB)
+        return compiled.sizes if compiled else {}
+
+    def end_session(self, own):
+        for name in own:
+            self.relations.pop(name, None)
 
     def rows(self, compiled):
         return self._ask(compiled.sql, compiled.macros)
@@ -141,9 +182,11 @@ class Store:
         return self._ask(query, macros, read)
 
     def _name(self, table, home):
+        if table.name.lower().startswith("kapso_cost_") and not table.db:
+            return ("", "", table.name)  # a temporary table is in no schema
         return (table.catalog or home[0], table.db or home[1], table.name)
 
-    def _create(self, tree):
+    def _create(self, tree, query):
         from sqlglot import exp
 
         def keys(*kinds):
@@ -151,10 +194,8 @@ class Store:
             return tuple(each.name for each in found.find_all(exp.Identifier)) if found else ()
 
         table = f"stored_{next(self._numbers)}"
-        if tree.expression:
-            self._ask(
-                f"CREATE TABLE {table} AS {self.compile(tree.expression.sql(self.dialect)).sql}"
-            )
+        if query:
+            self._ask(f"CREATE TABLE {table} AS {query.sql}", query.macros)
         else:
             columns = (each.sql("duckdb", identify=True) for each in tree.this.expressions)
             self._ask(f"CREATE TABLE {table} ({', '.join(columns)})")
