@@ -19,6 +19,7 @@ from kapso_cost.campaign.model.turns import Guards
 from kapso_cost.campaign.store.options import RunOptions
 from kapso_cost.contract.context import Function, NodeFields
 from kapso_cost.contract.errors import ConfigError
+from kapso_cost.contract.proof import Terms
 from kapso_cost.contract.text import brief
 from kapso_cost.contract.values import Number, explain, non_negative, require_non_negative
 from kapso_cost.engine.options import Options, require_count, require_limit
@@ -117,6 +118,8 @@ class Request:
     cost_per_hour: float | None
     verify: bool
     show_rows: bool
+    accept: Sequence[str]
+    append_only: bool
     on_line: Callable[[str], object]
     # Only recorded, for a resume: where the policy came from, and see `RunOptions.typed`.
     config: str | os.PathLike[str] | None
@@ -124,7 +127,7 @@ class Request:
     typed: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
-        for name, given in (("refs", self.refs), ("link", self.link)):
+        for name, given in (("refs", self.refs), ("link", self.link), ("accept", self.accept)):
             if isinstance(given, str | os.PathLike):
                 raise TypeError(f"{name} must be a list; write [{given!r}]")
         if not isinstance(self.goal, str) or not isinstance(self.maximize, bool):
@@ -144,13 +147,26 @@ class Request:
                 require_count(name, number, least=1)
         if self.verify:
             self._require_verifiable()
+        elif self.accept or self.append_only:
+            raise ValueError("accept and append_only are for a campaign that verifies")
         require_count("lanes", self.lanes, least=1)
         require_limit("deadline", self.deadline)
         if self.cost_per_hour is not None:
             require_non_negative("cost_per_hour", self.cost_per_hour)
 
+    def terms(self, cap: float | None, price: float | None = None) -> Terms:
+        return Terms(
+            cap=cap,
+            price=price,
+            seconds=self.seconds,
+            show_rows=self.show_rows,
+            accept=tuple(self.accept),
+            append_only=self.append_only,
+        )
+
     def _require_verifiable(self) -> None:
         policy = self.policy
+        self.terms(None)  # which checks them
         if not policy.enabled or (policy.cap_per_candidate, policy.campaign_budget) == (None, None):
             raise ValueError(
                 "verifying runs queries, so the cost policy must be enabled, with a "

@@ -72,6 +72,8 @@ def run_campaign(
     writable: Paths | None = None,
     verify: bool = False,
     show_rows: bool = False,
+    accept: Sequence[str] = (),
+    append_only: bool = False,
 ) -> Campaign:
     """Estimate, admit, evaluate and rank `refs`, and then what `builder` makes.
 
@@ -79,7 +81,8 @@ def run_campaign(
     that it would print, from the lanes' threads. Every estimate is on disk as charged
     before its evaluator starts, so whatever ends this call, `resume=True` goes on.
     Unlike the command, it recalls no option: give them all again. With `verify`,
-    `show_rows` lets feedback quote rows that differ.
+    `show_rows` lets feedback quote rows that differ, and `accept` and `append_only` are
+    those of `verify_refs`.
 
     Raises `ConfigError`, `CampaignError`, `WorktreeError` or `EstimatorError`,
     and `ValueError` or `TypeError` for a wrong argument.
@@ -92,7 +95,7 @@ def run_campaign(
         raise_limits=raise_limits, on_line=on_line, link=link, max_commit_size=max_commit_size,
         max_failures=max_failures, skip_duplicates=skip_duplicates, patience=patience,
         config=None if isinstance(config, CostPolicy) else config, mode=mode,
-        verify=bool(verify), show_rows=bool(show_rows),
+        verify=bool(verify), show_rows=bool(show_rows), accept=accept, append_only=append_only,
         skip_over_budget=skip_over_budget, stop_overruns=stop_overruns, cost_per_hour=cost_per_hour,
         estimating=Options(timeout=timeout, memory_limit=memory_limit, writable=writable),
     )  # fmt: skip

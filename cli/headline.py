@@ -32,7 +32,7 @@ def headline(checkpoint: Checkpoint, node: Node) -> Iterator[tuple[str, str]]:
         unit, how = campaign.policy.unit, "as measured" if run.is_measured else "as estimated"
         if month := monthly_saving(checkpoint, node):
             yield "Saving", _describe(month, unit, "a month", "as forecast")
-        yield "For one run" if month else "Saving", _describe(run, unit, "a run", how)
+        yield "For one run" if month else "Saving", _describe(run, run.unit or unit, "a run", how)
     if node.proof and not node.is_baseline:
         yield "Proof", _proof(node.proof)
         for item in node.proof.items:
@@ -106,7 +106,7 @@ def commit_gone(node: Node) -> str:
 
 
 def _proof(proof: Proof) -> str:
-    same = [item for item in proof.items if item.status == "same"]
+    same = [item for item in proof.items if item.status == "same" and item.rows is not None]
     if not (proof.same_results and same):
         return f"none, as {proofs.title(proof).lower().removesuffix('.')}"
     listed = ", ".join(f"{item.name} ({cells.count(item.rows or 0, 'row')})" for item in same)

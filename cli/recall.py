@@ -59,6 +59,5 @@ def _stored(setup: Setup, home: Path) -> dict[str, Any]:
     for name in ("config", "import_from"):
         if path := options.get(name):
             options[name] = os.path.normpath(home / path)
-    return options | setup.model_dump(
-        include={"evaluator", "judge", "cost_per_hour", "skip_over_budget", "verify"}
-    )
+    fixed = {"evaluator", "judge", "cost_per_hour", "verify", "accept", "append_only"}
+    return options | setup.model_dump(include={*fixed, "skip_over_budget"})

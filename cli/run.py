@@ -21,10 +21,11 @@ from kapso_cost.campaign.views.wording import (
     no_winner,
 )
 from kapso_cost.cli import params, verify
-from kapso_cost.cli.configured import Configured, grouped
+from kapso_cost.cli.configured import Configured, grouped, is_from_file
 from kapso_cost.cli.output import Exit, complain, say
 from kapso_cost.cli.recall import recall, typed_parameters
 from kapso_cost.cli.settings import FILE, Settings
+from kapso_cost.compare import proofs
 from kapso_cost.compare.figures import percent
 from kapso_cost.contract.errors import EstimatorError
 from kapso_cost.contract.text import one_line
@@ -51,7 +52,8 @@ _GROUPS = {
     ),
     "Scoring": (
         click.option("--verify", is_flag=True,
-                     help="Score by the measured saving, of those that give the baseline's rows."),
+                     help="Score by the time saved, of those that build the baseline's tables."),
+        params.proof_terms,
         click.option("--evaluator", metavar="CMD",
                      help="A shell command.  [default: each one's kapso_evaluation/evaluate.py]"),
         click.option("--minimize", is_flag=True, help="A lower score is better."),
@@ -112,6 +114,9 @@ def command(*, repo: str, **given: Any) -> int:
     """
     settings: Settings | None = click.get_current_context().obj
     policy = settings.policy() if settings else None
+    proving = settings.defaults(verify.command) if settings else {}
+    for name in proving.keys() & {"accept", "append_only"} if given["verify"] else ():
+        given[name] = given[name] if params.was_typed(name) or is_from_file(name) else proving[name]
     given = (
         recall(repo, given, policy) if given["resume"] else given | {"typed": typed_parameters()}
     )
@@ -119,7 +124,7 @@ def command(*, repo: str, **given: Any) -> int:
     if folder and os.path.isdir(folder) and not os.path.samefile(folder, os.curdir):
         repo = os.path.abspath(repo)
         os.chdir(folder)  # where the campaign's estimator and judge were imported from
-    show_rows = bool(settings and settings.defaults(verify.command).get("show_rows"))
+    show_rows = bool(proving.get("show_rows"))
     request = _request(source=given.pop("config") or policy, show_rows=show_rows, **given)
     try:
         campaign = execute(repo, request)
@@ -171,7 +176,7 @@ def _summary(campaign: Campaign, repo: str) -> list[str]:
     if best := campaign.best:
         lines.append(f"Best: {best.branch_name} (node {best.node_id}), score {best.score}")
         if best.proof:
-            lines.append(f"It gives the same results, and saves {percent(best.score or 0)}.")
+            lines.append(f"{proofs.title(best.proof)} It saves {percent(best.score or 0)}.")
     else:
         lines.append(f"Best: none, as {no_winner(campaign.nodes)}")
     if budget := PlatformBudget.of(campaign):

@@ -81,6 +81,8 @@ def _start(commits: Commits, request: Request) -> Opened:
         cost_per_hour=request.hourly_rate,
         skip_over_budget=request.skip_over_budget,
         verify=request.verify,
+        accept=tuple(request.accept),
+        append_only=request.append_only,
         options=request.to_recall(commits.repository.folder),
     )
     campaign = Campaign(goal=request.goal, policy=_policy(request), maximize=request.maximize)
@@ -148,6 +150,8 @@ def _changes(
         ("the direction", direction[campaign.maximize], direction[request.maximize]),
         ("the evaluator", setup.evaluator, request.evaluator),
         ("verifying (--verify)", setup.verify, request.verify),
+        ("what is accepted (--accept)", sorted(setup.accept), sorted(request.accept)),
+        ("--append-only", setup.append_only, request.append_only),
         ("the cost per hour (--cost-per-hour)", setup.cost_per_hour, request.hourly_rate),
         ("the judge", setup.judge, request.judge and name_of(request.judge)),
     ]

@@ -143,6 +143,7 @@ class Verified(RunEnded):
     """A run of `--verify` came to its end."""
 
     proof: Proof
+    priced: Amount | None = None  # what it is charged, if a part of that was not measured
 
 
 class Judged(Event):

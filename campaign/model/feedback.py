@@ -1,8 +1,10 @@
 """What an event tells whoever proposes the next candidate. Nothing reads these words back."""
 
+import math
 import re
 from collections.abc import Sequence
 
+from kapso_cost.admission import CostRefusal
 from kapso_cost.campaign.model import events
 from kapso_cost.campaign.model.campaign import EVALUATION_SCRIPT
 from kapso_cost.contract.text import clip, size
@@ -79,6 +81,13 @@ def on_repeat(event: events.Repeated) -> str:
 def on_skip(event: events.Skipped) -> str:
     left = f"Only {event.left} {event.refusal.estimate.unit} of the budget is left."
     return join(event.refusal.feedback, left)
+
+
+def on_baseline(refusal: CostRefusal) -> str:
+    """Nobody can design the baseline anew, so the remedy is a limit."""
+    estimate = refusal.estimate
+    needed = f"{math.ceil(estimate.amount * 100) / 100:.15g} {estimate.unit}"
+    return f"Building the baseline is priced at {needed}, over {refusal.reason}. Raise that limit."
 
 
 def on_overrun(overrun: events.Overrun) -> str:

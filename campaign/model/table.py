@@ -18,6 +18,7 @@ from typing import Any, Literal
 
 from kapso_cost.campaign.model import events, feedback
 from kapso_cost.campaign.model.campaign import Node, Stage
+from kapso_cost.contract.estimate import CostEstimate
 
 Changes = dict[str, Any]
 Step = Literal["build", "drop", "evaluate", "recover", "judge"]
@@ -86,7 +87,8 @@ def _repeat(node: Node, event: events.Repeated) -> Changes:
 
 def _refuse(node: Node, event: events.Refused) -> Changes:
     costs = {"estimated_cost": event.refusal.estimate, "cost_refusal": event.refusal}
-    return _not_run(node, event, event.refusal.feedback) | costs
+    why = feedback.on_baseline(event.refusal) if node.is_baseline else event.refusal.feedback
+    return _not_run(node, event, why) | costs
 
 
 def _skip(node: Node, event: events.Skipped) -> Changes:
@@ -124,7 +126,11 @@ def _stop_run(node: Node, event: events.RunStopped) -> Changes:
 
 
 def _verify(node: Node, event: events.Verified) -> Changes:
-    return _end_run(node, event) | {"proof": event.proof}
+    changes = _end_run(node, event) | {"proof": event.proof}
+    if event.priced is not None and (old := node.estimated_cost):
+        basis = "What verifying sent, of which a part is only priced"
+        changes["estimated_cost"] = CostEstimate(event.priced, old.unit, basis, old.metadata)
+    return changes
 
 
 def _judge(node: Node, event: events.Judged) -> Changes:

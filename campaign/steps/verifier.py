@@ -14,10 +14,15 @@ from kapso_cost.campaign.steps.estimate import Pricer
 from kapso_cost.campaign.steps.evaluator import OnTotal, Run
 from kapso_cost.campaign.store.files import NodeFiles
 from kapso_cost.campaign.views import proving
-from kapso_cost.compare.verifying import prove
-from kapso_cost.contract.errors import EstimatorError, EstimatorTimeoutError, WorktreeError
+from kapso_cost.compare.verifying import verify
+from kapso_cost.contract.errors import (
+    EstimatorError,
+    EstimatorTimeoutError,
+    InvalidEstimateError,
+    WorktreeError,
+)
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.proof import Proof, Terms
+from kapso_cost.contract.proof import Proof, Terms, Verification
 from kapso_cost.contract.text import clip
 from kapso_cost.contract.values import exact
 from kapso_cost.worktree.refs import Pinned
@@ -28,20 +33,21 @@ class VerifyingPricer(Pricer):
     """A candidate costs what verifying it does, so that is the estimate which the limits act on."""
 
     def estimate(self, node: Node, pinned: Pinned) -> CostEstimate | None:
-        known = self.setup.baseline_estimate if node.is_baseline else None
-        own = known or super().estimate(node, pinned)
-        assert own
-        return proving.estimate_of(own, self.prove(node, pinned, cap=None))
+        found = self.verify(node, pinned, self.request.terms(cap=None))
+        assert found.head
+        assert found.proof
+        if found.head.unit != (unit := self.request.policy.unit):
+            problem = f"its unit is {found.head.unit!r:.200}, but {unit!r} is expected"
+            raise InvalidEstimateError(f"the estimator gave an invalid result: {problem}")
+        return proving.estimate_of(found.head, found.proof)
 
     def baseline(self) -> CostEstimate | None:
         return Pricer(**vars(self)).baseline()
 
-    def prove(self, node: Node, pinned: Pinned, cap: float | None) -> Proof:
-        request = self.request
+    def verify(self, node: Node, pinned: Pinned, terms: Terms) -> Verification:
         base = None if node.is_baseline else self.setup.baseline_commit
-        terms = Terms(cap=cap, seconds=request.seconds, show_rows=request.show_rows)
-        estimator, options = request.policy.estimator or "", request.options_for(node)
-        return prove(
+        estimator, options = self.request.policy.estimator or "", self.request.options_for(node)
+        return verify(
             self.engine, estimator, node.branch_name, pinned, base, options, terms, self.stop
         )
 
@@ -71,21 +77,25 @@ class Verifier:
         node, start = self.node_of(number), time.monotonic()
         assert node.estimated_cost
         price, before = proving.parts_of(node.estimated_cost)
+        terms = self.pricer.request.terms(max(price, (limit or 0) - before), price)
         try:
-            proof = self.pricer.prove(node, pinned, cap=max(price, (limit or 0) - before))
+            proof = self.pricer.verify(node, pinned, terms).proof
         except (EstimatorError, WorktreeError) as error:
             return events.RunEnded(
                 node_id=number, exit=self._failure(error, time.monotonic() - start)
             )
+        assert proof
         spent = MeasuredCost(amount=float(exact(before) + exact(proof.spent)), unit=proof.unit)
         on_total(spent)
+        is_measured = not (before or proof.priced)
         return events.Verified(
             node_id=number,
             exit=events.CommandEnd(
                 ending="completed", returncode=0, seconds=time.monotonic() - start
             ),
             manifest=proving.verdict(node, proof, self.baseline()),
-            measured=spent,
+            measured=spent if is_measured else None,
+            priced=None if is_measured else spent.amount,
             proof=proof,
         )
 

@@ -4,6 +4,8 @@ Format 2 added the journal. The checkpoint has the events in its first `journal_
 Format 3 added `setup.options`, `setup.baseline_estimate` and a node's `build_seconds`. An
 older campaign is read with None for each, which means that it is not known. It also added
 `setup.verify`, a node's `is_baseline`, `baselines_before` and `proof`, and the event `Verified`.
+Format 4 added `setup.accept` and `setup.append_only`. A proof gained `saving`, `saving_of`,
+`priced` and the status "accepted". An older proof's saving is that of its measured figures.
 """
 
 import json
@@ -29,7 +31,7 @@ from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import brief
 from kapso_cost.contract.values import Amount
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 KAPSO_SCHEMA_VERSION = 3
 COST_FIELDS = {"estimated_cost", "measured_cost", "cost_refusal"}
 
@@ -71,6 +73,8 @@ class Setup(BaseModel):
     baseline_estimate: CostEstimate | None = None  # made before the first build, for its brief
     options: RunOptions | None = None
     verify: bool = False
+    accept: tuple[str, ...] = ()
+    append_only: bool = False
 
     def branch(self, node_id: int) -> str:
         return f"{self.name}/{node_id}"

@@ -21,11 +21,18 @@ _FAILURES = 5
 
 _SAVING = "Make this SQL cheaper to run, and keep its results the same."
 _VERIFYING = (
-    "The score is the share of the baseline's measured cost that you save. Each file or model that "
-    "your change reaches is run beside the baseline's, and must give the same columns and rows, on "
-    "any data. Rewrite only queries: a deleted item, or a changed write, hook, setting, function "
-    "or incremental logic, makes the candidate invalid. Its estimate is the price of comparing."
+    "The score is the share of the baseline's time that you save, or on BigQuery of its bytes. "
+    "Each file or model that your change reaches is built beside the baseline's, on today's rows "
+    "and on fewer rows in another order, and must give the same columns and rows. A deleted item "
+    "or test, a changed project setting, or changed Jinja that rests on the target makes the "
+    "candidate invalid. Its estimate is the price of comparing."
 )
+_ARRIVALS = {
+    True: "Source rows arrive in time order and never change, so a table may become incremental, "
+    "and a lookback shorter, if it still gives the same rows.",
+    False: "Source rows may come late or change, so make no table incremental, and no lookback "
+    "shorter.",
+}
 
 _Sections = dict[int, dict[str, str]]
 
@@ -38,6 +45,8 @@ class Briefing:
     folder: Path
     has_evaluator: bool
     verifies: bool = False
+    accepted: Sequence[str] = ()
+    is_append_only: bool = False
     pricing: str | None = None  # a shell command that prices the current folder; lacks --base
     baseline_estimate: CostEstimate | None = None
     links: Sequence[str] = ()
@@ -141,7 +150,10 @@ class Briefing:
         )
         yield f"A {'higher' if book.maximize else 'lower'} score is better."
         if self.verifies:
-            yield _VERIFYING
+            yield from (_VERIFYING, _ARRIVALS[self.is_append_only])
+            if self.accepted:
+                globs = clip(", ".join(self.accepted), 2000)
+                yield f"These may differ or go, if their readers stay the same: {globs}."
         elif self.has_evaluator:
             yield f"Leave {EVALUATION_FOLDER}/ as it is, or the candidate is invalid."
         else:

@@ -1,22 +1,23 @@
 """What a proof means to a campaign: a price, a score, feedback and a saving."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.compare import proofs
-from kapso_cost.compare.figures import percent
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.proof import Proof
 from kapso_cost.contract.values import exact
 
-_LEAST_SAVING = 0.01  # of what the items that it reaches cost; less may be a planner's whim
+_LEAST_SAVING = 0.01  # of what the items that it reaches cost
+_KEPT = ("breakdown", "monthly", "notes")
 _NAMED = 10
 
 
 def estimate_of(own: CostEstimate, priced: Proof) -> CostEstimate:
     """The price of verifying, with the items and notes of a candidate's `own` estimate."""
-    before = float(exact(own.metadata.get("spent_on_pricing", 0)) + exact(priced.spent))
-    metadata = {key: value for key, value in own.metadata.items() if key in ("breakdown", "notes")}
+    before = priced.spent
+    metadata = {key: value for key, value in own.metadata.items() if key in _KEPT}
     metadata["verifying"] = {"own_estimate": own.amount, "price": priced.price, "spent": before}
     amount = float(exact(priced.price) + exact(before))
     return CostEstimate(amount, own.unit, f"All that verifying may send; {own.basis}", metadata)
@@ -38,8 +39,22 @@ def measured_baseline(nodes: Iterable[Node]) -> Proof | None:
     return next((node.proof for node in done if node.evaluation_valid), None)
 
 
-def saved(proof: Proof) -> float:
-    return float(exact(proof.base_measured) - exact(proof.measured))
+def whole_cost(proof: Proof, baseline: Proof) -> float:
+    """The baseline's cost, in the seconds or the figure that this proof's saving is of."""
+    if proof.saving_of == "seconds":
+        return baseline.seconds
+    return max(baseline.measured, proof.base_measured)
+
+
+def share_saved(proof: Proof, baseline: Proof) -> float:
+    """The share of the whole baseline's cost that a candidate saves."""
+    if proof.saving_of == "measured":
+        saved = float(exact(proof.base_measured) - exact(proof.measured))
+        return saved / (whole_cost(proof, baseline) or math.inf)
+    # The baseline's own times weigh the items, since the warehouse may be busier at another hour.
+    times = {item.name: item.seconds or 0 for item in baseline.items}
+    reached = sum(times.get(i.name, i.base_seconds) for i in proof.items if i.base_seconds)
+    return (proof.saving or 0) * min(reached / (baseline.seconds or math.inf), 1)
 
 
 def verdict(node: Node, proof: Proof, baseline: Proof | None) -> dict[str, object]:
@@ -49,21 +64,26 @@ def verdict(node: Node, proof: Proof, baseline: Proof | None) -> dict[str, objec
     lines = [f"{proofs.title(proof)} {proofs.summary(proof)}", *_findings(proof)]
     if not proof.same_results:
         return {"valid": False, "feedback": "\n".join(lines)}
-    if saved(proof) <= _LEAST_SAVING * proof.base_measured:
-        lines[0] += f" That is no saving of over {percent(_LEAST_SAVING)}, so it cannot win."
+    if (proof.saving or 0) <= _LEAST_SAVING:
+        lines[0] += " That is no clear saving, so it cannot win."
         return {"feedback": "\n".join(lines)}
-    score = saved(proof) / max(baseline.measured, proof.base_measured)
-    return {"score": float(f"{score:.6g}"), "feedback": "\n".join(lines)}
+    return {"score": float(f"{share_saved(proof, baseline):.6g}"), "feedback": "\n".join(lines)}
 
 
 def _on_the_baseline(proof: Proof) -> dict[str, object]:
-    if not proof.measured or any(item.status == "not run" for item in proof.items):
-        why = proofs.summary(proof) if proof.over_cap else "It has no query that runs, at a cost."
+    is_timed = proof.saving_of == "seconds"
+    costs = {item.name: (item.seconds if is_timed else item.measured) or 0 for item in proof.items}
+    if not any(costs.values()) or any(item.status == "not run" for item in proof.items):
+        why = proofs.summary(proof) if proof.over_cap else "It was not built whole, or has no cost."
         return {"valid": False, "feedback": "\n".join([why, *_findings(proof)])}
-    dearest = sorted(proof.items, key=lambda item: -(item.measured or 0))[:_NAMED]
-    costs = ", ".join(f"{item.name} {proofs.amount(proof, item.measured)}" for item in dearest)
-    whole = proofs.amount(proof, proof.measured)
-    return {"feedback": f"This is the baseline, measured at {whole}. The dearest: {costs}."}
+
+    def shown(cost: float) -> str:
+        return proofs.seconds(cost) if is_timed else proofs.amount(proof, cost)
+
+    names = sorted(costs, key=costs.__getitem__, reverse=True)[:_NAMED]
+    dearest = ", ".join(f"{name} {shown(costs[name])}" for name in names)
+    whole = shown(sum(costs.values()))
+    return {"feedback": f"This is the baseline, measured at {whole}. The dearest: {dearest}."}
 
 
 def _findings(proof: Proof) -> Iterator[str]:

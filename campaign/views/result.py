@@ -33,6 +33,7 @@ class Saving:
     before: float
     after: float
     is_measured: bool
+    unit: str | None = None  # if it is not the campaign's
 
     @property
     def amount(self) -> float:
@@ -67,8 +68,10 @@ def saving_of(
     if not (campaign.policy.enabled and is_valid) or node.commit == baseline_commit:
         return None
     if node.proof and (whole := proving.measured_baseline(campaign.nodes)):
-        total = max(whole.measured, node.proof.base_measured)
-        return Saving(total, _difference(total, proving.saved(node.proof)), is_measured=True)
+        total = proving.whole_cost(node.proof, whole)
+        after = float(f"{total * (1 - proving.share_saved(node.proof, whole)):.12g}")
+        unit = "seconds" if node.proof.saving_of == "seconds" else None
+        return Saving(total, after, is_measured=True, unit=unit)
     before = baseline.measured_cost if baseline and baseline.ending == "completed" else None
     if before and node.measured_cost:
         return Saving(before.amount, node.measured_cost.amount, is_measured=True)

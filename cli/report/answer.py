@@ -23,7 +23,7 @@ def search_cost(checkpoint: Checkpoint, best: Node | None) -> str:
     words = f"{cost(used, policy.unit)}{of_budget}, paid once"
     month = best and monthly_saving(checkpoint, best)
     saved = month or (best and saving(checkpoint, best))
-    if not (used and saved and saved.amount > 0):
+    if not (used and saved and saved.amount > 0) or saved.unit not in (None, policy.unit):
         return words
     periods = used / saved.amount * (_DAYS_A_MONTH if month else 1)
     soon = cells.count(math.ceil(min(periods, 1e15)), "day" if month else "run")

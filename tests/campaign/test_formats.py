@@ -42,7 +42,7 @@ def test_an_old_campaign_recalls_what_it_stored_and_says_what_it_did_not(cli, tm
     done = cli("run", repo, "--resume")
     assert (done.code, "stored neither its config's" in done.err) == (0, True)
     assert [(n.score, n.build_seconds) for n in read_campaign(repo).nodes] == [(1, None), (2, None)]
-    assert saved(repo)["format_version"] == 3
+    assert saved(repo)["format_version"] == 4
 
 
 def test_a_stored_proof_opens_whole(tmp_path):
