@@ -18,8 +18,6 @@ class DbtNode:
     path: str  # from the repository's root. Empty for a node of a package that was downloaded.
     fingerprint: str
     is_volatile: bool
-    keeps_history: bool  # even through a full refresh
-    hooks: str  # a digest of its hooks, header and grants
     settings: Mapping[str, str]  # that change the bill, and that a plan may not show
 
     @property
