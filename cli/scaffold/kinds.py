@@ -155,12 +155,13 @@ def _dbt(root: Path) -> Recipe:
     inside = f"    project_dir={literal(folder)},\n" * (project != root)
     history, release = _last_run(target), dbt_release()
     has_history = bool(history or files_in(root / HISTORY))
-    is_timed = has_history and not adapter.plans_give_money
+    is_money = warehouse.unit == "usd"  # which needs no history to be of use
+    is_timed = has_history and not is_money
     unit, limit = ("seconds", 10) if is_timed else (warehouse.unit, adapter.query_limit)
     lines = [f"{'# ' * (not has_history)}{_HISTORY}", f"unit={literal(unit)},"]
     if is_timed:
         lines.append(_MONEY)
-    elif not adapter.plans_give_money:
+    elif not is_money:
         lines[-1] += '  # with a history, make it "seconds", here and in kapso-cost.toml'
         lines += ["weighted=True,  # a sorted row counts for more than a scanned one"] * (
             unit == _WEIGHTED

@@ -10,5 +10,5 @@
       |
     process ---- a socket ---- in_dbt/   dbt itself, with an adapter that has no connection
 
-`refs` sets all that up, with `packages`, `login` and `target`.
+`refs` sets all that up, with `packages` and `login`. `adapters/` has a record for each adapter.
 """

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import require_non_negative
-from kapso_cost.estimators.base import ReadyMade, require_extra
+from kapso_cost.estimators.base import ReadyMade
 from kapso_cost.estimators.dbt.pricer import Pricer
 from kapso_cost.estimators.dbt.refs import DbtRefs, listed
-from kapso_cost.estimators.dbt.versions import require_known_dbt
+from kapso_cost.estimators.dbt.versions import require_dbt
 from kapso_cost.estimators.warehouse import Warehouse
 
 
@@ -50,7 +50,7 @@ class Dbt(ReadyMade):
     def __post_init__(self) -> None:
         if not isinstance(self.engine, Warehouse | None):
             raise TypeError(
-                "engine must be a BigQuery(...), Snowflake(...), PostgreSQL(...) or DuckDB(...), "
+                "engine must be a BigQuery(...) or another Warehouse, "
                 f"or be left out, and not a {type(self.engine).__name__}"
             )
         if Path(self.project_dir).is_absolute() or ".." in Path(self.project_dir).parts:
@@ -76,7 +76,7 @@ class Dbt(ReadyMade):
             if self.history is None or not self.unit:
                 raise ValueError("cost_per_hour needs a history, and a unit such as 'usd'")
         elif self.engine:
-            is_timed = self.history is not None and self.engine.traits.dialect != "bigquery"
+            is_timed = self.history is not None and not self.engine.traits.is_the_bill
             unit, whose = ("seconds", "history") if is_timed else (self.engine.unit, "engine")
             if self.unit not in (None, unit):
                 raise ValueError(f"unit is {self.unit!r}, but the {whose}'s is {unit!r}")
@@ -85,7 +85,6 @@ class Dbt(ReadyMade):
             object.__setattr__(self, "unit", "weighted rows")
 
     def _estimate(self, root: Path) -> CostEstimate:
-        require_known_dbt()
-        require_extra("dbt", "dbt.cli", "sqlglot")
+        require_dbt()
         with DbtRefs(self, root.resolve()) as refs:
             return Pricer(self, refs).estimate(refs.candidate)

@@ -47,7 +47,7 @@ class Pricer:
         self._session = refs.queries.rewriter.session
         if isinstance(self._session.warehouse, DuckDB) and not dbt.engine:
             self._give_warehouse(weighted=dbt.weighted or dbt.history is not None)
-        has_slots = refs.candidate.project.adapter == "bigquery"
+        has_slots = self._session.traits.is_the_bill
         self._history = (
             None
             if dbt.history is None

@@ -19,7 +19,7 @@ from kapso_cost.runner.job import send
 Answerer = Callable[[list[Any]], tuple[bool, object]]
 """Takes a question of dbt's. Gives whether it is refused, and the answer or the reason."""
 
-_IDLE_SECONDS = 0.15
+_IDLE_SECONDS = 0.25
 # dbt changes to the candidate's folder, so the current folder must not stay on the path.
 _PROGRAM = (
     "import sys; sys.path[:] = filter(None, [*sys.path, *{!r}]); "
@@ -80,7 +80,7 @@ class DbtProcess:
 
     def _receive(self) -> list[Any]:
         self.meanwhile()
-        if not select.select([self._socket], [], [], _IDLE_SECONDS)[0]:
+        while not select.select([self._socket], [], [], _IDLE_SECONDS)[0]:
             self.meanwhile()
         with contextlib.suppress(ConnectionError):
             if line := self._lines.readline():

@@ -33,7 +33,7 @@ from kapso_cost.worktree import export
 if TYPE_CHECKING:
     from kapso_cost.estimators.dbt.estimator import Dbt
 
-_IDLE_SECONDS = 0.1
+_IDLE_SECONDS = 1  # less would have it open the file anew for each slow node
 
 
 class BriefSession(Session):

@@ -3,6 +3,8 @@
 import contextlib
 import importlib.metadata
 
+from kapso_cost.estimators.base import require_extra
+
 VERSIONS = ("1.10", "1.11", "1.12")
 
 
@@ -18,10 +20,11 @@ def dbt_release() -> str:
     return ".".join((version_of("dbt-core") or version_of("dbt")).split(".")[:2])
 
 
-def require_known_dbt() -> None:
+def require_dbt() -> None:
     if (release := dbt_release()) and release not in VERSIONS:
         raise ValueError(
             f"dbt {release} is installed, and we can rehearse only with dbt-core "
             f"{', '.join(VERSIONS)}; keep your dbt, and install kapso-cost with its dbt extra "
             "in an environment of its own"
         )
+    require_extra("dbt", "dbt.cli", "sqlglot")

@@ -133,7 +133,7 @@ def _edited(base: Side, head: Side) -> Iterator[str]:
                 and written["is_own"]
                 and _SEES_THE_PROJECT.search(head.written.source(key))
             )
-            is_edited = bool(sees) or old[key].fingerprint != node.fingerprint
+            is_edited = bool(sees) or not head.runner.project.matches(base.runner.project, key)
         yield from [key] * is_edited
 
 
@@ -238,7 +238,7 @@ class _Survey:
             collections.Counter(words_of(lex(r.code, run.script.traits))) for r in (run, later)
         )
         added = sorted(word for word in (then - first).elements() if re.match(r"'?\d", word))
-        config, old = written["config"], self._built.nodes.get(key)
+        config = written["config"]
         parents = (self._relations.get(parent) for parent in written["parents"])
         return Item(
             name=self._project.labels[key],
@@ -270,9 +270,7 @@ class _Survey:
             is_view=node.materialized == "view",
             is_check=node.kind in ("test", "operation"),
             is_stale=bool(own)
-            and not (
-                old and old.fingerprint == node.fingerprint and self._session.describe(run.name)
-            ),
+            and not (self._project.matches(self._built, key) and self._session.describe(run.name)),
             problem=run.problem,
         )
 

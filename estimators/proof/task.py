@@ -8,11 +8,11 @@ from pathlib import Path
 from kapso_cost.contract.errors import CannotPriceError, NothingToPriceError
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.proof import Proof, Terms, Verification
-from kapso_cost.estimators.base import require_extra
 from kapso_cost.estimators.dbt.estimator import Dbt
 from kapso_cost.estimators.dbt.pricer import Pricer
 from kapso_cost.estimators.dbt.queries import Queries
 from kapso_cost.estimators.dbt.refs import DbtRefs
+from kapso_cost.estimators.dbt.versions import require_dbt
 from kapso_cost.estimators.proof import scratch
 from kapso_cost.estimators.proof.files import read_folders
 from kapso_cost.estimators.proof.proving import prove
@@ -83,7 +83,7 @@ def sweep(estimator: object) -> None:
 
 
 def _verify_nodes(dbt: Dbt, folders: Folders, terms: Terms) -> Verification:
-    require_extra("dbt", "dbt.cli", "sqlglot")
+    require_dbt()
     from kapso_cost.estimators.proof.dbt_nodes import Side, read_nodes
 
     limit = dbt.query_limit

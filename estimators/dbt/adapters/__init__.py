@@ -31,7 +31,6 @@ class Adapter:
     catalog_parts: int
     # A database's schemas, from an open connection, where no INFORMATION_SCHEMA has them all.
     list_schemas: Callable[[Any, str], Iterable[str]] | None = None
-    plans_give_money: bool = False  # so that a history adds no better unit
 
     # For `init`.
     kind: str  # the kind of project that has the same warehouse

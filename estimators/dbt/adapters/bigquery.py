@@ -129,7 +129,6 @@ ADAPTER = Adapter(
     client="dbt.adapters.bigquery",
     catalog_parts=2,
     list_schemas=_datasets,
-    plans_give_money=True,
     kind="bigquery",
     query_limit=0.1,
     is_billed=True,

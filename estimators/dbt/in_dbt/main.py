@@ -16,6 +16,7 @@ import types
 from collections.abc import Callable
 
 from kapso_cost.estimators.dbt.adapters import NAMES
+from kapso_cost.estimators.dbt.in_dbt import shortcuts
 from kapso_cost.estimators.dbt.in_dbt.channel import Channel
 from kapso_cost.estimators.dbt.in_dbt.confining import confine
 
@@ -72,9 +73,10 @@ def _import_dbt(adapter: str) -> str:
         _FLAGS.extend(_FLAGS_SINCE_1_12)
     # One thread does all the work. dbt's own locks need /dev/shm, and a process to track them.
     dbt.mp_context._MP_CONTEXT = types.SimpleNamespace(Lock=threading.Lock, RLock=threading.RLock)
-    _skip_unread_work()
+    shortcuts.before_import()
     for name in ("dbt.cli.main", "dbt.task.build", f"{__package__}.rehearser"):
         importlib.import_module(name)
+    shortcuts.after_import()
     _load_only_installed_plugins()
     try:
         importlib.import_module(f"dbt.adapters.{adapter}" if adapter in NAMES else "dbt")
@@ -91,17 +93,6 @@ def _load_only_installed_plugins() -> None:
     names = [module.name for module in found if module.name.startswith("dbt_")]
     modules = {n: importlib.import_module(n) for n in names if importlib.util.find_spec(n)}
     PluginManager.get_prefixed_modules = lambda: modules
-
-
-def _skip_unread_work() -> None:
-    """These take half of the time that dbt needs to load a small project."""
-    from dbt_common.behavior_flags import BehaviorFlagRendered
-    from mashumaro.jsonschema import schema
-
-    # It compiles a class for each default in a JSON schema. Validation reads no default.
-    schema._default = lambda *_: None
-    # It looks through every module, to name one in a log that is switched off.
-    BehaviorFlagRendered._default_source = staticmethod(lambda: "dbt")
 
 
 def _serve(channel: Channel, problem: str) -> None:
