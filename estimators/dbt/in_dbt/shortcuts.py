@@ -1,5 +1,6 @@
 """Work that dbt can be spared in a rehearsal. None of it changes a statement."""
 
+import collections
 import functools
 import re
 from typing import Any
@@ -28,6 +29,7 @@ def after_import() -> None:
     _drop_debug_events()
     _compile_each_template_once()
     _parse_only_the_head_for_ctes()
+    _look_each_macro_up_once()
     if graph := getattr(manifest, "FlatGraphMapping", None):
         # Since 1.12, each loop over `graph.nodes` would serialize every node again.
         serialize = graph.__getitem__
@@ -65,6 +67,27 @@ def _compile_each_template_once() -> None:
         return _kept(codes, (type(jinja), source), compile_, jinja, source)
 
     MacroFuzzEnvironment.compile = compile_once
+
+
+def _look_each_macro_up_once() -> None:
+    """For each call, dbt would search a chain of packages, and then load the macro anew."""
+    from dbt.context.macros import MacroNamespace
+    from dbt_common.clients.jinja import BaseMacroGenerator
+
+    def keep_results(owner: type, name: str, context: str) -> None:
+        """They last while the object has the same Jinja context, which they refer to."""
+        method = getattr(owner, name)
+
+        def kept(self: Any, *arguments: str) -> Any:
+            key = (name, id(getattr(self, context)), arguments)
+            return _kept(vars(self).setdefault("_results", {}), key, method, self, *arguments)
+
+        setattr(owner, name, kept)
+
+    keep_results(BaseMacroGenerator, "get_macro", "context")
+    if issubclass(MacroNamespace, collections.ChainMap):  # an older one is built ahead
+        for name in ("__contains__", "__getitem__", "get_from_package"):
+            keep_results(MacroNamespace, name, "ctx")
 
 
 def _parse_only_the_head_for_ctes() -> None:
