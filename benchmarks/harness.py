@@ -1,5 +1,6 @@
 """Timing, tables and repositories for the benchmarks."""
 
+import itertools
 import random
 import statistics
 import subprocess
@@ -36,8 +37,8 @@ def span(values, spec):
 
 
 def table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, row)), "|")
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
+        print("|", " | ".join(map(str, row)), "|", flush=True)
     print(flush=True)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 from dataclasses import replace
 
@@ -12,11 +13,12 @@ from kapso_cost import CannotPriceError, EstimatorRaisedError
 from kapso_cost.estimators import Statement, Trino
 from kapso_cost.estimators.sql.session import Session
 from kapso_cost.testing import WarehouseSuite
-from proofs import measured
+from proofs import measured, verdict, verify
 from trino_server import running_trino
 
 pytestmark = pytest.mark.skipif(not os.environ.get("KAPSO_COST_TRINO"), reason="run tox -e trino")
 
+UUID = "CAST('00000000-0000-0000-0000-00000000000' || CAST({} AS varchar) AS uuid)"
 OTHERS = [
     "CREATE TABLE unknown AS SELECT * FROM little",
     "CALL system.drop_stats('shop', 'unknown')",
@@ -39,9 +41,9 @@ def warehouse(server):
 
     place = {"port": server[0], "user": "tester", "catalog": "hive", "schema": "shop"}
     with connect("127.0.0.1", **place) as connection:
-        for sql in ["CREATE SCHEMA shop", *WarehouseSuite.SETUP, *OTHERS]:
+        for sql in ["CREATE SCHEMA shop", "CREATE SCHEMA spare", *WarehouseSuite.SETUP, *OTHERS]:
             connection.cursor().execute(sql).fetchall()
-    return Trino("127.0.0.1", **place)
+    return Trino("127.0.0.1", scratch="spare", **place)
 
 
 @pytest.fixture
@@ -52,6 +54,40 @@ def session(warehouse):
 
 class TestTrino(WarehouseSuite):
     pass
+
+
+def test_without_a_scratch_schema_the_error_names_the_setting(warehouse):
+    with pytest.raises(ValueError, match=r'no temporary tables.*Trino\(scratch="..."\)'):
+        verify(replace(warehouse, scratch=None), "SELECT n FROM big", "SELECT n + 0 AS n FROM big")
+
+
+def test_the_servers_log_shows_only_scratch_writes_and_none_is_left(warehouse, session):
+    def ask(sql):
+        return {first for first, *_ in session.run(Statement(sql)).rows}
+
+    log = "SELECT query FROM system.runtime.queries"
+    before, script = ask(log), "INSERT INTO sink SELECT n, kind FROM little WHERE n > {}".format
+    assert verdict(warehouse, script(-1), script(-2)) == "same"
+    writes = [sql for sql in ask(log) - before if re.search(r"\b(CREATE|INSERT|DROP)\b", sql)]
+    assert writes
+    assert all(re.match(r'[A-Z ]+ "hive"."spare"."kapso_cost_', sql) for sql in writes)
+    assert not ask("SELECT table_name FROM information_schema.tables WHERE table_schema = 'spare'")
+
+
+@pytest.mark.parametrize(
+    ("value", "other"),
+    [
+        ("from_unixtime(n, 'UTC') AT TIME ZONE 'America/New_York'", "from_unixtime(n, 'UTC')"),
+        ("to_utf8(CAST(n AS varchar))", "to_utf8(CAST(kind AS varchar))"),
+        ("CAST(CAST(n AS varchar) AS char(3))", "CAST(CAST(kind AS varchar) AS char(3))"),
+        ("n * INTERVAL '1' DAY", "kind * INTERVAL '1' DAY"),
+        (UUID.format("n"), UUID.format("kind")),
+    ],
+)
+def test_zones_and_values_with_no_json_are_compared(warehouse, value, other):
+    engine, query = replace(warehouse, scratch="memory.default"), "SELECT {} AS v FROM {}".format
+    assert verdict(engine, query(value, "little"), query(value, "lower_view")) == "same"
+    assert verdict(engine, query(value, "little"), query(other, "little")).endswith("see v")
 
 
 def test_the_server_listens_on_loopback_only(server):
