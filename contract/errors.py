@@ -23,6 +23,7 @@ class EstimatorError(KapsoCostError):
     `message` names the estimator, the ref and the cause. `traceback` holds the
     estimator's frames and `output` the tail of what it printed; `str()` shows all three.
     `unpriced` maps each file or model that has no price to the reason, where that is known.
+    `advice` is the end of `message` that is for whoever set the estimator up.
     """
 
     # The defaults let pickle rebuild the error from `args`, before it restores the rest.
@@ -35,6 +36,7 @@ class EstimatorError(KapsoCostError):
         traceback: str = "",
         output: str = "",
         unpriced: Mapping[str, str] | None = None,
+        advice: str = "",
     ) -> None:
         super().__init__(message)
         self.message = message
@@ -43,6 +45,7 @@ class EstimatorError(KapsoCostError):
         self.traceback = traceback
         self.output = output
         self.unpriced = dict(unpriced or {})
+        self.advice = advice
 
     def __str__(self) -> str:
         output = self.output and f"Its last output:\n{self.output}"

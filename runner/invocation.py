@@ -87,7 +87,8 @@ class Call:
             value = self._validate(result)
             observe(framework().warnings(result, was_async=result is not returned).items())
         except CannotPriceError as error:
-            return {"unit": _unit_of(function), **self._failure("raised", error)}
+            known = {"unit": _unit_of(function), "unpriced": error.unpriced, "advice": error.advice}
+            return known | self._failure("raised", error)
         except BaseException as error:
             return self._failure("raised", error)
         return {"value": value}

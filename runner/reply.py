@@ -39,6 +39,7 @@ class Reply:
     missing: str | None = None  # the file that it could not find
     unit: str | None = None  # that of an estimator which found no price, if it declares one
     unpriced: Mapping[str, str] = field(default_factory=dict)  # why each item has no price
+    advice: str = ""
     observations: Sequence[Observation] = ()
     output: str = ""
     preload: Sequence[str] = ()  # for the server to import, before the call starts again
@@ -63,6 +64,7 @@ class Reply:
             traceback=self.traceback,
             output=self.output,
             unpriced=self.unpriced,
+            advice=self.advice,
         )
         vars(error)["_failure"] = {
             "failure": self.failure or "invalid",
@@ -70,6 +72,7 @@ class Reply:
             "traceback": self.traceback,
             "unit": self.unit,
             "unpriced": error.unpriced,
+            "advice": self.advice,
         }
         return error
 

@@ -172,7 +172,7 @@ def require_prices(
             lines.append(f"  The same goes for {_some(others)}.")
         if below := [name for name in names if name in above]:
             lines.append(f"  That stops {len(below):,} below: {_some(below)}.")
-    raise CannotPriceError("\n".join([*lines, remedy]), unpriced=whys)
+    raise CannotPriceError("\n".join([*lines, remedy]), unpriced=whys, advice=remedy)
 
 
 def _some(names: Sequence[str]) -> str:
