@@ -1,6 +1,7 @@
 """dbt as a source of statements, which any SQL engine can price.
 
-    estimator   `Dbt`, which prices what a rehearsal sent
+    estimator   `Dbt`, which holds the settings
+    pricer      prices what a rehearsal sent. With a history: forecast, history, run_results
     refreshes   the same for `verify`, at two refs
         |
     rehearsal   the nodes in order: which have changed, and what their readers see

@@ -16,7 +16,7 @@ _RECENT = 10  # runs of a node, whose median is its time
 _AT_EACH_END = 5  # runs of a node, which are compared for its trend
 _STEADY = 3  # runs in a row, after which a new node is taken to be in every run of its job
 # The bytes that are read whole. The newest file of each job is read even past them.
-_FOR_THE_MONTH, _FOR_THE_START = 12 * 2**20, 4 * 2**20
+_FOR_THE_MONTH, _FOR_THE_START = 8 * 2**20, 3 * 2**20
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.+]+)?")
 
 

@@ -78,11 +78,8 @@ class Invocation:
 
     path: str
     size: int
+    time: float  # when it ended, in seconds since 1970
     metadata: _Metadata
-
-    @property
-    def time(self) -> float:
-        return self.metadata.generated_at.timestamp()
 
     @functools.cached_property
     def args(self) -> Mapping[str, Any]:
@@ -133,14 +130,12 @@ class Invocation:
 
 def files_in(place: Path) -> list[str]:
     """`place` is a file, a folder or a glob."""
-    matches = [str(place)] if place.exists() else _glob(place)
-    inside = (
-        glob.glob(f"{glob.escape(path)}/**/*.json", recursive=True)
-        if os.path.isdir(path)
-        else [path]
-        for path in matches
-    )
-    return [path for paths in inside for path in paths]
+    found = []
+    for path in [str(place)] if place.exists() else _glob(place):
+        found += [path] * os.path.isfile(path)
+        for folder, _, names in os.walk(path):
+            found += [f"{folder}/{n}" for n in names if n.endswith(".json") and n[0] != "."]
+    return found
 
 
 def _glob(pattern: Path) -> list[str]:
@@ -153,7 +148,7 @@ def _glob(pattern: Path) -> list[str]:
 def invocations(paths: Sequence[str]) -> list[Invocation]:
     """Each once, the newest first. Other JSON, such as a manifest, is passed over."""
     found = {each.metadata.invocation_id: each for path in sorted(paths) for each in _opened(path)}
-    return sorted(found.values(), key=lambda each: each.metadata.generated_at, reverse=True)
+    return sorted(found.values(), key=lambda each: -each.time)
 
 
 def _opened(path: str) -> Iterator[Invocation]:
@@ -168,7 +163,8 @@ def _opened(path: str) -> Iterator[Invocation]:
     if metadata is None and isinstance(whole := _whole(path), dict):
         metadata = whole.get("metadata")
     if isinstance(metadata, dict) and "/run-results/" in str(metadata.get("dbt_schema_version")):
-        yield Invocation(path, size, _validated(_Metadata, metadata, path))
+        checked = _validated(_Metadata, metadata, path)
+        yield Invocation(path, size, checked.generated_at.timestamp(), checked)
 
 
 def _whole(path: str) -> object:

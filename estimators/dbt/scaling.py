@@ -11,7 +11,7 @@ _BULK = 0.9  # of the time, which the nodes that are sampled take together
 def fixed_time(views: Sequence[float], others: Sequence[float]) -> float:
     """What a node takes with no data to handle. Creating a view is only that."""
     if views:
-        return statistics.median(views)
+        return statistics.median_low(views)  # the first node of a run also warms dbt up
     return min(min(others, default=0) / 2, _LONGEST_GUESS)
 
 
