@@ -4,6 +4,8 @@ python examples/dbt_project/demo.py FOLDER
 """
 
 import argparse
+import datetime
+import json
 import os
 import shlex
 import shutil
@@ -37,7 +39,7 @@ def make_repository(folder, branches):
         git("commit", "--quiet", "--message", message)
 
     folder.mkdir(parents=True)
-    (folder / ".gitignore").write_text("*.duckdb\n__pycache__/\nlogs/\ntarget/\n")
+    (folder / ".gitignore").write_text("*.duckdb\n__pycache__/\ndbt-history/\nlogs/\ntarget/\n")
     git("init", "--quiet", "--initial-branch=main")
     commit(HERE / "project", "Add the project")
     for name in branches:
@@ -52,11 +54,22 @@ def run(folder, program, *args):
     subprocess.run(command, cwd=folder, env={**os.environ, "DO_NOT_TRACK": "1"}, check=True)
 
 
+def make_history(folder):
+    """Stands in for production's files: dbt's one real run, as if made every hour for a week."""
+    results = json.loads((folder / "target/run_results.json").read_bytes())
+    now = datetime.datetime.now(datetime.timezone.utc)
+    (folder / "dbt-history").mkdir()
+    for hours in range(7 * 24 + 1):
+        ended = (now - datetime.timedelta(hours=hours)).isoformat()
+        results["metadata"] |= {"generated_at": ended, "invocation_id": f"run-{hours}"}
+        (folder / f"dbt-history/{hours}.json").write_text(json.dumps(results))
+
+
 def make_project(description, branches):
     """The repository in the folder that the command line names, with `main` built by dbt."""
     parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("folder", type=Path, help="a folder to create")
-    parser.add_argument("--orders", type=int, default=1_000_000, help="how many rows of orders")
+    parser.add_argument("--orders", type=int, default=4_000_000, help="how many rows of orders")
     given = parser.parse_args()
     if (folder := given.folder.resolve()).exists():
         parser.error(f"{folder} exists; name a new folder")
@@ -64,10 +77,13 @@ def make_project(description, branches):
     with duckdb.connect(folder / "shop.duckdb") as connection:
         connection.execute(SOURCES.format(orders=given.orders))
     run(folder, "dbt", "run", "--quiet")
+    make_history(folder)
     return folder
 
 
 if __name__ == "__main__":
     names = sorted(path.name for path in (HERE / "branches").iterdir())
     refs = [f"--ref={name}" for name in names]
-    run(make_project(__doc__, names), "kapso-cost", "try", "costs.estimate", "--base=main", *refs)
+    folder = make_project(__doc__, names)
+    run(folder, "kapso-cost", "try")
+    run(folder, "kapso-cost", "try", "--base=main", *refs)

@@ -1,5 +1,4 @@
-from pathlib import Path
+from kapso_cost.estimators import Dbt
 
-from kapso_cost.estimators import Dbt, DuckDB
-
-estimate = Dbt(DuckDB(Path(__file__).with_name("shop.duckdb"), rate=1e-6, unit="million rows"))
+# An hour is priced as one of a large warehouse: 16 credits, at 3 usd each.
+estimate = Dbt(history="dbt-history", cost_per_hour=48, unit="usd")
