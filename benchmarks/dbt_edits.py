@@ -1,163 +1,160 @@
 """Whether the price of an edit to a dbt project moves as its real cost does.
 
-Each edit is priced on the warehouse that the unedited project built, and then built and timed.
-Both figures are for the edited nodes and all below them. PostgreSQL is reached by the PG*
-variables, and must be a throwaway server on this machine:
+Each edit is priced on the warehouse that the unedited project built, with one run of that as its
+history and with none. Then it is built and timed. PostgreSQL is reached by the PG* variables, and
+must be a throwaway server on this machine:
 
-    pg_virtualenv python benchmarks/dbt_edits.py duckdb postgres
+    pg_virtualenv python benchmarks/dbt_edits.py duckdb postgres [--tpch CLONE]
 """
 
-import collections
+import argparse
 import json
 import os
-import shutil
-import subprocess
-import sys
+import statistics
 import tempfile
-import time
 from pathlib import Path
-from types import SimpleNamespace
 
-import duckdb
-from dbt.cli.main import dbtRunner
+import dbt_edits_tpch
+from dbt_edits_timing import DuckDBWarehouse, PostgresWarehouse, build, least
 
-from dbt_edits_project import EDITS, MODELS, SOURCES, files_of
+import dbt_edits_project
 from harness import git, import_branches, table
-from kapso_cost.estimators import Dbt
 
-ROUNDS, MOVED = 2, 1.25
-
-
-class DuckDBWarehouse:
-    clock = time.process_time
-
-    def __init__(self, folder):
-        self.file, self.saved = folder / "shop.duckdb", folder / "saved.duckdb"
-        self.target = {"type": "duckdb", "path": str(self.file), "settings": {"threads": 1}}
-        with duckdb.connect(self.file) as connection:
-            connection.execute(SOURCES.format(rows=2_000_000))
-
-    def save(self):
-        shutil.copy(self.file, self.saved)
-
-    def restore(self):
-        shutil.copy(self.saved, self.file)
+ROUNDS, MOVED, CLOSE = 2, 1.25, 0.1
+AT_ONCE = 6  # refs that share one start of dbt
+WAREHOUSES = {"duckdb": DuckDBWarehouse, "postgres": PostgresWarehouse}
 
 
-class PostgresWarehouse:
-    clock = time.perf_counter
-
-    def __init__(self, folder):
-        keys = {"host": "PGHOST", "user": "PGUSER", "password": "PGPASSWORD"}
-        self.target = {key: os.environ.get(name, "") for key, name in keys.items()}
-        self.target |= {"type": "postgres", "port": int(os.environ.get("PGPORT", 5432))}
-        self.target |= {"dbname": "shop", "schema": "public"}
-        os.environ["PGOPTIONS"] = "-c max_parallel_workers_per_gather=0 -c jit=off"
-        self._copy("template0", "shop")
-        self._execute(SOURCES.format(rows=400_000) + "; ANALYZE", "shop")
-
-    def save(self):
-        self._execute("VACUUM ANALYZE", "shop")
-        self._copy("shop", "saved")
-
-    def restore(self):
-        self._copy("saved", "shop")
-
-    def _copy(self, source, name):
-        self._execute(f"DROP DATABASE IF EXISTS {name} (FORCE)")
-        self._execute(f"CREATE DATABASE {name} TEMPLATE {source}")
-
-    def _execute(self, sql, database="postgres"):
-        import psycopg
-
-        with psycopg.connect(dbname=database, autocommit=True) as connection:
-            connection.execute(sql)
-
-
-def build(warehouse, repo, select):
-    """The time that the warehouse spends on each node's statements."""
-    seconds, started = collections.Counter(), 0
-
-    def watch(event):
-        nonlocal started
-        if event.info.name == "SQLQuery":
-            started = type(warehouse).clock()
-        elif event.info.name == "SQLQueryStatus":
-            seconds[event.data.node_info.node_name] += type(warehouse).clock() - started
-
-    places = [f"--project-dir={repo}", f"--profiles-dir={repo}", "--log-level-file=none"]
-    outcome = dbtRunner(callbacks=[watch]).invoke(["build", "--quiet", *places, "-s", *select])
-    assert outcome.success, outcome.exception
-    subprocess.run(["git", "-C", repo, "clean", "-qfdx"], check=True)
-    if isinstance(warehouse, DuckDBWarehouse):
-        from dbt.adapters.duckdb.connections import DuckDBConnectionManager
-
-        DuckDBConnectionManager.close_all_connections()
-    del seconds[""]
-    return seconds
-
-
-def least(warehouse, repo, select, rounds):
-    """Of a few builds, as a shared machine only ever adds time."""
-    builds = [(warehouse.restore(), build(warehouse, repo, select))[1] for _ in range(rounds)]
-    return {name: min(each[name] for each in builds) for name in builds[0]}
-
-
-def measure(warehouse, repo):
+def set_up(warehouse, repo, files, edits):
+    """A branch for each edit. Returns their names, by the edit's."""
     profile = json.dumps({"shop": {"target": "t", "outputs": {"t": warehouse.target}}})
-    branches = {"main": MODELS} | {f"edit-{n}": MODELS | e for n, e in enumerate(EDITS.values())}
+    names = {name: f"edit-{number}" for number, name in enumerate(edits)}
+    branches = {"main": files} | {names[name]: files | edit for name, edit in edits.items()}
     git(repo, "init", "--quiet", "--initial-branch=main")
-    import_branches(repo, {name: files_of(models, profile) for name, models in branches.items()})
-    os.chdir(repo)
-
-    def price():
-        return Dbt(command="build", query_limit=1e9)(SimpleNamespace(workspace_dir=repo)).metadata
-
+    for name, own in branches.items():
+        texts = own | {"profiles.yml": profile}
+        import_branches(repo, {name: {path: text.encode() for path, text in texts.items()}})
     git(repo, "checkout", "--quiet", "--force", "main")
-    build(warehouse, repo, ["*"])
-    warehouse.save()
-    priced_before = price()["breakdown"]
-    timed_before = least(warehouse, repo, ["*"], ROUNDS + 1)
-    for number, (name, edit) in enumerate(EDITS.items()):
-        git(repo, "checkout", "--quiet", "--force", f"edit-{number}")
-        warehouse.restore()
-        priced = price()
-        timed = least(warehouse, repo, [f"{model}+" for model in edit], ROUNDS)
-        real = sum(timed.values()) / sum(timed_before.get(node, 0) for node in timed)
-        before = sum(priced_before.get(node, 0) for node in timed)
-        is_noted = any(note.partition(":")[0] in timed for note in priced["notes"])
-        yield name, real, sum(priced["breakdown"][node] for node in timed) / before, is_noted
+    os.chdir(repo)
+    return names
 
 
-def report(kind, results):
+def timed(warehouse, repo, edits, branches, cpu):
+    """The history, and each model's seconds at main and after each edit that reaches it."""
+    warehouse.restore()
+    history = build(warehouse, repo, ["*"], cpu)
+    times = {"main": least(warehouse, repo, ["*"], cpu, ROUNDS)}
+    for name, edit in edits.items():
+        git(repo, "checkout", "--quiet", "--force", branches[name])
+        below = [f"{model}+" for model in models_of(edit)]
+        times[name] = dict.fromkeys(models_of(edit), 0) | least(warehouse, repo, below, cpu, ROUNDS)
+    git(repo, "checkout", "--quiet", "--force", "main")
+    warehouse.restore()
+    return {"history": history, "times": times}
+
+
+def models_of(edit):
+    return [Path(path).stem for path in edit]
+
+
+def priced(repo, branches, history):
+    """For each branch, its plans' figures and its seconds by the history."""
+    from kapso_cost.estimators import Dbt
+    from kapso_cost.estimators.dbt.pricer import Pricer
+    from kapso_cost.estimators.dbt.refs import DbtRefs
+
+    guess = Dbt(query_limit=1e15, weighted=True)
+    measured = Dbt(query_limit=1e9, history=history)
+    plans, seconds, names = {}, {}, list(branches)
+    for at in range(0, len(names), AT_ONCE):
+        with DbtRefs(guess, repo, others=AT_ONCE) as refs:
+            runners = {}
+            for name in names[at : at + AT_ONCE]:
+                folder = repo.with_name(branches[name])
+                git(repo, "worktree", "add", "--quiet", "--detach", folder, branches[name])
+                runners[name] = refs.runner_in(folder)
+            for dbt, found in ((guess, plans), (measured, seconds)):
+                pricer = Pricer(dbt, refs)
+                found |= {n: pricer.estimate(r).metadata["breakdown"] for n, r in runners.items()}
+    rate = sum(seconds["main"].values()) / sum(plans["main"].values())
+    guesses = {ref: {n: figure * rate for n, figure in own.items()} for ref, own in plans.items()}
+    return {"no history": guesses, "history": seconds}
+
+
+def outcome(name, edited, times, prices):
+    """How far off the edited item is, and the change of the total and of what it reaches."""
+    before, after, was, now = times["main"], times[name], prices["main"], prices[name]
+    real = sum(after[node] - before.get(node, 0) for node in after)
+    rise = sum(now.values()) - sum(was.values())
+    ratios = [max(now[node], 1e-3) / after[node] for node in edited if after[node]]
+    return {
+        "off": [max(ratio, 1 / ratio) for ratio in ratios],
+        "real": real / sum(before.values()),
+        "priced": rise / sum(was.values()),
+        "hidden": rise < 0 and sum(after.values()) > MOVED * sum(before.get(n, 0) for n in after),
+    }
+
+
+def report(label, edits, times, ways):
+    found = {
+        way: [outcome(name, models_of(edit), times, prices) for name, edit in edits.items()]
+        for way, prices in ways.items()
+    }
     rows = [
-        [name, f"{real:.2f}", f"{price:.2f}", "yes" * noted] for name, real, price, noted in results
+        [name, f"{each[0]['real']:+.1%}", *(f"{one['priced']:+.1%}" for one in each)]
+        for name, *each in zip(edits, *found.values(), strict=True)
     ]
-    table([f"Edit on {kind}", "Real cost", "Price", "Note"], rows)
-    moved = [(real, price) for _, real, price, _ in results if not 1 / MOVED <= real <= MOVED]
-    alike = sum((real - 1) * (price - 1) > 0 for real, price in moved)
-    hidden = sum(real > MOVED and price < 1 and not noted for _, real, price, noted in results)
-    return [kind, len(results), len(moved), f"{alike} ({alike / len(moved):.0%})", hidden]
+    table([f"Edit to {label}", "Real change", *(f"Priced with {way}" for way in ways)], rows)
+    shares = [times["main"], *(prices["main"] for prices in ways.values())]
+    dearest = dict.fromkeys(n for each in shares for n in sorted(each, key=each.get)[:-5:-1])
+    rows = [[n, *(f"{each[n] / sum(each.values()):.1%}" for each in shares)] for n in dearest]
+    table(["Model", "Real share", *(f"Priced with {way}" for way in ways)], rows)
+    for way, outcomes in found.items():
+        off = statistics.median(ratio for each in outcomes for ratio in each["off"])
+        close = sum(abs(each["real"] - each["priced"]) <= CLOSE for each in outcomes)
+        hidden = sum(each["hidden"] for each in outcomes)
+        yield [label, way, f"{off:.2f}", f"{close} of {len(outcomes)}", hidden]
+
+
+def measure(kind, given, scratch):
+    project = dbt_edits_tpch if given.tpch else dbt_edits_project
+    label = f"{'dbt-tpch' if given.tpch else 'the shop'} on {kind}"
+    files, edits = project.files_of(given.tpch) if given.tpch else project.files_of()
+    (repo := scratch / "repo").mkdir()
+    warehouse = WAREHOUSES[kind](scratch)
+    project.load(warehouse)
+    warehouse.execute("ANALYZE")
+    branches = set_up(warehouse, repo, files, edits)
+    build(warehouse, repo, ["*"], cpu=False)
+    warehouse.save()
+    kept = (given.keep or scratch) / f"{label}.json"
+    if not kept.exists():
+        kept.write_text(json.dumps(timed(warehouse, repo, edits, branches, given.cpu)))
+    real = json.loads(kept.read_text())
+    (history := scratch / "run_results.json").write_text(json.dumps(real["history"]))
+    ways = priced(repo, {"main": "main", **branches}, history)
+    kept.with_suffix(".prices").write_text(json.dumps(ways))
+    return list(report(label, edits, real["times"], ways))
+
+
+def main():
+    def folder(text):
+        return Path(text).resolve()
+
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("kinds", nargs="+", choices=WAREHOUSES)
+    parser.add_argument("--tpch", type=folder, metavar="CLONE", help="edit DataRecce/dbt-tpch")
+    parser.add_argument("--cpu", action="store_true", help="take CPU times, on a busy machine")
+    parser.add_argument("--keep", type=folder, metavar="FOLDER", help="keep and reuse the times")
+    given, summary = parser.parse_args(), []
+    os.environ["DO_NOT_TRACK"] = "1"
+    for kind in given.kinds:
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ["XDG_CACHE_HOME"] = scratch
+            summary += measure(kind, given, Path(scratch))
+    header = ["Project", "Priced with", "Edited item off by", "Total within ten points"]
+    table([*header, "Rises shown as savings"], summary)
 
 
 if __name__ == "__main__":
-    os.environ["DO_NOT_TRACK"] = "1"
-    summary = []
-    for kind in sys.argv[1:] or ["duckdb"]:
-        with tempfile.TemporaryDirectory() as scratch:
-            os.environ["XDG_CACHE_HOME"] = scratch
-            (repo := Path(scratch, "repo")).mkdir()
-            warehouse = {"duckdb": DuckDBWarehouse, "postgres": PostgresWarehouse}[kind](
-                Path(scratch)
-            )
-            summary.append(report(kind, list(measure(warehouse, repo))))
-    table(
-        [
-            "Warehouse",
-            "Edits",
-            "Moved by over 25%",
-            "Priced the same way",
-            "Rises shown as savings, with no note",
-        ],
-        summary,
-    )
+    main()

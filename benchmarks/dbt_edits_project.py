@@ -3,6 +3,7 @@
 import json
 import re
 
+ROWS = {"duckdb": 2_000_000, "postgres": 400_000}
 SOURCES = """
     CREATE TABLE raw_orders AS
     SELECT n AS id, (n * 7919::bigint) % ({rows} / 20)::int AS customer_id, n % 500 AS product_id,
@@ -122,10 +123,20 @@ EDITS = {
 }
 
 
-def files_of(models, profile):
+def files_of():
+    """The project's files, and each edit's."""
+    files = {"dbt_project.yml": "{name: shop, profile: shop}", "macros/twice.sql": TWICE}
+    return files | _written(MODELS), {name: _written(edit) for name, edit in EDITS.items()}
+
+
+def load(warehouse):
+    warehouse.execute(SOURCES.format(rows=ROWS[warehouse.kind]))
+
+
+def _written(models):
     """`@name` stands for a `ref`."""
-    files = {"dbt_project.yml": "{name: shop, profile: shop}", "profiles.yml": profile}
-    for name, (sql, config) in models.items():
-        query = re.sub(r"@(\w+)", r"{{ ref('\1') }}", sql)
-        files[f"models/{name}.sql"] = f"{{{{ config({json.dumps(config)}) }}}}\n{query}"
-    return {name: text.encode() for name, text in (files | {"macros/twice.sql": TWICE}).items()}
+    return {
+        f"models/{name}.sql": f"{{{{ config({json.dumps(config)}) }}}}\n"
+        + re.sub(r"@(\w+)", r"{{ ref('\1') }}", sql)
+        for name, (sql, config) in models.items()
+    }
