@@ -1,6 +1,5 @@
 """What an event tells whoever proposes the next candidate. Nothing reads these words back."""
 
-import re
 from collections.abc import Sequence
 
 from kapso_cost.campaign.model import events
@@ -9,8 +8,6 @@ from kapso_cost.contract.text import clip, size
 from kapso_cost.runner.job import Ending
 
 _NAMED = 20
-# How the SQL estimators end an error. It is for whoever sets them up, and not for a builder.
-_ADVICE_TO_EXCLUDE = re.compile(r"\sTo price the rest, leave \w+ out with exclude=.*")
 
 
 def outcome(exit: events.CommandEnd) -> str:
@@ -56,13 +53,12 @@ def on_failed_build(event: events.BuildFailed) -> str:
 
 
 def on_drop(event: events.Dropped) -> str:
-    error = _ADVICE_TO_EXCLUDE.sub("", event.error)
     return {
         "unbuilt": "Its build was interrupted.",
         "commit_gone": "Its commit is no longer in the repository.",
-        "no_checkout": f"It cannot be checked out: {clip(error, 1000)}",
-        "no_estimate": f"It has no estimate: {error}",
-        "unpriceable": f"It cannot be priced, so it was not run: {error}",
+        "no_checkout": f"It cannot be checked out: {clip(event.error, 1000)}",
+        "no_estimate": f"It has no estimate: {event.error}",
+        "unpriceable": f"It cannot be priced, so it was not run: {event.error}",
     }[event.cause]
 
 

@@ -54,7 +54,8 @@ class Pricer:
             cause: Literal["unpriceable", "no_estimate"] = (
                 "unpriceable" if isinstance(error, CannotPriceError) else "no_estimate"
             )
-            return events.Dropped(node_id=node.node_id, cause=cause, error=error.message)
+            problem = error.message.removesuffix(error.advice).rstrip()  # a builder cannot take it
+            return events.Dropped(node_id=node.node_id, cause=cause, error=problem)
         if not self.commits.trees([node.commit]):
             return events.Dropped(node_id=node.node_id, cause="commit_gone")
         machine.raise_if_at_fault(str(error))

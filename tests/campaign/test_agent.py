@@ -42,6 +42,7 @@ def test_a_typo_costs_one_turn_and_the_next_brief_has_the_databases_words(
     done = cli("run", "--builder", agent, "--iterations=9", "--evaluator", manifest(score=1))
     assert (done.code, "2 failures in a row" in done.err) == (2, True)
     assert [node.score for node in read_campaign(repo).nodes] == [None, 1, None, None]
+    assert "exclude=" not in (tmp_path / "brief2").read_text()  # which is advice for its owner
     assert (
         json.loads(read_campaign(repo).nodes[1].solution)["amount"] == read_campaign(repo).cost_used
     )

@@ -4,13 +4,10 @@ import subprocess
 from campaigns import node, store
 from kapso_cost import CostEstimate
 from kapso_cost.campaign import Node, read_campaign
-from kapso_cost.campaign.model import events, feedback
 from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.views import history
 from kapso_cost.campaign.views.brief import Briefing
 from kapso_cost.campaign.views.calibration import calibrate
-from kapso_cost.estimators.dbt import estimator
-from kapso_cost.estimators.sql import folder as sql_folder
 from support import COMMAND
 
 TEXT = "é" * 1000
@@ -82,9 +79,3 @@ def test_it_has_one_ranking_and_what_each_candidate_changed(tmp_path):
     assert ('"own": "kept"' in second, "x.sql" in second, "Old." in second) == (True, False, False)
     campaign = read_campaign(tmp_path)
     assert '"breakdown": {"big": 3' in history.describe(campaign, campaign.nodes)
-
-
-def test_a_builder_is_not_told_to_exclude_its_typo():
-    for advice in (sql_folder._REMEDY, estimator._REMEDY):
-        event = events.Dropped(node_id=1, cause="unpriceable", error=f"a typo\n{advice}")
-        assert feedback.on_drop(event).endswith("not run: a typo")
