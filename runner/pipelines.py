@@ -9,6 +9,7 @@ SIGNALLED = frozenset([124, *range(128 + 1, 128 + 65), *range(256 - 31, 255)])
 
 _BROKEN_PIPE = (128 + signal.SIGPIPE, 256 - signal.SIGPIPE)  # which `| head` gives by design
 _PIPE = re.compile(r"(?<!\|)\|(?!\|)")
+_TEE = re.compile(r"\|&?\s*tee\b")
 
 # Only bash has PIPESTATUS. It is read before each command, and as each shell or subshell exits.
 # `pipefail` would not do: it changes what `&&` runs, and one code hides another.
@@ -28,7 +29,10 @@ def shell_argv(command: str, descriptor: int) -> list[str]:
     """Run `command` so that the exit codes in each of its pipelines are written to `descriptor`."""
     if not has_pipe(command):
         return ["/bin/sh", "-c", command]
-    return ["bash", "--posix", "-c", _WATCH.replace("DESCRIPTOR", str(descriptor)) + command]
+    # `tee` only keeps a log, so it must hide no failure. Other pipes may, as in `grep x | wc -l`.
+    strict = [] if has_pipe(_TEE.sub("", command)) else ["-o", "pipefail"]
+    watch = _WATCH.replace("DESCRIPTOR", str(descriptor))
+    return ["bash", "--posix", *strict, "-c", watch + command]
 
 
 def hidden_signal(codes: bytes) -> int | None:

@@ -87,6 +87,7 @@ def test_a_run_that_a_signal_ends_is_charged_at_least_its_estimate(repo):
         ("sh fine.sh | tee log; yes | head -1 && touch $KAPSO_ARTIFACTS_DIR/cleaned", 0),
         ("timeout 0.01 sleep 9; sh fine.sh | cat; false | cat; false; test $? = 1", 0),
         ("sh fine.sh | cat; exit 3", 3),
+        ("(sh fine.sh; exit 3) 2>&1 | tee log", 3),
     ],
 )
 def test_a_signal_anywhere_in_a_pipeline_counts_but_for_sigpipe(repo, command, returncode):
