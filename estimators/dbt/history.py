@@ -15,6 +15,7 @@ _WEEK, _MONTH = 7 * _DAY, 30 * _DAY
 _RECENT = 10  # runs of a node, whose median is its time
 _AT_EACH_END = 5  # runs of a node, which are compared for its trend
 _STEADY = 3  # runs in a row, after which a new node is taken to be in every run of its job
+_ALONE = 2  # times the longest later gap, after a run that stands alone
 # The bytes that are read whole. The newest file of each job is read even past them.
 _FOR_THE_MONTH, _FOR_THE_START = 8 * 2**20, 3 * 2**20
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.+]+)?")
@@ -39,8 +40,8 @@ class History:
         oldest = next((each for each in reversed(found) if each.is_real), None)
         if not newest or not oldest:
             raise _unusable(place, len(paths))
-        span = min(newest.time - oldest.time, _MONTH)
-        month = _jobs(each for each in found if each.time >= newest.time - span)
+        span = _span(each.time for each in found if each.is_real)
+        month = _jobs(each for each in found if each.time >= newest.time - _MONTH)
         start = _jobs(each for each in reversed(found) if each.time <= oldest.time + _WEEK)
         read = {e.path: e for e in (*_first(month, _FOR_THE_MONTH), *_first(start, _FOR_THE_START))}
 
@@ -88,6 +89,21 @@ class History:
     def _of(self, key: str, full_refresh: bool | None) -> list[Run]:
         runs = self._runs.get(key, ())
         return [run for run in runs if full_refresh in (None, run.is_full_refresh)]
+
+
+def _span(newest_first: Iterator[float]) -> float:
+    """The seconds, up to a month, for which the history is taken to have every run.
+
+    A run that stands alone at the start, like the one that `init` keeps, does not stretch that.
+    Otherwise a week of production's runs would be spread over a month.
+    """
+    times = [next(newest_first)]
+    while times[0] - times[-1] < _MONTH and (time := next(newest_first, None)) is not None:
+        times.append(time)
+    gaps = [later - earlier for later, earlier in itertools.pairwise(times)]
+    while gaps and gaps[-1] > _ALONE * max(gaps[:-1], default=_MONTH / _ALONE):
+        gaps.pop()
+    return min(times[0] - times[len(gaps)], _MONTH)
 
 
 def _jobs(found: Iterable[Invocation]) -> list[list[Invocation]]:

@@ -1,4 +1,4 @@
-"""Prices that rest on real runs. Only the last two tests start dbt."""
+"""Prices that rest on real runs. Only the heavy tests start dbt."""
 
 import json
 import re
@@ -6,13 +6,17 @@ import re
 import pytest
 from dbt_runs import run_results
 
+from campaigns import manifest, policy, run
+from clouds import GIB, PASSWORD
 from dbt_projects import model, notes_on, profile, project, ref, require_adapter, table, view
 from kapso_cost import CannotPriceError, estimate_in_worktree
 from kapso_cost.estimators import BigQuery, Dbt, DuckDB
 from kapso_cost.estimators.dbt import run_results as reading
 from kapso_cost.estimators.dbt.history import History
+from kapso_cost.estimators.dbt.pricer import Pricer
+from kapso_cost.estimators.dbt.refs import DbtRefs
 from kapso_cost.estimators.dbt.scaling import fixed_time, scaled
-from support import branch, init, write
+from support import branch, commit, git, init, write
 
 A, B = "model.shop.a", "model.shop.b"
 
@@ -72,6 +76,23 @@ def test_a_month_counts_each_job_and_keeps_full_refreshes_apart(history):
     assert (found.seconds(A, False), found.seconds(A, True)) == (2, 60)
     runs = [(A, False), (A, True), (B, False), ("model.shop.new", False)]
     assert [round(found.runs_a_month(*each)) for each in runs] == [30, 4, 718, 30]
+
+
+@pytest.mark.parametrize(
+    ("days", "runs"),
+    [
+        ([0, *range(20, 28)], 30),
+        ([0, *range(300, 308)], 30),
+        ([0, 20, 21, 22], 0),
+        ([0, 300], 0),
+        ([0, 7], 4),
+        ([day for day in range(4, 40) if day % 7 < 5], 22),
+    ],
+    ids=["then a week", "a year later", "then three days", "two runs", "weekly", "on weekdays"],
+)
+def test_a_lone_early_run_does_not_stretch_the_month(history, days, runs):
+    found = history(*(run_results({"a": 1}, day) for day in days))
+    assert (round(found.runs_a_month(A, False)), found.has_a_week) == (runs, runs > 0)
 
 
 def test_a_long_history_is_read_only_at_its_ends(history, monkeypatch):
@@ -175,7 +196,7 @@ def shop(tmp_path, monkeypatch):
 
 
 @pytest.mark.heavy
-def test_a_branch_is_priced_from_the_callers_history(shop):
+def test_a_branch_is_priced_from_the_callers_history(cli, repo, shop):
     edits = {
         **model("inlined", "ephemeral", ROWS.format(40_000)),
         **table("new_name", SORTED.format("(select n, n as kind from t)")),
@@ -209,6 +230,16 @@ def test_a_branch_is_priced_from_the_callers_history(shop):
     assert (found["runs_a_month"]["added"], found["monthly"]["apart"]) == (30, 30 * 2 * 99)
     assert found["monthly"]["growing"] == pytest.approx(2 * (30 * 2 + 30 / 7 * 72), rel=1e-4)
 
+    plan = {"amount": estimate.amount, "unit": "usd", "metadata": found}
+    halved = {"halved.sh": manifest(score=1, cost="4 usd")}
+    commit(repo, {"plan.json": plan, "run.sh": manifest(score=0, cost="8 usd"), **halved})
+    builder = f"cat > {shop}/brief; cp halved.sh run.sh"
+    limits = policy(estimator="campaigns.as_planned", unit="usd")
+    run(repo, ["main"], limits, builder=builder, iterations=2)
+    assert "\n- apart: 5,940 usd\n" in (shop / "brief").read_text().partition("cost a month:")[2]
+    saving = f"Saving: {sum(found['monthly'].values()) / 2:,.0f} usd a month (50.0%)"
+    assert (saving in cli("show", repo).out, saving in cli("report", repo).out) == (True, True)
+
 
 @pytest.mark.heavy
 def test_a_cause_is_given_once_with_a_count_of_the_nodes_below_it(shop):
@@ -220,3 +251,54 @@ def test_a_cause_is_given_once_with_a_count_of_the_nodes_below_it(shop):
         estimate_in_worktree(Dbt(), ref="topic", timeout=300)
     assert caught.value.message.count("cannot be priced") == 1
     assert sorted(caught.value.unpriced) == ["apart", "r0", "r1", "r2", "r3", "r4"]
+    assert caught.value.message.endswith(f"\n{caught.value.advice}")
+
+
+USERS = "select id from sales.users"
+ON_A_CLOUD = {
+    **project(),
+    **view("staged", USERS),
+    **table("facts", USERS),
+    **table("joined", USERS),
+}
+
+
+def priced_on_a_cloud(server, folder, monkeypatch, target, *settings):
+    """For each of `settings`, the estimate of a ref that reads 1 TiB in the place of 1 GiB."""
+    require_adapter(target["type"])
+    for name in ("facts", "joined"):
+        server.execute(f"CREATE TABLE {name} AS SELECT 1 AS id", size=GIB)
+    repo = init(folder / "repo", ON_A_CLOUD | profile(**target))
+    git(repo, "switch", "--create", "topic")
+    pairs = "select a.id from sales.users a join sales.users b on a.id < b.id"
+    commit(repo, table("facts", "select id from sales.events") | table("joined", pairs))
+    took = {"staged": 1, "facts": 3, "joined": 10}
+    write(repo, {f"runs/{day}.json": run_results(took, day) for day in range(8)})
+    monkeypatch.chdir(repo)
+    with DbtRefs(Dbt(), repo) as refs:
+        estimators = [Dbt(history="runs", **each) for each in settings]
+        return [Pricer(each, refs).estimate(refs.candidate) for each in estimators]
+
+
+@pytest.mark.heavy
+def test_snowflake_is_priced_in_money_and_a_join_points_at_verify(snowflake, tmp_path, monkeypatch):
+    target = {"type": "snowflake", "database": "shop", "schema": "sales", **snowflake.settings}
+    money = {"cost_per_hour": 36, "unit": "usd"}
+    seconds, usd = priced_on_a_cloud(snowflake, tmp_path, monkeypatch, target, {}, money)
+    assert (seconds.unit, seconds.metadata["breakdown"]["facts"]) == ("seconds", 1 + 2 * 1024)
+    assert (usd.unit, usd.metadata["monthly"]["facts"]) == ("usd", pytest.approx(30 * 20.49))
+    assert "`verify`" in notes_on(usd, "joined")
+
+
+@pytest.mark.heavy
+def test_bigquery_keeps_the_dry_runs_dollars_or_prices_slots(bigquery, tmp_path, monkeypatch):
+    target = {"type": "bigquery", "project": "shop", "dataset": "sales", "token": PASSWORD}
+    target |= {
+        "method": "oauth-secrets",
+        "api_endpoint": f"http://127.0.0.1:{bigquery.server_port}",
+    }
+    slots = {"cost_per_hour": 0.036, "unit": "usd"}
+    on_demand, by_slot = priced_on_a_cloud(bigquery, tmp_path, monkeypatch, target, {}, slots)
+    assert (on_demand.unit, on_demand.metadata["breakdown"]["facts"]) == ("usd", 6.25)
+    assert on_demand.metadata["monthly"]["facts"] == 30 * 6.25
+    assert by_slot.metadata["breakdown"]["facts"] == pytest.approx((100 + 200 * 1024) / 100_000)
