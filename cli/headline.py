@@ -13,9 +13,9 @@ from kapso_cost.campaign.views.result import (
     monthly_saving_of,
     saving_of,
 )
-from kapso_cost.campaign.views.wording import cost, count, plain_unit
+from kapso_cost.campaign.views.wording import cost, count
 from kapso_cost.compare import Proof, cells, proofs
-from kapso_cost.compare.figures import percent, rounded
+from kapso_cost.compare.figures import percent, plain_unit, rounded
 from kapso_cost.contract.errors import CampaignError, KapsoCostError
 from kapso_cost.contract.text import clip, one_line
 from kapso_cost.worktree.commits import Commits

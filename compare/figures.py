@@ -3,6 +3,7 @@
 from decimal import Decimal
 
 _SCALES = {"T": 1e12, "B": 1e9, "M": 1e6}
+_FACTORS = {"thousand": 1e3, "million": 1e6, "billion": 1e9}
 
 
 def figure(number: float | None) -> str:
@@ -25,7 +26,15 @@ def rounded(amount: float) -> str:
 
 
 def with_unit(amount: float, unit: str) -> str:
-    return f"{rounded(amount)} {unit}"
+    """An amount and its unit, with 0.00222 million rows as 2,220 rows."""
+    factor, unit = plain_unit(unit)
+    return f"{rounded(amount * factor)} {unit}"
+
+
+def plain_unit(unit: str) -> tuple[float, str]:
+    """Split a unit such as "million rows" into its factor and the rest."""
+    word, _, rest = unit.partition(" ")
+    return (_FACTORS[word], rest) if word in _FACTORS and rest else (1, unit)
 
 
 def percent(fraction: float) -> str:

@@ -7,7 +7,6 @@ from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip, one_line
 
 _LISTED = 10
-_LEAST_CHANGE = 1e-9  # of an item; less is a float's rounding
 
 
 def dearest_items(estimate: CostEstimate) -> str:
@@ -28,8 +27,7 @@ def changed_items(estimate: CostEstimate, parent: CostEstimate | None) -> str:
     changes = [
         (name, change)
         for name, change in pair_items(ours, theirs, {}).items()
-        if None in (change.base, change.amount)
-        or abs(change.rise) > _LEAST_CHANGE * (change.base or 0)
+        if change.rise or None in (change.base, change.amount)
     ]
     changes.sort(key=lambda pair: -abs(pair[1].rise))
     lines = [

@@ -6,8 +6,6 @@ from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.compare.figures import with_unit
 
-_FACTORS = {"thousand": 1e3, "million": 1e6, "billion": 1e9}
-
 
 def describe_spend(budget: PlatformBudget, show: Callable[[float], str] = str) -> str:
     text = f"{out_of(budget.used, budget.budget, show)} {budget.unit}"
@@ -52,15 +50,7 @@ def no_winner(nodes: Iterable[Node]) -> str:
 
 
 def cost(amount: float, unit: str) -> str:
-    """An amount and its unit, with 0.00222 million rows as 2,220 rows."""
-    factor, unit = plain_unit(unit)
-    return with_unit(amount * factor, unit)
-
-
-def plain_unit(unit: str) -> tuple[float, str]:
-    """Split a unit such as "million rows" into its factor and the rest."""
-    word, _, rest = unit.partition(" ")
-    return (_FACTORS[word], rest) if word in _FACTORS and rest else (1, unit)
+    return with_unit(amount, unit)
 
 
 def duration(seconds: float) -> str:

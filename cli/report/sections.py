@@ -17,13 +17,12 @@ from kapso_cost.campaign.views.wording import (
     count_candidates,
     describe_spend,
     duration,
-    plain_unit,
 )
 from kapso_cost.cli.headline import file_lines, headline
 from kapso_cost.cli.history import short_standing
 from kapso_cost.cli.report.answer import answer, describe, search_cost
-from kapso_cost.compare import ItemProof, Proof, cells, proofs
-from kapso_cost.compare.figures import figure, rounded
+from kapso_cost.compare import Proof, cells, proofs
+from kapso_cost.compare.figures import figure, plain_unit, rounded
 
 NUMBERS = ("node", "score", "cost", "estimated", "measured", "ratio", "building", "rows", "base")
 LISTED = 20
@@ -81,22 +80,10 @@ def _change(report: ReportData) -> list[Section]:
 
 
 def _proof(proof: Proof) -> Section:
-    proof = _in_plain_unit(proof)
     items = proofs.worst_first(proof)[:_MOST_CANDIDATES]
     header, rows = cells.table([proofs.row(proof, item) for item in items])
     lines = [f"{proofs.title(proof)} {proofs.summary(proof)}", *proof.notes[:LISTED]]
     return Section("proof", "Proof", [*lines, proofs.footer(proof)], header, rows)
-
-
-def _in_plain_unit(proof: Proof) -> Proof:
-    factor, unit = plain_unit(proof.unit)
-
-    def scaled(figures: Proof | ItemProof, *names: str) -> dict[str, float]:
-        return {name: x * factor for name in names if (x := getattr(figures, name)) is not None}
-
-    items = [i.model_copy(update=scaled(i, "measured", "base_measured")) for i in proof.items]
-    totals = scaled(proof, "cap", "price", "spent")
-    return proof.model_copy(update={**totals, "unit": unit, "items": tuple(items)})
 
 
 def _candidates(campaign: Campaign) -> Section:
@@ -104,18 +91,20 @@ def _candidates(campaign: Campaign) -> Section:
     times = [] if time_building(campaign.nodes) is None else ["building"]
     best, nodes = campaign.best, history.recent(campaign, _MOST_CANDIDATES)
     lines = [] if nodes else ["None yet."]
+    factor, unit = plain_unit(campaign.policy.unit)
     if any(node.is_baseline for node in campaign.nodes):
-        unit = campaign.policy.unit
         lines.append(f"A score is the share of cost saved. Costs are of verifying, in {unit}.")
+    elif costs and nodes:
+        lines.append(f"Costs are in {unit}.")
     if len(nodes) < len(campaign.nodes):
         lines.append(f"The best and the latest {len(nodes)}; `kapso-cost history` lists them all.")
         nodes = [best, *nodes] if best and best not in nodes else nodes
 
     def row(node: Node) -> list[str]:
-        seconds = node.build_seconds
+        seconds, estimated, measured = node.build_seconds, node.estimated_cost, node.measured_cost
         cells = {
-            "estimated": rounded(node.estimated_cost.amount) if node.estimated_cost else "-",
-            "measured": rounded(node.measured_cost.amount) if node.measured_cost else "-",
+            "estimated": rounded(estimated.amount * factor) if estimated else "-",
+            "measured": rounded(measured.amount * factor) if measured else "-",
             "building": "-" if seconds is None else duration(seconds),
         }
         figures = [figure(node.score), *(cells[name] for name in (*costs, *times))]

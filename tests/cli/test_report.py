@@ -72,7 +72,7 @@ def test_it_opens_with_the_winner_against_the_baseline(cli, repo):
 def test_it_has_a_table_of_candidates_with_rounded_figures(cli, tmp_path):
     nodes = [node(0, 1 / 3, 4_123_456.7, 1.23456), node(1, None, 6, refused="cap_per_candidate")]
     shown = cli("report", store(tmp_path, nodes)).out
-    assert shown.partition("Candidates\n----------\n\n")[2].splitlines()[:3] == [
+    assert shown.partition("Costs are in credits.\n\n")[2].splitlines()[:3] == [
         "node  branch            score  estimated  measured  outcome",
         "   0  generic_exp_0  0.333333      4.12M      1.23  best",
         "   1  generic_exp_1         -          6         -  refused: cap",

@@ -26,3 +26,8 @@ from kapso_cost.compare.figures import with_unit
 )
 def test_an_amount_is_rounded_but_never_to_zero(amount, shown):
     assert with_unit(amount, "usd") == f"{shown} usd"
+
+
+def test_a_factor_in_the_unit_is_multiplied_out():
+    shown = [with_unit(amount, "million rows") for amount in (0.00222, 3.67)]
+    assert (shown, with_unit(2, "million")) == (["2,220 rows", "3.67M rows"], "2 million")
