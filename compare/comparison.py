@@ -114,7 +114,10 @@ class Comparison:
 
     @cached_property
     def _causes(self) -> Mapping[str, list[str]]:
-        """Each edited item, with the readers that moved because of it. The largest rise first."""
+        """Each edited item, with the readers that moved because of it.
+
+        The rises come first and then the savings, each with the largest first.
+        """
         if not self.base or self.items is None:
             return {}
         ours, theirs = (causes_of(side.estimate) or {} for side in (self.head, self.base))
@@ -131,10 +134,12 @@ class Comparison:
             cause = max(causes[name], key=own.__getitem__)
             groups.setdefault(cause, []).extend([name] * (name != cause))
 
-        def rise(cause: str) -> float:
-            return sum(items[name].rise for name in (cause, *groups[cause]) if name in items)
+        def rank(*names: str) -> tuple[bool, float]:
+            rise = sum(items[name].rise for name in names if name in items)
+            return rise <= 0, -abs(rise)
 
-        return {cause: groups[cause] for cause in sorted(groups, key=rise, reverse=True)}
+        ranked = sorted(groups, key=lambda cause: rank(cause, *groups[cause]))
+        return {cause: sorted(groups[cause], key=rank) for cause in ranked}
 
     @property
     def _lacks_breakdown(self) -> bool:

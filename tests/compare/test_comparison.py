@@ -96,8 +96,8 @@ def test_the_terminal_shows_each_change(shown):
         "item base amount change refused",
         "up 1 usd 7 usd +6 usd (+600.0%) over 50%",
         "new - 3 usd +3 usd (new)",
-        "down 5 usd 4.9 usd -0.1 usd (-2.0%)",
         "gone 2 usd - -2 usd (removed)",
+        "down 5 usd 4.9 usd -0.1 usd (-2.0%)",
     ]
 
 
@@ -280,6 +280,12 @@ def test_readers_stand_under_their_cause_and_a_caveat_is_said_once(shown, edited
         "",
         "note: mart_0, mart_1, mart_2 and 6 more: It reads a changed table at its estimated size.",
     ]
+
+
+def test_the_largest_saving_is_listed_before_the_small_ones(shown):
+    ours = priced("topic", {"a": 8, "b": 1, "c": 7, "d": 10}, causes={"b": ["a"], "c": ["a"]})
+    lines = shown(held(ours, priced("main", dict.fromkeys("abcd", 9))))
+    assert [line.removeprefix("↳ ")[0] for line in lines[-4:]] == list("dabc")
 
 
 def test_a_usual_comment_is_a_table_and_a_few_lines_with_the_cause_first(edited_view):
