@@ -81,14 +81,18 @@ def priced(repo, branches, history):
     return {"no history": guesses, "history": seconds}
 
 
+def off_by(nodes, real, priced):
+    ratios = [max(priced[node], 1e-3) / real[node] for node in nodes if real[node]]
+    return [max(ratio, 1 / ratio) for ratio in ratios]
+
+
 def outcome(name, edited, times, prices):
     """How far off the edited item is, and the change of the total and of what it reaches."""
     before, after, was, now = times["main"], times[name], prices["main"], prices[name]
     real = sum(after[node] - before.get(node, 0) for node in after)
     rise = sum(now.values()) - sum(was.values())
-    ratios = [max(now[node], 1e-3) / after[node] for node in edited if after[node]]
     return {
-        "off": [max(ratio, 1 / ratio) for ratio in ratios],
+        "off": off_by(edited, after, now),
         "real": real / sum(before.values()),
         "priced": rise / sum(was.values()),
         "hidden": rise < 0 and sum(after.values()) > MOVED * sum(before.get(n, 0) for n in after),
@@ -113,7 +117,8 @@ def report(label, edits, times, ways):
         off = statistics.median(ratio for each in outcomes for ratio in each["off"])
         close = sum(abs(each["real"] - each["priced"]) <= CLOSE for each in outcomes)
         hidden = sum(each["hidden"] for each in outcomes)
-        yield [label, way, f"{off:.2f}", f"{close} of {len(outcomes)}", hidden]
+        unedited = statistics.median(off_by(times["main"], times["main"], ways[way]["main"]))
+        yield [label, way, f"{unedited:.2f}", f"{off:.2f}", f"{close} of {len(outcomes)}", hidden]
 
 
 def measure(kind, given, scratch):
@@ -152,8 +157,8 @@ def main():
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["XDG_CACHE_HOME"] = scratch
             summary += measure(kind, given, Path(scratch))
-    header = ["Project", "Priced with", "Edited item off by", "Total within ten points"]
-    table([*header, "Rises shown as savings"], summary)
+    header = ["Project", "Priced with", "Unedited item off by", "Edited item off by"]
+    table([*header, "Total within ten points", "Rises shown as savings"], summary)
 
 
 if __name__ == "__main__":
