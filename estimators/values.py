@@ -26,6 +26,7 @@ class Traits:
     estimates_rows: bool = False
     checks_constraints: bool = True
     row_written: float = 0
+    value_written: float = 0
 
     # SQL for it to plan in the place of a table.
     series: str = "generate_series(1, {rows})"

@@ -48,7 +48,7 @@ class _Response(BaseModel):
 
 class _Result(BaseModel):
     unique_id: str
-    status: str
+    status: Annotated[str, Field(pattern="^[a-z]+([ _-][a-z]+)*$")]  # dbt keeps adding some
     execution_time: _Seconds
     timing: list[_Timing] = Field(default_factory=list)
     adapter_response: _Response | None = None

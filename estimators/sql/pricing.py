@@ -72,17 +72,27 @@ def price_items(
 
 
 def price_work(rewriter: Rewriter, work: Work, counts_writing: bool = False) -> Plan:
-    traits = rewriter.traits
     try:
         plan = _first_plan(rewriter, work)
     except RecursionError:
         raise CannotPriceError("its plan is nested too deeply") from None
-    writing = plan.rows * traits.row_written if counts_writing and work.stores_rows else 0
+    is_stored = counts_writing and work.stores_rows
+    writing = plan.rows * _row_written(rewriter, work.query) if is_stored else 0
     return (
         replace(plan, figure=total([plan.figure, round(writing, 2)]))
         if work.is_charged
         else Plan(0)
     )
+
+
+def _row_written(rewriter: Rewriter, query: Query) -> float:
+    """The figure for storing one of its rows. In a wide table, that is most of the work."""
+    traits, columns = rewriter.traits, 0
+    if traits.value_written:
+        if write := as_write(query.text.sql):
+            query = Query(replace(query.text, sql=as_query(work_of(write), traits)), query.moment)
+        columns = len(rewriter.session.columns(rewriter.rewrite(query, Purpose.EMPTY)[0]))
+    return traits.row_written + columns * traits.value_written
 
 
 def _first_plan(rewriter: Rewriter, work: Work) -> Plan:

@@ -125,7 +125,9 @@ class Readings:
             old = yield from self._tables.rows(was.contents)
         except CannotPriceError:  # the old query no longer plans
             return max(held, new)
-        return held + max(new - old, 0) if is_kept else stand_ins.expected_rows(held, old, new)
+        if is_kept:  # `new` starts from the stored rows, even where `old` was a plan's guess
+            return held + max(new - max(old, held), 0)
+        return stand_ins.expected_rows(held, old, new)
 
     def _unsized(
         self, name: Name, table: Table, stored: Relation | None, purpose: Purpose

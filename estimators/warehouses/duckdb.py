@@ -63,6 +63,7 @@ _WEIGHTED = replace(
     figure="weighted_rows",
     basis="DuckDB's estimated rows, weighted by operator",
     row_written=WEIGHTS["built row"],
+    value_written=WEIGHTS["built row"],
 )
 
 _GUESSED = "It pairs up groups whose number no plan knows, so it may cost far less."

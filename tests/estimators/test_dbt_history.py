@@ -126,6 +126,7 @@ def test_a_file_that_was_saved_again_reads_the_same_by_path_or_glob(tmp_path, sa
         lambda text: text[:-1],
         lambda text: text.replace('"execution_time": 7', '"execution_time": -7'),
         lambda text: text.replace("generated_at", "x"),
+        lambda text: text.replace('"success"', '"Success "'),
     ],
 )
 def test_a_damaged_file_is_named(history, damage):
@@ -239,6 +240,22 @@ def test_a_branch_is_priced_from_the_callers_history(cli, repo, shop):
     assert "\n- apart: 5,940 usd\n" in (shop / "brief").read_text().partition("cost a month:")[2]
     saving = f"Saving: {sum(found['monthly'].values()) / 2:,.0f} usd a month (50.0%)"
     assert (saving in cli("show", repo).out, saving in cli("report", repo).out) == (True, True)
+
+
+@pytest.mark.heavy
+def test_a_wide_table_that_becomes_incremental_saves_and_its_reader_stays(shop):
+    # The planner expects a fifth of the rows to pass this filter, and all do.
+    wide = f"select n, {', '.join(f'n + {at} as c{at}' for at in range(20))} from t where n % 9 < 9"
+    reader = f"select sum(c1) from {ref('wide')}"
+    with pytest.importorskip("duckdb").connect(shop / "shop.duckdb") as connection:
+        connection.execute(f"CREATE TABLE wide AS {wide}; CREATE TABLE reader AS SELECT 1")
+    commit(shop, table("wide", wide) | table("reader", reader))
+    lately = wide + "{% if is_incremental() %} and n > 99000 {% endif %}"
+    branch(shop, "topic", model("wide", "incremental", lately, unique_key="n"))
+    write(shop, {"run.json": run_results({"staged": 1, "wide": 101, "reader": 11})})
+    estimator = Dbt(history="run.json", select="wide+")
+    seconds = estimate_in_worktree(estimator, ref="topic", timeout=300).metadata["breakdown"]
+    assert (seconds["wide"] < 50, seconds["reader"]) == (True, 11), seconds
 
 
 @pytest.mark.heavy
