@@ -22,6 +22,7 @@ from harness import git, import_branches, table
 
 ROUNDS, MOVED, CLOSE = 2, 1.25, 0.1
 AT_ONCE = 6  # refs that share one start of dbt
+WARM_UP = "a_warm_up"  # runs first, since the first node of any run takes longer
 WAREHOUSES = {"duckdb": DuckDBWarehouse, "postgres": PostgresWarehouse}
 
 
@@ -32,7 +33,7 @@ def set_up(warehouse, repo, files, edits):
     branches = {"main": files} | {names[name]: files | edit for name, edit in edits.items()}
     git(repo, "init", "--quiet", "--initial-branch=main")
     for name, own in branches.items():
-        texts = own | {"profiles.yml": profile}
+        texts = own | {"profiles.yml": profile, f"models/{WARM_UP}.sql": "select 1 as one"}
         import_branches(repo, {name: {path: text.encode() for path, text in texts.items()}})
     git(repo, "checkout", "--quiet", "--force", "main")
     os.chdir(repo)
@@ -46,8 +47,9 @@ def timed(warehouse, repo, edits, branches, cpu):
     times = {"main": least(warehouse, repo, ["*"], cpu, ROUNDS)}
     for name, edit in edits.items():
         git(repo, "checkout", "--quiet", "--force", branches[name])
-        below = [f"{model}+" for model in models_of(edit)]
+        below = [WARM_UP, *(f"{model}+" for model in models_of(edit))]
         times[name] = dict.fromkeys(models_of(edit), 0) | least(warehouse, repo, below, cpu, ROUNDS)
+        del times[name][WARM_UP]
     git(repo, "checkout", "--quiet", "--force", "main")
     warehouse.restore()
     return {"history": history, "times": times}

@@ -5,7 +5,6 @@ import datetime
 import json
 import os
 import shutil
-import subprocess
 import time
 
 import duckdb
@@ -103,12 +102,13 @@ def build(warehouse, repo, select, cpu):
         if cpu and event.info.name in ("NodeStart", "NodeFinished"):
             clock[event.data.node_info.unique_id, event.info.name] = warehouse.cpu_time()
 
-    places = [f"--project-dir={repo}", f"--profiles-dir={repo}", "--log-level-file=none"]
+    target = repo.with_name("target")
+    places = [f"--project-dir={repo}", f"--profiles-dir={repo}", f"--target-path={target}"]
+    places += [f"--log-path={target}", "--log-level-file=none"]
     outcome = dbtRunner(callbacks=[watch]).invoke(["run", "--quiet", *places, "-s", *select])
     assert outcome.success, outcome.exception
     warehouse.release()
-    results = json.loads((repo / "target/run_results.json").read_bytes())
-    subprocess.run(["git", "-C", repo, "clean", "-qfdx"], check=True)
+    results = json.loads((target / "run_results.json").read_bytes())
     for result in results["results"] if cpu else ():
         start, end = (clock[result["unique_id"], name] for name in ("NodeStart", "NodeFinished"))
         result["execution_time"] = end - start
