@@ -43,6 +43,7 @@ class Rehearsal:
     _unknown: dict[str, str] = field(default_factory=dict)
     _missing: dict[str, str] = field(default_factory=dict)
     _charged: set[str] = field(default_factory=set)  # the queries that some node has paid for
+    _asks_anew: set[str] = field(default_factory=set)  # nodes whose queries over data have changed
 
     def __post_init__(self) -> None:
         self.project = (self.runner or self.built).project
@@ -72,7 +73,7 @@ class Rehearsal:
             run = self.follow(key, is_wanted=is_hook or (is_wanted and key not in measured))
             if not is_wanted:
                 continue
-            if key in measured and key not in self.causes:
+            if key in measured and key not in self.causes and key not in self._asks_anew:
                 items[key] = Item(notes=self._setting_notes(key))
             elif key in measured and node.language != "sql" and self._is_as_built(key):
                 items[key] = Item(notes=["A Python model has no plan, so it costs what it did."])
@@ -102,6 +103,8 @@ class Rehearsal:
         was = self._was(key, run)
         if self._is_edited(key, run, was):
             self.causes[key] = [key]
+        if was and _charged_for(was) != _charged_for(run):
+            self._asks_anew.add(key)
         if run.problem:
             run.undo()
             self._unknown[key] = key
@@ -261,6 +264,10 @@ class Rehearsal:
             for name in sorted({*ours, *theirs})
             if ours.get(name) != theirs.get(name)
         ]
+
+
+def _charged_for(run: NodeRun) -> set[str]:
+    return {answered.key for answered in run.answered if answered.figure}
 
 
 def _own_words(run: NodeRun) -> tuple[str, ...]:

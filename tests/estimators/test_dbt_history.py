@@ -176,9 +176,11 @@ MAIN = {
     **table("apart", "select n from gone_since"),
     **table("old_name", SORTED.format("(select n, n as kind from t)")),
     **table("reworded", "select n + 1 as n from t"),
+    **table("asking", "select n from t"),
     **model("growing", "incremental", NEXT),
 }
 TOOK = {"middle": 11, "top": 21, "staged": 1, "apart": 99, "old_name": 31, "reworded": 5}
+TOOK |= {"asking": 2}
 
 
 @pytest.fixture
@@ -190,7 +192,7 @@ def shop(tmp_path, monkeypatch):
         connection.execute("CREATE TABLE t AS FROM range(100000) AS r(n)")
         for name in ("middle", "top"):
             connection.execute(f"CREATE TABLE {name} AS {ROWS.format(10_000)}")
-        for name in ("reworded", "growing"):
+        for name in ("reworded", "asking", "growing"):
             connection.execute(f"CREATE TABLE {name} AS FROM t")
     monkeypatch.chdir(repo)
     return repo
@@ -203,6 +205,7 @@ def test_a_branch_is_priced_from_the_callers_history(cli, repo, shop):
         **table("new_name", SORTED.format("(select n, n as kind from t)")),
         **table("reworded", "select n + 2 as n from t"),
         **table("added", "{% do run_query('select max(n) from t') %} select n from t order by -n"),
+        **table("asking", "{% do run_query('select median(n) from t') %} select n from t"),
         "models/old_name.sql": None,
         "runs/0.json": run_results(dict.fromkeys(TOOK, 0.001), day=99),
     }
@@ -220,6 +223,7 @@ def test_a_branch_is_priced_from_the_callers_history(cli, repo, shop):
     assert 1.5 < (seconds["middle"] - 1) / 10 < 6
     assert 2 < (seconds["top"] - 1) / 20 < 6
     assert 10 < seconds["added"] < 300
+    assert seconds["asking"] > 2.1  # which builds the same table as before
     assert 0 < found["spent_on_pricing"] < 100
     words = [found["confidence"][name] for name in ("apart", "top", "added")]
     assert words == ["measured", "scaled", "planned"]
