@@ -2,7 +2,6 @@
 
     estimator   `Dbt`, which holds the settings
     pricer      prices what a rehearsal sent. With a history: forecast, history, run_results
-    refreshes   the same for `verify`, at two refs
         |
     rehearsal   the nodes in order: which have changed, and what their readers see
         |
