@@ -297,7 +297,7 @@ def test_bigquerys_own_statements_do_not_keep_a_rewrite_from_its_proof(
 
 def test_the_example_survives_a_typo_and_a_wrong_rewrite(tmp_path):
     require_adapter("duckdb")
-    example = [ROOT / "examples/dbt_project/campaign.py", tmp_path / "demo", "--orders=200000"]
+    example = [ROOT / "examples/dbt_project/campaign.py", tmp_path / "demo", "--orders=2000000"]
     shown = subprocess.check_output([sys.executable, *example], text=True)
     campaign = read_campaign(tmp_path / "demo")
     _, typo, wrong, right = campaign.nodes

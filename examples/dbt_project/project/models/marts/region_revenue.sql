@@ -1,3 +1,2 @@
-select region, sum(amount) as revenue
+select distinct region, sum(amount) over (partition by region) as revenue
 from {{ ref('orders') }}
-group by region
