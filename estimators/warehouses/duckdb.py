@@ -81,6 +81,7 @@ _WEIGHTED = replace(
     figure="weighted_rows",
     basis="DuckDB's estimated rows, weighted by operator",
     row_written=WEIGHTS["built row"],
+    value_written=WEIGHTS["built row"],
     pace=2e8,
 )
 
