@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from kapso_cost.contract.errors import CannotPriceError
-from kapso_cost.estimators.sql import stand_ins
 from kapso_cost.estimators.sql.creates import with_names
 from kapso_cost.estimators.sql.names import quoted
 from kapso_cost.estimators.sql.overlay import (
@@ -22,6 +21,7 @@ from kapso_cost.estimators.values import Name
 
 DEEPEST = 30  # definitions inside one another. Engines misjudge, or refuse, far deeper ones.
 LONGEST = 50_000  # tokens of one definition
+_LONGEST_REPEATED = 10_000  # tokens of one view, with all its copies in a query
 LONGEST_TO_RUN = 500_000
 DEEPEST_TO_RUN = 200
 _NEGLIGIBLE = 0.1  # a share of a table's rows
@@ -41,16 +41,27 @@ class Definitions:
                 limits = f"{DEEPEST_TO_RUN} deep or {LONGEST_TO_RUN:,} words long"
                 raise CannotPriceError(f"the definitions under {name[-1]} are over {limits}")
         elif piece.depth >= DEEPEST or len(piece.sql) > LONGEST:
-            statement = yield from self._tables.statement(piece, setup)
-            columns = dict(self._session.columns(statement))
-            if purpose is Purpose.EMPTY:
-                return Piece(stand_ins.no_rows(columns, self._traits), is_changed=True)
-            plan = self._session.plan(statement)
-            note = "Its definitions nest so deep that some are priced whole, with no filter."
-            sql = self._tables.rows_of(columns, plan.rows, None)
-            notes, extra = (note, *plan.notes), piece.extra + plan.figure
-            return Piece(sql, notes, extra=extra, is_changed=True, built=piece.built)
+            return (yield from self.whole(piece, purpose, setup, None))
         return replace(piece, depth=piece.depth + 1)
+
+    def is_crowded(self, piece: Piece, times: int) -> bool:
+        """Whether a view of made-up rows is too long to be written out so many times."""
+        made_up = self._tables.made_up_words(piece.sql) if len(piece.sql) > 1 < times else 0
+        return bool(made_up) and times * (len(piece.sql) + made_up) > _LONGEST_REPEATED
+
+    def whole(
+        self, piece: Piece, purpose: Purpose, setup: tuple[str, ...], contents: Contents | None
+    ) -> Steps[Piece]:
+        """Made-up rows in the place of a definition, whose work is charged beside them."""
+        statement = yield from self._tables.statement(piece, setup)
+        columns = dict(self._session.columns(statement))
+        if purpose is Purpose.EMPTY:
+            return Piece(self._tables.rows_of(columns, None, None), is_changed=True)
+        plan = self._session.plan(statement)
+        note = "Its definitions nest so deep that some are priced whole, with no filter."
+        sql = self._tables.rows_of(columns, plan.rows, contents)
+        notes, extra = (note, *plan.notes), piece.extra + plan.figure
+        return Piece(sql, notes, extra=extra, is_changed=True, built=piece.built)
 
     @remembered
     def query(self, name: Name, contents: Contents, purpose: Purpose) -> Steps[Piece]:

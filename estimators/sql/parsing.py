@@ -31,6 +31,7 @@ class Mention:
     has_alias: bool
     is_target: bool  # of a write
     may_rerun: bool = False  # as a subquery may, for each row
+    columns: frozenset[str] | None = None  # those that may be read, in lower case. None is all
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Parsed:
     tables: tuple[Mention, ...]
     keys: frozenset[str]  # the columns that it joins or groups by, in lower case
     has_join: bool = False
+    aliases: frozenset[tuple[str, str]] = frozenset()  # each with the column that it copies, or ""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -74,11 +76,12 @@ def parse(sql: Sql, traits: Traits) -> Parsed | None:
                 else name_of(sql[start:end], traits)
             )
             found[start] = Mention(
-                start, end, name, has_alias, _is_target(table), _may_rerun(table)
+                start, end, name, has_alias, _is_target(table), _may_rerun(table), _columns(table)
             )
     changes_by_another = isinstance(tree, exp.Update | exp.Delete | exp.Merge) and len(found) > 1
     has_join = changes_by_another or bool(tree.find(exp.Join))
-    return Parsed(tuple(found[start] for start in sorted(found)), keys, has_join)
+    mentions = tuple(found[start] for start in sorted(found))
+    return Parsed(mentions, keys, has_join, frozenset(_aliases(tree)))
 
 
 def is_whole_table(sql: Sql, at: int) -> bool:
@@ -132,6 +135,35 @@ def _may_rerun(node: Any) -> bool:
             return True
         node = node.parent
     return False
+
+
+def _columns(table: Any) -> frozenset[str] | None:
+    """Every name in the table's SELECT, unless that reads columns without naming them."""
+    from sqlglot import exp
+
+    if not (select := table.parent_select) or table.find_ancestor(exp.DML):
+        return None
+    names, whole_row = set(), table.alias_or_name.lower()
+    for node in select.walk(prune=lambda node: isinstance(node, exp.With) and node.parent is select):
+        is_star = isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count)
+        is_row = isinstance(node, exp.Column) and node.name.lower() == whole_row
+        is_natural = isinstance(node, exp.Join) and node.method == "NATURAL"
+        is_unnamed = isinstance(node, exp.Columns | exp.Pivot | exp.PositionalColumn)
+        if is_star or is_row or is_natural or is_unnamed:
+            return None
+        if isinstance(node, exp.Identifier):
+            names.add(node.name.lower())
+    return None if table.alias_column_names else frozenset(names)
+
+
+def _aliases(tree: Any) -> Iterator[tuple[str, str]]:
+    from sqlglot import exp
+
+    for alias in tree.find_all(exp.Alias):
+        value = alias.this
+        while isinstance(value, exp.Cast | exp.Paren):
+            value = value.this
+        yield alias.alias.lower(), value.name.lower() if isinstance(value, exp.Column) else ""
 
 
 def _keys(tree: Any) -> Iterator[str]:

@@ -22,6 +22,7 @@ class Piece:
     is_changed: bool = False  # whether it reads anything in the overlay
     has_join: bool = False
     built: tuple["Piece", ...] = ()  # the definitions in `sql` whose work is charged elsewhere
+    aliases: frozenset[tuple[str, str]] = frozenset()  # as in `Parsed`, with the stored columns
 
     def beside(self, others: Iterable["Piece"]) -> "Piece":
         """This SQL, with all that comes along with the pieces that were written into it."""
@@ -38,6 +39,7 @@ class Piece:
             any(each.is_changed for each in every),
             any(each.has_join for each in every),
             tuple(piece for each in every for piece in each.built),
+            frozenset().union(*(each.aliases for each in every)),
         )
 
     def noting(self, *notes: str) -> "Piece":

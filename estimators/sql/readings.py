@@ -13,6 +13,7 @@ from kapso_cost.estimators.sql.overlay import (
     Borrowed,
     Changed,
     Contents,
+    Created,
     Stored,
     Table,
     alterations,
@@ -50,6 +51,11 @@ def _own_changes(contents: Contents) -> Iterator[Changed]:
         contents = contents.before
 
 
+def _words(state: Stored | Created | Changed) -> int:
+    query = state.query if isinstance(state, Created) else getattr(state, "added", None)
+    return len(query.text.sql) if query else 0
+
+
 class Readings:
     def __init__(self, tables: Tables, definitions: Definitions) -> None:
         self._tables, self._definitions = tables, definitions
@@ -62,7 +68,7 @@ class Readings:
         try:
             if purpose is Purpose.EMPTY:
                 columns = yield from self._tables.columns(table.contents)
-                return Piece(stand_ins.no_rows(columns, self._traits))
+                return Piece(self._tables.rows_of(columns, None, None))
             if purpose is Purpose.RUN:
                 return (yield from self._definitions.query(name, table.contents, purpose))
             if self._traits.estimates_rows and purpose is Purpose.THROUGH:
@@ -81,10 +87,13 @@ class Readings:
     def _opened(self, name: Name, table: Table) -> Steps[Piece]:
         """A table's definition or, where that will not do, its stand-in."""
         stand_in: Piece = yield from self.read(name, table, Purpose.PLAN)
-        is_long = any(itertools.islice(history(table.contents), _MOST_STATES, None))
-        if table.was or is_long or not stand_in.notes:
+        states = list(itertools.islice(history(table.contents), _MOST_STATES + 1))
+        is_long = len(states) > _MOST_STATES or sum(map(_words, states)) > _LONGEST
+        if table.was or not stand_in.notes or not (yield from self._tables.rows(table.contents)):
             return stand_in
-        if not (yield from self._tables.rows(table.contents)):
+        # A definition that is built on this stand-in would show no values either.
+        stand_in = replace(stand_in, depth=_DEEPEST + 1)
+        if is_long:
             return stand_in
         piece: Piece = yield from self._definitions.query(name, table.contents, Purpose.THROUGH)
         if piece.depth > _DEEPEST or len(piece.sql) > _LONGEST:

@@ -12,6 +12,7 @@ A stored view is opened if the overlay has changed something under it. Every met
 
 import re
 import threading
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from kapso_cost.contract.errors import CannotPriceError
@@ -20,6 +21,7 @@ from kapso_cost.estimators.sql.creates import as_create, with_names
 from kapso_cost.estimators.sql.definitions import Definitions
 from kapso_cost.estimators.sql.names import quoted
 from kapso_cost.estimators.sql.overlay import (
+    Created,
     Moment,
     Overlay,
     Place,
@@ -108,6 +110,8 @@ class Rewriter:
         inner: list[Piece] = []
         subqueries: list[tuple[Mention, Sql]] = []
         names: list[tuple[Mention, Name]] = []
+        times = Counter(table.name for table in parsed.tables)
+        read: dict[tuple[Name, Purpose], Piece] = {}
         for table in parsed.tables:
             name = moment.resolve(table.name, text.place)
             if is_inner:
@@ -121,18 +125,23 @@ class Rewriter:
                 table.may_rerun and purpose is Purpose.THROUGH and self.traits.estimates_rows
             )
             how = Purpose.PLAN if stays_shut else purpose
-            piece = Piece() if is_unread else (yield from self._read(name, moment, how))
+            if not is_unread and (name, how) not in read:
+                read[name, how] = yield from self._read_often(name, moment, how, times[table.name])
+            piece = Piece() if is_unread else read[name, how]
             inner.append(piece)
             if piece.sql and table.is_target:
                 raise CannotPriceError(
                     f"{name[-1]} has changed, so write to it in a statement of its own"
                 )
             if piece.sql:
-                subqueries.append((table, piece.sql))
+                subqueries.append((table, self._tables.narrowed(piece.sql, table.columns)))
             elif self._needs_full_name(table.name, name, text.place, is_inner):
                 names.append((table, name))
         sql = spliced(text.sql, subqueries, names, self.traits)
-        return replace(whole, sql=sql, keys=parsed.keys, has_join=parsed.has_join).beside(inner)
+        whole = replace(whole, sql=sql, keys=parsed.keys, has_join=parsed.has_join)
+        stored = filter(None, (self.session.describe(name) for name, _ in read))
+        columns = {(column.lower(), "") for each in stored for column in each.columns}
+        return replace(whole, aliases=parsed.aliases | columns).beside(inner)
 
     def _needs_full_name(self, written: Name, name: Name, place: Place, is_inner: bool) -> bool:
         if len(written) >= len(name):
@@ -140,6 +149,15 @@ class Rewriter:
         if is_inner or "." in written[-1]:  # with a dot, it may be a file's name
             return self.session.describe(name) is not None
         return bool(place.path)
+
+    def _read_often(self, name: Name, moment: Moment, purpose: Purpose, times: int) -> Steps[Piece]:
+        piece: Piece = yield from self._read(name, moment, purpose)
+        view = moment.get(name)
+        if isinstance(view, View) and self._definitions.is_crowded(piece, times):
+            rows, setup = Created(Query(view.text, view.moment or moment)), view.text.place.setup
+            whole = yield from self._definitions.whole(piece, purpose, setup, rows)
+            return whole.noting(*piece.notes)
+        return piece
 
     def _read(self, name: Name, moment: Moment, purpose: Purpose) -> Steps[Piece]:
         entry = moment.get(name)

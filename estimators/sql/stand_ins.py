@@ -1,10 +1,11 @@
 """What a reader is planned on, in the place of a table that the candidate would build."""
 
+import functools
 import re
 from collections.abc import Mapping
 
 from kapso_cost.estimators.sql.names import quoted
-from kapso_cost.estimators.sql.tokens import Sql, compose, joined, verbatim
+from kapso_cost.estimators.sql.tokens import Sql, compose, render, verbatim
 from kapso_cost.estimators.values import Traits
 
 STAND_IN = "stand_in"  # the alias of made-up rows
@@ -36,7 +37,7 @@ def made_up(columns: Columns, rows: float, distinct: Mapping[str, float], traits
 
 def from_stored(table: Sql, stored: Columns, columns: Columns, traits: Traits) -> Sql:
     """A stored table with new columns. It keeps its statistics, so plans stay comparable."""
-    kept = {name: quoted(name, traits) for name in columns if _is_like(name, stored, columns)}
+    kept = {n: render(quoted(n, traits)) for n in columns if _is_like(n, stored, columns)}
     listed = _select_list(columns, kept, _as_text(traits.row_id), traits)
     return compose("SELECT {} FROM {}", listed, table)
 
@@ -60,9 +61,9 @@ def _is_like(name: str, stored: Columns, columns: Columns) -> bool:
     return len(set(kinds)) == 1
 
 
-def _select_list(columns: Columns, given: Mapping[str, Sql], source: str, traits: Traits) -> Sql:
+def _select_list(columns: Columns, given: Mapping[str, str], source: str, traits: Traits) -> Sql:
     each = (given.get(name) or _converted(source, name, columns[name], traits) for name in columns)
-    return joined(",", each)
+    return verbatim(" , ".join(each))
 
 
 def _as_text(source: str) -> str:
@@ -70,6 +71,7 @@ def _as_text(source: str) -> str:
     return f"CAST ( {source} AS VARCHAR )"
 
 
-def _converted(source: str, name: str, kind: str, traits: Traits) -> Sql:
+@functools.lru_cache(maxsize=2**16)
+def _converted(source: str, name: str, kind: str, traits: Traits) -> str:
     source = "NULL" if _NESTED.match(kind) else source
-    return compose(f"CAST ( {source} AS {{}} ) AS {{}}", verbatim(kind), quoted(name, traits))
+    return f"CAST ( {source} AS {kind} ) AS {render(quoted(name, traits))}"

@@ -18,7 +18,9 @@ from kapso_cost.estimators.sql.trampoline import Steps, remembered
 from kapso_cost.estimators.values import Name, Plan, Statement, Traits
 
 _MADE_UP = "<made-up rows>"
+_COLUMN_WORDS = 12  # that it takes to make one column up
 _REPEATS = 2  # times, on average, for a column's values to count as few
+_FEW_ROWS = 100  # in a smaller table, repeats cannot make a join dear
 _FAR_DEARER = 3  # times. Less may be only the noise of taking one plan's figure from another's.
 
 
@@ -38,7 +40,7 @@ class Tables:
     def __init__(self, session: Session, expand: Callable[[Query, Purpose], Steps[Piece]]) -> None:
         self.session, self.expand = session, expand
         self._traits = session.traits
-        self._made_up: list[tuple[Columns, float, Contents | None]] = []
+        self._made_up: list[tuple[Columns, float | None, Contents | None]] = []
 
     @remembered
     def columns(self, contents: Contents) -> Steps[Columns]:
@@ -91,6 +93,8 @@ class Tables:
         setup, building = query.text.place.setup, 0.0
         try:
             through = yield from self.expand(query, Purpose.THROUGH)
+            if not through.built:
+                return plan
             other = self.session.plan((yield from self.statement(through, setup)))
             for built in through.built:
                 building += self.session.plan((yield from self.statement(built, setup))).figure
@@ -104,11 +108,25 @@ class Tables:
         factors = {name: growth} if growth != 1 else {}
         return self.session.plan(self.session.statement(sql, (), factors))
 
-    def rows_of(self, columns: Columns, rows: float, contents: Contents | None) -> Sql:
-        if not self._traits.estimates_rows:
+    def rows_of(self, columns: Columns, rows: float | None, contents: Contents | None) -> Sql:
+        """Made-up rows, as one token until `statement` writes them out. None is no rows at all."""
+        if rows is not None and not self._traits.estimates_rows:
             return stand_ins.one_row(columns, self._traits)
         self._made_up.append((columns, rows, contents))
         return (Token(str(len(self._made_up) - 1), _MADE_UP),)
+
+    def made_up_words(self, sql: Sql) -> int:
+        """How much longer `sql` will be, once its made-up rows are written out."""
+        tables = (self._made_up[int(token.text)] for token in sql if token.word == _MADE_UP)
+        return _COLUMN_WORDS * sum(len(columns) for columns, *_ in tables)
+
+    def narrowed(self, sql: Sql, read: frozenset[str] | None) -> Sql:
+        """Made-up rows with only the columns that are read, since wide ones are slow to plan."""
+        if read is None or [token.word for token in sql[:2]] != [_MADE_UP]:
+            return sql
+        columns, rows, contents = self._made_up[int(sql[0].text)]
+        names = [name for name in columns if name.lower() in read] or list(columns)[:1]
+        return self.rows_of({name: columns[name] for name in names}, rows, contents)
 
     def statement(self, piece: Piece, setup: tuple[str, ...]) -> Steps[Statement]:
         """A whole piece as a statement. Rows are made up only now, when their keys are known."""
@@ -116,9 +134,13 @@ class Tables:
         for token in piece.sql:
             if token.word == _MADE_UP:
                 columns, rows, contents = self._made_up[int(token.text)]
+                if rows is None:
+                    tokens += stand_ins.no_rows(columns, self._traits)
+                    continue
                 few: dict[str, float] = {}
                 for key in (key for key in columns if key.lower() in piece.keys):
-                    count = (yield from self._distinct(contents, key)) if contents else rows
+                    is_asked = contents and rows >= _FEW_ROWS
+                    count = (yield from self._distinct(contents, key)) if is_asked else rows
                     few |= {key: count} if count * _REPEATS < rows else {}
                 tokens += stand_ins.made_up(columns, rows, few, self._traits)
             else:
@@ -135,6 +157,8 @@ class Tables:
                     return (yield from self._distinct(contents.contents, column))
                 case Created(is_empty=False):
                     piece = yield from self.expand(contents.query, Purpose.PLAN)
+                    if copied := (yield from self._distinct_in_sources(piece, column)):
+                        return min(copied, (yield from self.rows(contents)))
                     rows = _ungrouped(piece.sql, column, self._traits)
                     sql = compose("SELECT {} FROM ( {} ) AS grouped", listed, rows)
                     piece = replace(piece, sql=sql, keys=piece.keys | {column.lower()})
@@ -155,6 +179,26 @@ class Tables:
         except CannotPriceError:  # as for a type that has no equality
             pass
         return (yield from self.rows(contents))
+
+    def _distinct_in_sources(self, piece: Piece, column: str) -> Steps[float]:
+        """The values of a column that is only copied from made-up rows, or else 0.
+
+        The planner knows no more of those than we told it, so it need not be asked.
+        """
+        names = {column.lower()}
+        while more := {source for alias, source in piece.aliases if alias in names} - names:
+            names |= more
+        if "" in names:
+            return 0
+        counts, unique = [0.0], 0.0
+        for token in (token for token in piece.sql if token.word == _MADE_UP):
+            columns, rows, contents = self._made_up[int(token.text)]
+            for name in (name for name in columns if name.lower() in names):
+                is_asked = contents and rows >= _FEW_ROWS
+                counts.append((yield from self._distinct(contents, name)) if is_asked else rows)
+                unique += rows * (counts[-1] * _REPEATS >= rows)
+        # Ids are taken to stay apart in a union, and values that repeat to be the same ones.
+        return max(*counts, unique * any(token.word == "UNION" for token in piece.sql))
 
 
 def _ungrouped(query: Sql, column: str, traits: Traits) -> Sql:

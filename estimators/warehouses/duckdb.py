@@ -27,7 +27,7 @@ from kapso_cost.estimators.warehouses.duckdb_plan import (
     pairs_guessed_groups,
     rows_handled,
 )
-from kapso_cost.estimators.warehouses.duckdb_statistics import Statistics, read_statistics
+from kapso_cost.estimators.warehouses.duckdb_statistics import Statistics, made_up_in, read_statistics
 from kapso_cost.estimators.warehouses.duckdb_weights import WEIGHTS, weighted_rows
 from kapso_cost.estimators.warehouses.watermarks import plan_with_watermarks
 
@@ -67,7 +67,6 @@ _WEIGHTED = replace(
 
 _GUESSED = "It pairs up groups whose number no plan knows, so it may cost far less."
 _COMPRESSED = "The size of a compressed file is a guess, so it may cost far more."
-_SERIES = re.compile(r"repeat\(0, (\d+)\)")
 # One process's connections to a file share their settings.
 _SETTINGS = threading.RLock()
 _CONFIG: Any = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
@@ -217,15 +216,15 @@ class _Database:
     def _read(self, statement: Statement) -> Step:
         [[_, text]] = self.ask("EXPLAIN (FORMAT JSON)", statement)
         needs_text = re.search(r"_JOIN|GROUP_BY|READ_|PARQUET", text)
-        queries = list(self.with_views(statement.sql)) if needs_text else []
+        made_up, rest = made_up_in(statement.sql)
+        queries = list(self.with_views(rest)) if needs_text else []
         reads = duckdb_files.reads_in(queries) if re.search("READ_|PARQUET", text) else ()
         sources = [source for read in reads if (source := self._source(*read))]
         growth = {".".join(name): factor for name, factor in statement.growth.items()}
-        keys = Keys(aliases_in(queries), self._statistics)
+        keys = Keys(aliases_in(queries), self._statistics, made_up)
         [root] = json.loads(text)
-        made_up = max(map(int, _SERIES.findall(statement.sql)), default=0)
-        sizes = self._sizes_by_path
-        return PlanReader(sizes, growth, sources, keys.rows, self._row_groups, made_up).read(root)
+        sizes, most = self._sizes_by_path, max(made_up, default=0)
+        return PlanReader(sizes, growth, sources, keys.rows, self._row_groups, most).read(root)
 
     def with_views(self, text: str) -> Iterator[Sql]:
         """The statement, and each stored view that may be under it."""

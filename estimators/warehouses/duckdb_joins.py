@@ -41,12 +41,15 @@ _NOISE = 2  # distinct counts are approximate
 @dataclass(frozen=True)
 class Keys:
     aliases: Mapping[str, Sequence[str]]  # a plan shows an expression's alias, and not its text
-    statistics: Callable[[str, str], Statistics | None]  # of a table's column
+    stored: Callable[[str, str], Statistics | None]  # of a table's column
+    made_up: Mapping[int, Mapping[str, Statistics]]  # by the table's size, and the column
 
     def rows(self, step: Step, correlated: Sequence[str]) -> float | None:
         """A step's rows, or None to trust the planner. `correlated` has its subquery's keys."""
         if step.name == "HASH_JOIN" and step.details.get("Join Type") in MULTIPLYING:
-            return self._matches_of_groups(step) if step.has_groups else self._matches(step)
+            rows = None if step.has_groups else self._more_matches(step)
+            is_guessed = step.has_groups or step.has_made_up
+            return self._matches(step) if is_guessed and rows is None else rows
         return self._groups(step, correlated) if step.name.endswith("HASH_GROUP_BY") else None
 
     def _groups(self, grouping: Step, correlated: Sequence[str]) -> float | None:
@@ -58,9 +61,11 @@ class Keys:
             keys = list(correlated) if all(key.startswith("#[") for key in keys) else keys
         count = self._combinations(keys, below) or math.inf
         rows = min(count * max(below.scale, 1) ** 0.5, below.rows)
-        return rows if rows * _NOISE < grouping.rows else None
+        noise = 1 if grouping.has_made_up else _NOISE  # the planner has no statistics of those
+        return rows if rows * noise < grouping.rows else None
 
-    def _matches(self, join: Step) -> float | None:
+    def _more_matches(self, join: Step) -> float | None:
+        """A join's rows, where its keys repeat far more than the planner takes them to."""
         sizes = [side.rows for side in join.inputs]
         if min(sizes) <= _NOISE:
             return None
@@ -78,15 +83,16 @@ class Keys:
             )
         return rows
 
-    def _matches_of_groups(self, join: Step) -> float:
-        """The planner's figure rests on its count of the groups, so it is not used at all."""
+    def _matches(self, join: Step) -> float:
+        """A join's rows, where the planner has no statistics. Only known repeats multiply them."""
         pairs, sizes, counts = _equal_keys(join), [side.rows for side in join.inputs], []
         for at, side in enumerate(join.inputs):
             if 0 < side.grain <= len(pairs):  # each key comes once
                 counts.append(side.rows)
             elif count := self._combinations([_named(keys[at], side) for keys in pairs], side):
                 counts.append(min(count, side.rows))
-        matches = math.prod(sizes) / max(*(counts or [min(sizes)]), 1)
+        matches = math.prod(sizes) / max([1, *counts])
+        matches = matches if len(counts) == len(sizes) else min(matches, max(sizes))
         return max([matches, *(sizes[at] for at in _KEPT_WHOLE[join.details["Join Type"]])])
 
     def _values(self, key: str, side: Step) -> float | None:
@@ -132,7 +138,7 @@ class Keys:
         counts = [count for each in meanings for count in self._counts(each, scans, seen | {name})]
         if counts or any(map(_COARSE.search, meanings)):
             return counts
-        found = ((self.statistics(scan.table, name), scan.table) for scan in scans)
+        found = ((self._statistics(scan, name), scan.table) for scan in scans)
         return [(each.values(days), table) for each, table in found if each]
 
     def _share_in_use(self, table: str, steps: Sequence[Step]) -> float:
@@ -147,10 +153,15 @@ class Keys:
                         shares.append(used.span / (ids.span or used.span))
         return min(shares)
 
+    def _statistics(self, scan: Step, column: str) -> Statistics | None:
+        if scan.has_made_up:
+            return self.made_up.get(int(scan.table), {}).get(column)
+        return self.stored(scan.table, column)
+
     def _stored(self, key: str, side: Step) -> tuple[Step, Statistics] | None:
         scans = (step for step in _steps_under(side) if step.table)
         column = _column(_named(key, side))
-        found = ((scan, self.statistics(scan.table, column)) for scan in scans)
+        found = ((scan, self._statistics(scan, column)) for scan in scans)
         return next(((scan, each) for scan, each in found if each), None)
 
 

@@ -23,6 +23,8 @@ _RANGE_JOINS = {"PIECEWISE_MERGE_JOIN", "IE_JOIN"}
 _RESCANS = {"CTE_SCAN", "REC_CTE_SCAN", "DELIM_SCAN", "COLUMN_DATA_SCAN"}
 _CONSTANTS = {"DUMMY_SCAN": 1, "EMPTY_RESULT": 0}
 _FIXED_SIZE = {"UNGROUPED_AGGREGATE", "TOP_N", "LIMIT", "STREAMING_LIMIT"}
+_NEVER_ADDING = {"PROJECTION", "FILTER", "WINDOW", "ORDER_BY", "HASH_GROUP_BY"}
+_NEVER_ADDING |= {"LEFT_DELIM_JOIN", "RIGHT_DELIM_JOIN"}  # whose inputs hold the join itself
 MULTIPLYING = {"INNER", "LEFT", "RIGHT", "FULL", "OUTER"}
 _FILTERED_SIDE = {"SEMI": 0, "ANTI": 0, "MARK": 0, "RIGHT_SEMI": 1, "RIGHT_ANTI": 1}
 _MADE_UP = "REPEAT"
@@ -43,6 +45,7 @@ class Step:
     is_compressed: bool = False  # whether it reads a compressed file
     grain: int = 0  # if its rows are groups, the number of their keys
     has_groups: bool = False  # whether any step under it groups rows
+    has_made_up: bool = False  # whether any reads made-up rows, whose `table` is their number
 
     @property
     def table(self) -> str:
@@ -130,8 +133,10 @@ class PlanReader:
             # Making up a table's columns is no more work than a scan of it.
             scan = inputs[0]
             made_of = scan.made_of + (name == "PROJECTION")
-            listed = {"Projections": step.listed("Projections") or scan.listed("Projections")}
-            step = Step(_MADE_UP, listed, (), step.rows, max(scan.rows, scan.work), made_of=made_of)
+            listed = {**scan.details, "Projections": step.listed("Projections")}
+            listed["Projections"] = listed["Projections"] or scan.listed("Projections")
+            work = max(scan.rows, scan.work)
+            step = replace(scan, details=listed, rows=step.rows, work=work, made_of=made_of)
         self._most = max(self._most, step.rows, step.work)
         return step
 
@@ -180,12 +185,12 @@ class PlanReader:
             )
         if "GROUP_BY" in name:  # which `_distinct` has read
             return Step(name, details, (), 0)
+        if name == _MADE_UP and (size := round(stated or self.made_up)):
+            return Step(name, {"Table": size}, (), size, has_made_up=True)
         if stated:
             origin = self._ctes.get(details.get("CTE Index", ""))
             rows = origin.rows if origin else stated
             return Step(name, details, (), rows, 0, rows / stated, origin)
-        if name == _MADE_UP and self.made_up:
-            return Step(name, details, (), self.made_up)
         if name in _RESCANS:  # of something that was counted before it
             return Step(name, details, (), self._most or 1)
         if name not in _CONSTANTS:
@@ -209,14 +214,17 @@ class PlanReader:
             rows = (sum(sizes) if name == "UNION" else max(sizes)) * share
             if (limit := details.get("Limit") or details.get("Top", "")).isdecimal():
                 rows = min(rows, int(limit))
-        return Step(name, details, inputs, rows, work, scale)
+        if name in _NEVER_ADDING or side is not None or details.get("Join Type") == "SINGLE":
+            rows = min(rows, max(sizes) if side is None else sizes[side])
+        return Step(name, details, inputs, rows, work, rows / stated if stated else scale)
 
 
 def _with_grain(step: Step) -> Step:
     """Groups stay groups until they are joined to finer rows, or put beside others."""
+    below = [step.origin] if step.origin else step.inputs[-1 if step.name == "CTE" else 0 :]
+    step = replace(step, has_made_up=any(each.has_made_up for each in (step, *below)))
     if step.name.endswith("GROUP_BY"):
         return replace(step, grain=len(step.listed("Groups")), has_groups=True)
-    below = [step.origin] if step.origin else step.inputs[-1 if step.name == "CTE" else 0 :]
     grains = [each.grain for each in below]
     is_kept = all(grains) and step.name not in ("UNION", "UNNEST", *EVERY_PAIR)
     grain = max(grains, default=0) * is_kept
@@ -238,6 +246,9 @@ def _scale(name: str, stated: float, inputs: list[Step]) -> float:
         return 1
     if name == "CTE":
         return scales[-1]
+    if name == "UNION":
+        planned = sum(each.rows / each.scale for each in inputs if each.scale)
+        return sum(each.rows for each in inputs) / planned if planned else 1
     if name in EVERY_PAIR | _RANGE_JOINS:
         return math.prod(scales)
     return max(scales) if max(scales) > 1 else max(inputs, key=lambda each: each.rows).scale

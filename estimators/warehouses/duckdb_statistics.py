@@ -18,6 +18,12 @@ _PERIODS = [
     )
 ]
 
+# One column of made-up rows, or their source, as `stand_ins.made_up` writes them.
+_MADE_UP = re.compile(
+    r'CAST \( CAST \( n(?: % (\d+))? AS VARCHAR \) AS .*? \) AS "((?:[^"]|"")*)"(?: ,)?'
+    r"|repeat\(0, (\d+)\)"
+)
+
 
 class Statistics(NamedTuple):
     distinct: float
@@ -44,6 +50,22 @@ def read_statistics(text: str) -> Statistics | None:
     ends = re.findall(r"(?i)\b(?:min|max)[\\':\s]+(-?\d[\d.:+e -]*)[\\'\],}]", text)
     is_ordered = len(ends) == 2 and None not in map(number_of, ends) and "nicode" not in text
     return Statistics(float(distinct[1]), tuple(ends) if is_ordered else ())
+
+
+def made_up_in(text: str) -> tuple[dict[int, dict[str, Statistics]], str]:
+    """The statistics of a statement's made-up tables, by their size, and its text without them."""
+    tables: dict[int, dict[str, Statistics]] = {}
+    columns: list[tuple[str, str]] = []
+    for values, column, size in _MADE_UP.findall(text):
+        if not size:
+            columns.append((column.replace('""', '"').lower(), values))
+            continue
+        table = tables.setdefault(int(size), {})
+        for name, count in columns:  # two tables of one size cannot be told apart in a plan
+            found = Statistics(int(count or size), ())
+            table[name] = max(found, table.get(name, found))
+        columns.clear()
+    return tables, _MADE_UP.sub("", text)
 
 
 def period_of(expression: str) -> tuple[str, float] | None:

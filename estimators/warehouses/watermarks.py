@@ -52,7 +52,7 @@ def plan_with_watermarks(
 ) -> Plan:
     """A statement's plan with each watermark as a constant, plus the cost of looking them up."""
     as_written = plan(statement)  # whose errors quote no value from the statistics
-    if not re.search(r"(?i)\bmax\s*\(", statement.sql):
+    if not all(re.search(f"(?i){sign}", statement.sql) for sign in (r"\bmax\s*\(", "[<>]|between")):
         return as_written
     sql, lookups = lex(statement.sql, traits), []
     try:
