@@ -57,16 +57,22 @@ def scaled(node: PlanNode, growth: Mapping[Name, float], is_opened: bool = False
             return Scaled(sum(each.cost for each in inputs) + handled * _JOINED_ROW, matches, scale)
     if groups := _groups(node, inputs):
         own = node["Total Cost"] - children[-1]["Total Cost"]
-        return Scaled(inputs[-1].cost + own * scale, groups, groups / max(node["Plan Rows"], 1))
+        # Groups that the planner made for an IN or an EXISTS did not enter its count of the join.
+        is_semi = any(re.fullmatch(rf"{STAND_IN}\w*\.n", each) for each in node.get("Output", ()))
+        more = scale if is_semi else groups / max(node["Plan Rows"], 1)
+        return Scaled(inputs[-1].cost + own * scale, groups, more)
     if scale == 1 and all(
         each.cost == c["Total Cost"] for each, c in zip(inputs, children, strict=True)
     ):
         return Scaled(node["Total Cost"], node["Plan Rows"], 1)
     below, stated = sum(each.cost for each in inputs), sum(c["Total Cost"] for c in children)
-    own = node["Total Cost"] - stated
+    own, busier = node["Total Cost"] - stated, scale
+    if node["Node Type"] in _JOINS:  # whose work on one side does not grow with the other
+        planned = sum(each["Plan Rows"] for each in (node, *children))
+        busier = (node["Plan Rows"] * scale + sum(each.rows for each in inputs)) / max(planned, 1)
     # A limit costs less than its input, and stops after as many rows whatever the size.
     limited = min(below, node["Total Cost"] * max(1, below / (stated or 1)))
-    cost = below + own * scale if own >= 0 else limited
+    cost = below + own * busier if own >= 0 else limited
     scale = 1 if _has_fixed_size(node) else growth.get(table) or _scale_of_rows(node, inputs, scale)
     return Scaled(cost, node["Plan Rows"] * scale, scale)
 

@@ -95,3 +95,18 @@ def test_a_week_of_a_years_partitions_costs_about_one_of_them(postgresql, price)
         finally:
             connection.execute("DROP TABLE monthly")
     assert 0.05 < week / whole < 0.15
+
+
+@pytest.mark.parametrize("keys", ["n", "DISTINCT n"])
+def test_an_incremental_run_costs_less_than_a_rebuild_and_less_with_fewer_days(engine, price, keys):
+    query = "SELECT n, day, max(seen) AS seen FROM recent.events {} GROUP BY n, day"
+
+    def incremental(days):
+        recent = query.format(f"WHERE day >= (SELECT max(day) - {days} FROM recent.kept)")
+        script = f"""CREATE TEMP TABLE new AS {recent};
+            DELETE FROM recent.kept WHERE n IN (SELECT {keys} FROM new);
+            INSERT INTO recent.kept TABLE new"""
+        return price(engine, script).amount
+
+    assert incremental(7) < incremental(30) < incremental(300)
+    assert incremental(30) < price(engine, f"CREATE TABLE a AS {query.format('')}").amount

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kapso_cost.estimators import DuckDB
+from kapso_cost.estimators import DuckDB, PostgreSQL
 
 PAIRS = "SELECT count(*) FROM {0} x JOIN {0} y USING (kind)"
 
@@ -99,3 +99,45 @@ def test_duckdb_samples_and_summarizes_a_new_table(duckdb_file, price, reader):
         for name in "at"
     )
     assert stored <= new < 2 * stored
+
+
+def last_size(estimate):
+    return int(estimate.metadata["notes"][-1].split("size, ")[1].split()[0].replace(",", ""))
+
+
+STEPS = [
+    "SELECT a.n, b.kind FROM {0} a LEFT JOIN {0} b ON a.n = b.n LEFT JOIN {0} c ON b.n = c.n",
+    "SELECT a.n, a.kind FROM {0} a JOIN (SELECT kind, max(n) FROM {0} GROUP BY 1) b USING (kind)",
+    "SELECT CAST(a.n AS BIGINT) AS n, a.kind FROM {0} a JOIN {0} b USING (n, kind)",
+    "SELECT DISTINCT n, kind FROM {0}",
+]
+
+
+@pytest.mark.parametrize(("source", "rows"), [("t", 100_000), ("small.t", 100)])
+def test_a_deep_chain_of_new_tables_keeps_its_size(estimator, price, source, rows):
+    names = [source, *(f"step_{n}" for n in range(40))]
+    script = "".join(
+        f"CREATE TABLE {name} AS {STEPS[n % 4].format(names[n])};" for n, name in enumerate(names[1:])
+    )
+    assert rows / 3 < last_size(price(estimator, f"{script} TABLE {names[-1]}")) < rows * 3
+
+
+def test_a_key_keeps_its_few_values_down_a_chain_of_copies(reading):
+    script = "CREATE TABLE a0 AS SELECT n, kind AS k0 FROM t" + "".join(
+        f"; CREATE TABLE a{n + 1} AS SELECT n, CAST(k{n} AS INT) AS k{n + 1} FROM a{n}"
+        for n in range(15)
+    )
+    real = reading("SELECT 1", PAIRS.format("t"))
+    assert real / 3 < reading(script, PAIRS.format("a15").replace("kind", "k15")) < real * 3
+
+
+@pytest.mark.parametrize("keys", ["n", "DISTINCT n"])
+def test_a_list_of_made_up_keys_keeps_as_many_rows(postgresql, price, keys):
+    script = f"""CREATE TABLE a AS SELECT n FROM t WHERE n <= 5000;
+        CREATE TABLE b AS SELECT * FROM t WHERE n IN (SELECT {keys} FROM a); TABLE b"""
+    assert last_size(price(PostgreSQL(postgresql), script)) == pytest.approx(5000, rel=0.3)
+
+
+def test_a_column_that_only_a_nested_with_query_reads_is_made_up_too(reading):
+    reader = "SELECT (WITH z AS (SELECT a.kind AS k) SELECT k FROM z) FROM a WHERE n > 0"
+    assert reading("CREATE TABLE a AS TABLE small.t", reader) > 0
