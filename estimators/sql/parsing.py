@@ -7,6 +7,7 @@ import bisect
 import functools
 import itertools
 import logging
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from sqlglot import exp
 
 logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # or it prints what it cannot parse
+
+_SHAPES = {"VALUES": "V", "(": "(", ")": ")", ",": ","}
+_SHAPES |= dict.fromkeys([STRING, "NULL", "TRUE", "FALSE", "-"], "c")
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,8 @@ def parse(sql: Sql, traits: Traits) -> Parsed | None:
     from sqlglot.errors import SqlglotError
 
     texts = [_for_parser(sql, at) for at in range(len(sql))]
+    for start, end in _constant_rows(sql):
+        texts[start:end] = [""] * (end - start)
     try:
         [tree] = dialect_of(traits).parse("".join(texts))
         if tree is None or isinstance(tree, exp.Command | exp.Alias | exp.Column):
@@ -101,6 +107,14 @@ def _for_parser(sql: Sql, at: int) -> str:
     return f" {text}" if token.before else text
 
 
+def _constant_rows(sql: Sql) -> Iterator[tuple[int, int]]:
+    """The rows of constants after the first of a `VALUES`. They are slow to parse."""
+    if any(token.word == "VALUES" for token in sql):
+        shape = "".join(_SHAPES.get(t.word) or ("c" if t.word[:1].isdigit() else "?") for t in sql)
+        for rows in re.finditer(r"V\([c,]*\)((?:,\([c,]*\))+)", shape):
+            yield rows.span(1)
+
+
 def _stored_tables(tree: Any, traits: Traits) -> Iterator["exp.Table"]:
     from sqlglot import exp
     from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
@@ -144,7 +158,9 @@ def _columns(table: Any) -> frozenset[str] | None:
     if not (select := table.parent_select) or table.find_ancestor(exp.DML):
         return None
     names, whole_row = set(), table.alias_or_name.lower()
-    for node in select.walk(prune=lambda node: isinstance(node, exp.With) and node.parent is select):
+    for node in select.walk(
+        prune=lambda node: isinstance(node, exp.With) and node.parent is select
+    ):
         is_star = isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count)
         is_row = isinstance(node, exp.Column) and node.name.lower() == whole_row
         is_natural = isinstance(node, exp.Join) and node.method == "NATURAL"

@@ -139,13 +139,17 @@ class Tables:
                     continue
                 few: dict[str, float] = {}
                 for key in (key for key in columns if key.lower() in piece.keys):
-                    is_asked = contents and rows >= _FEW_ROWS
-                    count = (yield from self._distinct(contents, key)) if is_asked else rows
+                    count = yield from self._values(contents, key, rows)
                     few |= {key: count} if count * _REPEATS < rows else {}
                 tokens += stand_ins.made_up(columns, rows, few, self._traits)
             else:
                 tokens.append(token)
         return self.session.statement(tuple(tokens), (*setup, *piece.preamble), piece.growth)
+
+    def _values(self, contents: Contents | None, column: str, rows: float) -> Steps[float]:
+        if contents and rows >= _FEW_ROWS:
+            return (yield from self._distinct(contents, column))
+        return rows
 
     @remembered
     def _distinct(self, contents: Contents, column: str) -> Steps[float]:
@@ -194,9 +198,8 @@ class Tables:
         for token in (token for token in piece.sql if token.word == _MADE_UP):
             columns, rows, contents = self._made_up[int(token.text)]
             for name in (name for name in columns if name.lower() in names):
-                is_asked = contents and rows >= _FEW_ROWS
-                counts.append((yield from self._distinct(contents, name)) if is_asked else rows)
-                unique += rows * (counts[-1] * _REPEATS >= rows)
+                counts.append((yield from self._values(contents, name, rows or 0)))
+                unique += rows if rows and counts[-1] * _REPEATS >= rows else 0
         # Ids are taken to stay apart in a union, and values that repeat to be the same ones.
         return max(*counts, unique * any(token.word == "UNION" for token in piece.sql))
 

@@ -37,6 +37,7 @@ class Token(NamedTuple):
 Sql = tuple[Token, ...]
 
 
+@functools.lru_cache(maxsize=8)  # one statement passes several checks, and may be megabytes long
 def lex(text: str, traits: Traits) -> Sql:
     """A text's tokens. Raises `CannotPriceError` if a quote or a comment is not closed."""
     tokens = _lex(text, traits)

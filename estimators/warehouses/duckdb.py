@@ -27,7 +27,11 @@ from kapso_cost.estimators.warehouses.duckdb_plan import (
     pairs_guessed_groups,
     rows_handled,
 )
-from kapso_cost.estimators.warehouses.duckdb_statistics import Statistics, made_up_in, read_statistics
+from kapso_cost.estimators.warehouses.duckdb_statistics import (
+    Statistics,
+    made_up_in,
+    read_statistics,
+)
 from kapso_cost.estimators.warehouses.duckdb_weights import WEIGHTS, weighted_rows
 from kapso_cost.estimators.warehouses.watermarks import plan_with_watermarks
 

@@ -32,6 +32,7 @@ Values = Callable[[Sql, Sql], tuple[str, Sequence[str]]]
 _NEW_TIME = datetime.timedelta(days=1)
 _NEW_SHARE = 0.01  # of a range of numbers
 
+_MAY_HAVE_ONE = re.compile(r"(?is)([<>]|between).{0,200}?\bselect\b.{0,200}?\bmax\s*\(")
 _COMPARISONS = {"<", "<=", ">", ">=", "BETWEEN"}
 _STARTS_A_TERM = {"SELECT", "FROM", "JOIN", "ON", "WHERE", "HAVING", "AND", "OR", "WHEN", "THEN"}
 
@@ -52,7 +53,7 @@ def plan_with_watermarks(
 ) -> Plan:
     """A statement's plan with each watermark as a constant, plus the cost of looking them up."""
     as_written = plan(statement)  # whose errors quote no value from the statistics
-    if not all(re.search(f"(?i){sign}", statement.sql) for sign in (r"\bmax\s*\(", "[<>]|between")):
+    if not _MAY_HAVE_ONE.search(" ".join(statement.sql.split())):
         return as_written
     sql, lookups = lex(statement.sql, traits), []
     try:

@@ -117,7 +117,8 @@ STEPS = [
 def test_a_deep_chain_of_new_tables_keeps_its_size(estimator, price, source, rows):
     names = [source, *(f"step_{n}" for n in range(40))]
     script = "".join(
-        f"CREATE TABLE {name} AS {STEPS[n % 4].format(names[n])};" for n, name in enumerate(names[1:])
+        f"CREATE TABLE {name} AS {STEPS[n % 4].format(names[n])};"
+        for n, name in enumerate(names[1:])
     )
     assert rows / 3 < last_size(price(estimator, f"{script} TABLE {names[-1]}")) < rows * 3
 
@@ -141,3 +142,10 @@ def test_a_list_of_made_up_keys_keeps_as_many_rows(postgresql, price, keys):
 def test_a_column_that_only_a_nested_with_query_reads_is_made_up_too(reading):
     reader = "SELECT (WITH z AS (SELECT a.kind AS k) SELECT k FROM z) FROM a WHERE n > 0"
     assert reading("CREATE TABLE a AS TABLE small.t", reader) > 0
+
+
+def test_a_new_table_is_found_among_listed_rows(reading):
+    rows = "(1, 'a'), (2, NULL), (-3, 'c'), ((SELECT count(*) FROM {}), 'd'), (5, 'e'), (6, 'f')"
+    reader = f"SELECT * FROM (VALUES {rows}) v, {{}} AS b"
+    new, stored = (reading("CREATE TABLE a AS TABLE t", reader.format(n, n)) for n in "at")
+    assert stored / 3 < new < stored * 3
