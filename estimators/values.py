@@ -4,10 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kapso_cost.contract.errors import CannotPriceError
+
 Name = tuple[str, ...]
 """A relation's database, schema and name, without quotes, in the case that the engine stores."""
 
 _NOTHING = "(?!)"
+
+
+class AccessDenied(CannotPriceError):
+    """The login lacks a right. A write is then priced by its query, and a view as it is stored."""
 
 
 @dataclass(frozen=True, kw_only=True)

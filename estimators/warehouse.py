@@ -10,7 +10,7 @@ from typing import Any
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import require_non_negative
 from kapso_cost.estimators.base import ReadyMade
-from kapso_cost.estimators.sql.calls import calls_in, queries_under
+from kapso_cost.estimators.sql.calls import calls_in, reads_under
 from kapso_cost.estimators.sql.files import patterns
 from kapso_cost.estimators.sql.folder import price_folder
 from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
@@ -89,7 +89,7 @@ class Warehouse(ReadyMade):
 
         Names are as written, in lower case. Any word before a bracket counts, even `in`.
         """
-        queries = queries_under(self, connection, statement)
+        queries = reads_under(self, connection, statement).queries
         return {name for sql in queries for name in calls_in(sql, self.traits)}
 
     def _estimate(self, root: Path) -> CostEstimate:

@@ -1,7 +1,7 @@
 """The functions that running a query would call, through any depth of stored views."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.sql.creates import as_create
@@ -9,7 +9,7 @@ from kapso_cost.estimators.sql.names import dotted_names, fold, name_of
 from kapso_cost.estimators.sql.parsing import parse
 from kapso_cost.estimators.sql.tokens import Sql, lex, word_at
 from kapso_cost.estimators.sql.writes import as_write, is_query
-from kapso_cost.estimators.values import Name, Statement, Traits
+from kapso_cost.estimators.values import AccessDenied, Name, Relation, Statement, Traits
 
 if TYPE_CHECKING:
     from kapso_cost.estimators.warehouse import Warehouse
@@ -24,26 +24,44 @@ def calls_in(sql: Sql, traits: Traits) -> set[Name]:
     }
 
 
-def queries_under(warehouse: "Warehouse", connection: Any, statement: Statement) -> Iterator[Sql]:
-    """A statement's query, and that of each stored view that it may read."""
-    traits = warehouse.traits
+class Reads(NamedTuple):
+    queries: list[Sql]  # the statement, and the query of each stored view under it
+    relations: dict[Name, Relation]  # the stored tables and views that those may read
+
+
+def reads_under(
+    warehouse: "Warehouse",
+    connection: Any,
+    statement: Statement,
+    is_table: Callable[[Name], bool] = lambda _: False,
+) -> Reads:
+    """What a statement may read, through any depth of stored views.
+
+    `is_table` is asked about a relation that the login may not describe, and which may be a view.
+    """
+    traits, found = warehouse.traits, Reads([], {})
     pending, seen = [(statement.sql, list[tuple[str, str]]())], set[Name]()
     while pending:
         text, home = pending.pop()
         sql = tuple(token for token in lex(text, traits) if token.word != ";")
         create = as_create(sql)
-        yield create.query if create and home else sql
+        found.queries.append(create.query if create and home else sql)
         sql = create.query if create else sql
         if not (names := _relations(sql, traits) if is_query(sql) or as_write(sql) else ()):
             continue  # before the search path is asked for, which may itself take a run
         path = [*home, *warehouse.search_path(connection, statement.setup)]
         for name in sorted(_full_names(names, path, traits) - seen):
             seen.add(name)
-            stored = warehouse.describe(connection, name)
+            try:
+                stored = warehouse.describe(connection, name)
+            except AccessDenied:
+                stored = Relation({}, kind="table" if is_table(name) else "view")
+            found.relations.update({name: stored} if stored else {})
             if stored and stored.kind == "view":
                 if not stored.query:
-                    raise CannotPriceError(f"the view {name[-1]} hides its query, so it is not run")
+                    raise UnsafeCall(f"the view {name[-1]} hides its query, so it is not run")
                 pending.append((stored.query, [(name[0], name[1])]))
+    return found
 
 
 class UnsafeCall(CannotPriceError):

@@ -4,8 +4,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kapso_cost.estimators.sql.names import end_of_name, name_of, quoted
-from kapso_cost.estimators.sql.parsing import Mention, is_whole_table
-from kapso_cost.estimators.sql.tokens import Sql, Token, compose, word_at
+from kapso_cost.estimators.sql.parsing import Mention, is_whole_table, parse
+from kapso_cost.estimators.sql.tokens import (
+    Sql,
+    Token,
+    bracketed,
+    compose,
+    find,
+    items,
+    joined,
+    outermost,
+    outline,
+    word_at,
+)
+from kapso_cost.estimators.sql.writes import is_query
 from kapso_cost.estimators.values import Name, Traits
 
 
@@ -61,6 +73,10 @@ def spliced(
     edits += [(table.start, table.end, quoted(name, traits)) for table, name in names]
     taken = {start for start, *_ in edits} | {table.start for table, _ in subqueries}
     edits += _qualifiers(sql, {table.name[-1] for table, _ in subqueries}, taken, traits)
+    return _edited(sql, edits)
+
+
+def _edited(sql: Sql, edits: Iterable[tuple[int, int, Sql]]) -> Sql:
     tokens: list[Token] = []
     done = 0
     for start, end, new in sorted(edits):
@@ -92,3 +108,36 @@ def _qualifiers(
         last = sql[end - 1 : end]
         if start not in tables and end - start >= 3 and name_of(last, traits)[-1] in aliases:
             yield start, end, compose("{}", last)
+
+
+def with_recursion_on_top(query: Sql, traits: Traits) -> Sql:
+    """A query with one `WITH RECURSIVE`, at its start, in the place of those in its subqueries."""
+    sql = compose("( {} )", query)
+    starts = [at - 2 for at, token in enumerate(sql) if token.word == "RECURSIVE"]
+    starts = [at for at in starts if outline(sql[at : at + 2]) == "( WITH"]
+    if not any(starts) or not is_query(query):
+        return query
+    lifted: list[Sql] = []
+    for start in reversed(starts):  # so that an inner one comes before its readers
+        inner = bracketed(sql, start)
+        ends = [at for at in outermost(inner) if inner[at].word == ")"]
+        main = next((at + 1 for at in ends if word_at(inner, at + 1) not in (",", "AS")), 0)
+        named = {cte[0].text.strip("`").lower(): cte for cte in items(inner[2:main])}
+        names = {old: f"recursive_{start}_{n}" for n, old in enumerate(named)}
+        for old, cte in named.items():
+            body = _renamed(bracketed(cte, find(cte, "(")), names, traits)
+            lifted.append(compose(f"{names[old]} AS ( {{}} )", body))
+        rest = _renamed(inner[main:], names, traits)
+        sql = sql[: start + 1] + compose("{}", rest) + sql[start + 1 + len(inner) :]
+    reader = sql if sql[1].word == "WITH" else sql[1:-1]
+    return compose("WITH RECURSIVE {} {}", joined(",", lifted), reader)
+
+
+def _renamed(query: Sql, names: Mapping[str, str], traits: Traits) -> Sql:
+    """A query that reads some of its tables under new names, with the old ones as aliases."""
+    parsed, edits = parse(query, traits), []
+    for table in parsed.tables if parsed else ():
+        if new := names.get(".".join(table.name).lower()):
+            alias = () if table.has_alias else compose("AS {}", query[table.start : table.end])
+            edits.append((table.start, table.end, compose(new) + alias))
+    return _edited(query, edits)

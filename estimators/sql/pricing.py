@@ -26,7 +26,7 @@ from kapso_cost.estimators.sql.state import COMPUTED, Work
 from kapso_cost.estimators.sql.tables import Purpose
 from kapso_cost.estimators.sql.tokens import outline, shown
 from kapso_cost.estimators.sql.writes import Write, as_write, work_of
-from kapso_cost.estimators.values import Plan
+from kapso_cost.estimators.values import AccessDenied, Plan
 
 TIB = 2**40
 
@@ -38,6 +38,9 @@ _FALLBACKS = {
         "A table that demands a filter on its partitions is priced with all of them."
     ),
 }
+_DENIED = (
+    "The login may not plan this write, so it is priced as a read of the rows that it changes."
+)
 _LONGEST_CAUSES = 100_000  # characters, for all the items of one error
 
 
@@ -113,10 +116,23 @@ def _fallbacks(rewriter: Rewriter, work: Work) -> Iterator[Purpose]:
 
 
 def plan_of(rewriter: Rewriter, query: Query, purpose: Purpose) -> Plan:
-    traits, write = rewriter.traits, as_write(query.text.sql)
-    if write and not _is_planned_whole(rewriter, query, write, purpose):
-        work = replace(query.text, sql=as_query(work_of(write), traits))
-        query = Query(replace(work, notes=(*work.notes, *write.omissions)), query.moment)
+    """The plan of a write if the engine will give one, and else of the query that does its work."""
+    if not (write := as_write(query.text.sql)):
+        return _planned(rewriter, query, purpose)
+    notes, whole_rows = (*query.text.notes, *write.omissions), False
+    try:
+        is_whole = _is_planned_whole(rewriter, query, write, purpose)
+        if is_whole and not _nests_recursion(rewriter, query, purpose):
+            return _planned(rewriter, query, purpose)
+    except AccessDenied:
+        notes, whole_rows = (*notes, *[_DENIED] * (write.verb != "INSERT")), True
+    sql = as_query(work_of(write, whole_rows), rewriter.traits)
+    work = replace(query.text, sql=sql, notes=notes)
+    return _planned(rewriter, Query(work, query.moment), purpose)
+
+
+def _planned(rewriter: Rewriter, query: Query, purpose: Purpose) -> Plan:
+    traits = rewriter.traits
     statement, piece = rewriter.rewrite(query, purpose)
     plan = rewriter.session.plan(statement)
     if purpose is Purpose.PLAN:
@@ -145,6 +161,13 @@ def _is_planned_whole(rewriter: Rewriter, query: Query, write: Write, purpose: P
     # Made-up rows cannot be a target. The write is still planned, so that a trigger is refused.
     rewriter.session.plan(rewriter.rewrite(query, Purpose.EMPTY)[0])
     return False
+
+
+def _nests_recursion(rewriter: Rewriter, write: Query, purpose: Purpose) -> bool:
+    """Whether a write reads a recursive query, on an engine that takes one only in a query."""
+    if rewriter.traits.nests_recursion or write.moment.is_blank():
+        return False
+    return "( WITH RECURSIVE" in outline(rewriter.rewrite(write, purpose)[1].sql)
 
 
 def require_prices(

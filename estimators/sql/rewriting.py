@@ -39,7 +39,7 @@ from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.tables import Purpose, Tables
 from kapso_cost.estimators.sql.tokens import STRING, Sql, compose, outline, verbatim, word_at
 from kapso_cost.estimators.sql.trampoline import Steps, deeper, finish
-from kapso_cost.estimators.values import Name, Plan, Statement
+from kapso_cost.estimators.values import AccessDenied, Name, Plan, Statement
 
 _TAKES_A_NAME = {"QUERY_TABLE", "QUERY", "IDENTIFIER", "TABLE"}
 
@@ -100,13 +100,11 @@ class Rewriter:
         if moment.is_blank() and not (is_inner or text.place.path or purpose is Purpose.UNFILTERED):
             return whole
         if not (parsed := parse(text.sql, self.traits)):
-            self._require_no_mention(
-                text.sql, moment, "sqlglot cannot parse it, and {} has changed"
-            )
+            if changed := self._changed_name_in(text.sql, moment):
+                raise CannotPriceError(f"sqlglot cannot parse it, and {changed} has changed")
             return whole
-        self._require_no_mention(
-            _names_in_strings(text.sql), moment, "{} has changed, so name it outside a string"
-        )
+        if changed := self._changed_name_in(_names_in_strings(text.sql), moment):
+            raise CannotPriceError(f"{changed} has changed, so name it outside a string")
         inner: list[Piece] = []
         subqueries: list[tuple[Mention, Sql]] = []
         names: list[tuple[Mention, Name]] = []
@@ -174,9 +172,14 @@ class Rewriter:
         if (stored := self.session.describe(name)) is None:
             return Piece()
         if stored.kind == "view" and stored.query:
-            piece = yield from self._view(
-                name, self._stored_view(name, stored.query), moment, purpose
-            )
+            view = self._stored_view(name, stored.query)
+            try:
+                piece = yield from self._view(name, view, moment, purpose)
+            except AccessDenied:  # as under one of BigQuery's authorized views
+                changed = self._changed_name_in(view.text.sql, moment)
+                why = f"{name[-1]} reads tables that this login may not, and {changed} has changed"
+                note = f"{why}, so the stored one is read."
+                return Piece(notes=(note,), doubts=(why,)) if changed else Piece()
             return piece if piece.is_changed or piece.doubts else Piece()
         if purpose in (Purpose.UNFILTERED, Purpose.EMPTY) and stored.required_filter:
             rows = quoted(name, self.traits), verbatim(stored.required_filter)
@@ -217,11 +220,12 @@ class Rewriter:
         path = dict.fromkeys([(name[0], name[1]), *self.session.search_path(())])
         return View(Text(sql, Place(path=tuple(path))))
 
-    def _require_no_mention(self, sql: Sql, moment: Moment, problem: str) -> None:
+    def _changed_name_in(self, sql: Sql, moment: Moment) -> str:
         words = {word.lower() for token in sql for word in re.findall(r"[^\s.'\"`]+", token.text)}
         for name, entry in moment.entries() if words else ():
             if name[-1].lower() in words and isinstance(entry, Table | View):
-                raise CannotPriceError(problem.format(name[-1]))
+                return name[-1]
+        return ""
 
 
 def _names_in_strings(sql: Sql) -> Sql:

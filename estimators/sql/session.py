@@ -13,7 +13,7 @@ from kapso_cost.estimators.sql.calls import UnsafeCall
 from kapso_cost.estimators.sql.masking import without_literals
 from kapso_cost.estimators.sql.names import fold
 from kapso_cost.estimators.sql.tokens import Sql, Token, literal, render
-from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement
+from kapso_cost.estimators.values import AccessDenied, Name, Plan, Relation, Rows, Statement
 
 if TYPE_CHECKING:
     from kapso_cost.estimators.warehouse import Warehouse
@@ -130,7 +130,7 @@ class Session:
             except CannotPriceError as refusal:
                 self._answers[key] = refusal.with_traceback(None)
         if isinstance(self._answers[key], CannotPriceError):
-            raise CannotPriceError(self._answers[key].message)
+            raise type(self._answers[key])(self._answers[key].message)
         answer: _Out = self._answers[key]
         return answer
 
@@ -144,4 +144,5 @@ class Session:
             message = one_line(error.message)
             if isinstance(subject, Statement):
                 message = without_literals(message, subject, self.traits)
-            raise CannotPriceError(message) from None
+            kind = AccessDenied if isinstance(error, AccessDenied) else CannotPriceError
+            raise kind(message) from None

@@ -10,7 +10,7 @@ from kapso_cost.estimators.sql import stand_ins
 from kapso_cost.estimators.sql.creates import with_names
 from kapso_cost.estimators.sql.names import column_name, end_of_name, quoted
 from kapso_cost.estimators.sql.overlay import Borrowed, Changed, Contents, Created, Query, Stored
-from kapso_cost.estimators.sql.pieces import Piece
+from kapso_cost.estimators.sql.pieces import Piece, with_recursion_on_top
 from kapso_cost.estimators.sql.session import Session
 from kapso_cost.estimators.sql.stand_ins import Columns
 from kapso_cost.estimators.sql.tokens import Sql, Token, compose, find, items, outline, word_at
@@ -144,7 +144,9 @@ class Tables:
                 tokens += stand_ins.made_up(columns, rows, few, self._traits)
             else:
                 tokens.append(token)
-        return self.session.statement(tuple(tokens), (*setup, *piece.preamble), piece.growth)
+        sql = tuple(tokens)
+        sql = sql if self._traits.nests_recursion else with_recursion_on_top(sql, self._traits)
+        return self.session.statement(sql, (*setup, *piece.preamble), piece.growth)
 
     def _values(self, contents: Contents | None, column: str, rows: float) -> Steps[float]:
         if contents and rows >= _FEW_ROWS:

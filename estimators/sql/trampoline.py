@@ -33,7 +33,7 @@ def remembered(
             except CannotPriceError as error:
                 known[key] = error.with_traceback(None)
         if isinstance(known[key], CannotPriceError):
-            raise CannotPriceError(known[key].message)
+            raise type(known[key])(known[key].message)
         result: _Result = known[key]
         return result
 

@@ -3,6 +3,7 @@
 That is for an engine that will not plan the write, and for a table that does not exist yet.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from kapso_cost.estimators.sql.tokens import (
     items,
     joined,
     outermost,
+    outline,
     word_at,
 )
 
@@ -99,7 +101,8 @@ def is_query(sql: Sql) -> bool:
     return next((token.word for token in sql if token.word != "("), "") in QUERY_HEADS
 
 
-def work_of(write: Write) -> Sql:
+def work_of(write: Write, whole_rows: bool = False) -> Sql:
+    """The query that does a write's work. With `whole_rows`, it reads each column of the target."""
     rest = write.rest[: find(write.rest, "RETURNING")]
     if write.verb == "INSERT":
         query = rest[_start_of_query(rest) : find(rest, "ON CONFLICT")]
@@ -110,8 +113,9 @@ def work_of(write: Write) -> Sql:
     elif write.verb == "MERGE":
         query = _merge(write.target, rest)
     else:
-        returned = items(write.rest[len(rest) + 1 :])
-        query = _change(write.target, rest, list(filter(_has_subquery, returned)))
+        returned = list(filter(_has_subquery, items(write.rest[len(rest) + 1 :])))
+        alias = _alias(write.target, rest[: find(rest, "SET", "FROM", "USING", "WHERE")])
+        query = _change(write.target, rest, returned + [compose("{} . *", alias)] * whole_rows)
     return compose("{} {}", write.ctes, _without_defaults(query))
 
 
@@ -121,6 +125,12 @@ def _start_of_query(rest: Sql) -> int:
 
 def _without_defaults(sql: Sql) -> Sql:
     return tuple(t._replace(text="NULL", word="NULL") if t.word == "DEFAULT" else t for t in sql)
+
+
+def _alias(target: Sql, after: Sql) -> Sql:
+    """The name by which a write's own clauses know its target."""
+    last = (target + after)[-1:]
+    return tuple(token._replace(text=re.sub(r"^`.*\.", "`", token.text)) for token in last)
 
 
 def _change(target: Sql, rest: Sql, returned: list[Sql]) -> Sql:
@@ -151,6 +161,10 @@ def _merge(target: Sql, rest: Sql) -> Sql:
     using, when = find(rest, "USING"), find(rest, "WHEN MATCHED", "WHEN NOT MATCHED")
     actions, columns, at = rest[when:], [compose("*")], 0
     side = "FULL" if find(actions, "BY SOURCE") < len(actions) else "RIGHT"
+    rows, gone = target + rest[:using], actions[find(actions, "BY SOURCE AND") + 3 :]
+    if gone and outline(rest[when - 2 : when]) == "ON FALSE":  # dbt's way to replace partitions
+        alias, gone = _alias(target, rest[:using]), gone[: find(gone, "THEN")]
+        rows = compose("( SELECT * FROM {} WHERE {} ) AS {}", rows, gone, alias)
     while at < len(actions):
         if actions[at].word == "(" and word_at(actions, at + 1) in QUERY_HEADS:
             subquery = bracketed(actions, at)
@@ -160,6 +174,6 @@ def _merge(target: Sql, rest: Sql) -> Sql:
     return compose(
         f"SELECT {{}} FROM {{}} {side} JOIN {{}}",
         joined(",", columns),
-        target + rest[:using],
+        rows,
         rest[using + 1 : when],
     )

@@ -3,20 +3,35 @@
 import contextlib
 import datetime
 import decimal
+import functools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from kapso_cost.contract.errors import CannotPriceError
-from kapso_cost.contract.text import one_line
-from kapso_cost.estimators.base import require_extra
-from kapso_cost.estimators.sql.calls import calls_in, refuse_to_run
-from kapso_cost.estimators.sql.pricing import TIB
-from kapso_cost.estimators.sql.tokens import find, lex, outline
-from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
-from kapso_cost.estimators.warehouse import Warehouse
+from kapso_cost.estimators.toolkit import (
+    TIB,
+    AccessDenied,
+    CannotPriceError,
+    Name,
+    Plan,
+    Relation,
+    Rows,
+    Statement,
+    Traits,
+    Warehouse,
+    as_create,
+    calls_in,
+    find,
+    lex,
+    one_line,
+    outline,
+    reads_under,
+    refuse_to_run,
+    render,
+    require_extra,
+)
 
 if TYPE_CHECKING:
     from google.cloud import bigquery
@@ -175,6 +190,18 @@ class BigQuery(Warehouse):
         project, _, dataset = (self.dataset or "").rpartition(".")
         return [(project or self.project or connection.project, dataset)]
 
+    def calls(self, connection: "bigquery.Client", statement: Statement) -> set[Name]:
+        @functools.cache
+        def tables() -> set[Name]:
+            """A dry run lists even those under an authorized view, but lists no view."""
+            create = as_create(lex(statement.sql, TRAITS))
+            query = replace(statement, sql=render(create.query)) if create else statement
+            listed = self._job(connection, query, dry_run=True).referenced_tables
+            return {(each.project, each.dataset_id, each.table_id) for each in listed}
+
+        reads = reads_under(self, connection, statement, lambda name: name in tables())
+        return {name for sql in reads.queries for name in calls_in(sql, TRAITS)}
+
     def _unsafe(self, client: "bigquery.Client", statement: Statement) -> set[str]:
         """The calls that are not built in. A temporary function in SQL counts as its body."""
         calls, own = self.calls(client, statement), set[str]()
@@ -310,7 +337,8 @@ def _translated() -> Iterator[None]:
     except api.GoogleAPICallError as error:
         if isinstance(error, api.TooManyRequests) or re.search(_NOT_THE_SQL, f"{error.errors}"):
             raise ConnectionError(f"BigQuery takes no job: {_reason(error)}") from None
-        raise CannotPriceError(_reason(error)) from None
+        is_denied = "accessDenied" in f"{error.errors}"
+        raise (AccessDenied if is_denied else CannotPriceError)(_reason(error)) from None
 
 
 def _reason(error: Exception) -> str:

@@ -12,13 +12,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from kapso_cost.contract.errors import CannotPriceError
-from kapso_cost.estimators.base import require_extra
-from kapso_cost.estimators.sql.calls import calls_in, refuse_to_run
-from kapso_cost.estimators.sql.names import column_name, name_of, quoted
-from kapso_cost.estimators.sql.tokens import Sql, lex, render
-from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
-from kapso_cost.estimators.warehouse import Warehouse
+from kapso_cost.estimators.toolkit import (
+    CannotPriceError,
+    Name,
+    Plan,
+    Relation,
+    Rows,
+    Sql,
+    Statement,
+    Traits,
+    Warehouse,
+    calls_in,
+    column_name,
+    lex,
+    name_of,
+    quoted,
+    refuse_to_run,
+    render,
+    require_extra,
+)
 from kapso_cost.estimators.warehouses import (
     duckdb_copies,
     duckdb_files,

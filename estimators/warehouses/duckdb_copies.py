@@ -2,10 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from kapso_cost.estimators.sql.creates import as_index, without_references
-from kapso_cost.estimators.sql.names import name_of
-from kapso_cost.estimators.sql.tokens import bracketed, find, lex, render
-from kapso_cost.estimators.values import Traits
+from kapso_cost.estimators.toolkit import (
+    Traits,
+    as_index,
+    bracketed,
+    find,
+    lex,
+    name_of,
+    render,
+    without_references,
+)
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

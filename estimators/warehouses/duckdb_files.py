@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from kapso_cost.estimators.sql.tokens import QUOTED, STRING, Sql, bracketed, items, render, word_at
+from kapso_cost.estimators.toolkit import QUOTED, STRING, Sql, bracketed, items, render, word_at
 
 _READER = re.compile(r"READ_(PARQUET|CSV\w*|(ND)?JSON\w*)|PARQUET_SCAN")
 _FILE = re.compile(r"""(?i)\.(parquet|[ct]sv|(nd)?jsonl?)(\.gz|\.zst)?['"]$""")

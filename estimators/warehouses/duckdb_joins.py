@@ -11,8 +11,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from kapso_cost.contract.errors import CannotPriceError
-from kapso_cost.estimators.sql.tokens import Sql, bare, find, items, word_at
+from kapso_cost.estimators.toolkit import CannotPriceError, Sql, bare, find, items, word_at
 from kapso_cost.estimators.warehouses.duckdb_plan import MULTIPLYING, Step
 from kapso_cost.estimators.warehouses.duckdb_statistics import Statistics, period_of
 

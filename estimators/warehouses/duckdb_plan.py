@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.toolkit import CannotPriceError
 from kapso_cost.estimators.warehouses.duckdb_files import Source, closest
 from kapso_cost.estimators.warehouses.duckdb_ranges import Group, scan_of
 

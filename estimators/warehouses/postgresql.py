@@ -15,17 +15,30 @@ from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from kapso_cost.contract.errors import CannotPriceError
-from kapso_cost.estimators.base import require_extra
-from kapso_cost.estimators.sql.calls import queries_under, refuse_to_run
-from kapso_cost.estimators.sql.creates import as_create
-from kapso_cost.estimators.sql.names import column_name
-from kapso_cost.estimators.sql.pricing import total
-from kapso_cost.estimators.sql.stand_ins import OPENED
-from kapso_cost.estimators.sql.tokens import Sql, bare, find, lex, render
-from kapso_cost.estimators.sql.writes import as_write, work_of
-from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
-from kapso_cost.estimators.warehouse import Warehouse
+from kapso_cost.estimators.toolkit import (
+    OPENED,
+    CannotPriceError,
+    Name,
+    Plan,
+    Relation,
+    Rows,
+    Sql,
+    Statement,
+    Traits,
+    Warehouse,
+    as_create,
+    as_write,
+    bare,
+    column_name,
+    find,
+    lex,
+    reads_under,
+    refuse_to_run,
+    render,
+    require_extra,
+    total,
+    work_of,
+)
 from kapso_cost.estimators.warehouses import postgresql_opaque as opaque
 from kapso_cost.estimators.warehouses.postgresql_login import connect
 from kapso_cost.estimators.warehouses.postgresql_plan import PlanNode, measured, nodes, scaled
@@ -194,7 +207,7 @@ class PostgreSQL(Warehouse):
         self, connection: "Connection[Any]", statement: Statement, may_write: bool = False
     ) -> Iterator["Cursor[Any]"]:
         """A cursor for a statement that names no unsafe function. Even planning can run one."""
-        code = " ".join(map(bare, queries_under(self, connection, statement)))
+        code = " ".join(map(bare, reads_under(self, connection, statement).queries))
         with _cursor(connection, statement, may_write) as cursor:
             cursor.execute(_SHORTEN_TIME, [round(statement.seconds * 1000)])
             if len(statement.sql) > _LONGEST_TO_COMPILE:

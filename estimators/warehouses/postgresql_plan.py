@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from kapso_cost.estimators.sql.stand_ins import STAND_IN
-from kapso_cost.estimators.values import Name
+from kapso_cost.estimators.toolkit import STAND_IN, Name
 
 PlanNode = Mapping[str, Any]
 

@@ -6,7 +6,7 @@ Ask about those in the transaction that made the plan, which has locked each tab
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.toolkit import CannotPriceError
 
 if TYPE_CHECKING:
     from psycopg import Cursor

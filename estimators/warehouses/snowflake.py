@@ -2,30 +2,55 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import math
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from kapso_cost.contract.errors import CannotPriceError
-from kapso_cost.contract.text import one_line
-from kapso_cost.estimators.base import require_extra
-from kapso_cost.estimators.sql.calls import calls_in, queries_under, refuse_to_run
-from kapso_cost.estimators.sql.names import quoted
-from kapso_cost.estimators.sql.pricing import TIB
-from kapso_cost.estimators.sql.tokens import Sql, bare, contents, lex, literal, outline, render
-from kapso_cost.estimators.values import Name, Plan, Relation, Rows, Statement, Traits
-from kapso_cost.estimators.warehouse import Warehouse
+from kapso_cost.estimators.toolkit import (
+    TIB,
+    AccessDenied,
+    CannotPriceError,
+    Name,
+    Plan,
+    Relation,
+    Rows,
+    Sql,
+    Statement,
+    Traits,
+    UnsafeCall,
+    Warehouse,
+    as_write,
+    bare,
+    calls_in,
+    contents,
+    items,
+    lex,
+    literal,
+    name_of,
+    one_line,
+    outline,
+    quoted,
+    reads_under,
+    refuse_to_run,
+    render,
+    require_extra,
+    work_of,
+)
 
 if TYPE_CHECKING:
     from snowflake.connector import SnowflakeConnection
 
 _SECONDS = 15
 _NO_SUCH_OBJECT = {2003, 2043}
+_DENIED = 3001
+_MOST_SHOWN = 10_000  # rows, after which a SHOW stops
+_BESIDE_CATALOG = "It reads INFORMATION_SCHEMA, which has no plan, so its tables are priced whole."
 _STORED_DATA = ("TableScan", "ExternalScan", "SecureView")
 _NOT_THE_SQL = {604, 606, 625, 630}  # cancelled, no warehouse, a lock, a timeout
 _BILLED_ELSEWHERE = re.compile(
@@ -120,18 +145,38 @@ class Snowflake(Warehouse):
     def plan(self, connection: "_Sessions", statement: Statement) -> Plan:
         text = bare(lex(";".join([*statement.setup, statement.sql]), TRAITS))
         _refuse_other_charges(text)
-        [[plan]] = connection.ask(f"EXPLAIN USING JSON {statement.sql}", statement.setup).rows
+        try:
+            [[plan]] = connection.ask(f"EXPLAIN USING JSON {statement.sql}", statement.setup).rows
+        except CannotPriceError:
+            if other := self._plan_beside_catalog(connection, statement):
+                return other
+            raise
         return Plan(_assigned(json.loads(plan)))
+
+    def _plan_beside_catalog(self, connection: "_Sessions", statement: Statement) -> Plan | None:
+        """EXPLAIN fails on INFORMATION_SCHEMA, which has no bytes. Other tables count whole."""
+        try:
+            reads = reads_under(self, connection, statement)
+        except UnsafeCall:  # a secure view, which does not say what it reads
+            return None
+        words = {token.text.strip('"').upper() for sql in reads.queries for token in sql}
+        if "INFORMATION_SCHEMA" not in words:
+            return None
+        write = as_write(lex(statement.sql, TRAITS))
+        query = replace(statement, sql=render(work_of(write))) if write else statement
+        self.columns(connection, query)  # which finds its faults
+        tables = [name for name, stored in reads.relations.items() if stored.kind != "view"]
+        scans = (Statement(f"SELECT * FROM {_written(name)}") for name in tables)
+        figure = sum(self.plan(connection, scan).figure for scan in scans)
+        return Plan(figure, notes=(_BESIDE_CATALOG,) * bool(tables))
 
     def describe(self, connection: "_Sessions", name: Name) -> Relation | None:
         if len(name) != 3 or name[1] == "INFORMATION_SCHEMA" or name[0] == "SNOWFLAKE":
             return None
-        where = f"LIKE {literal(name[2], TRAITS)} IN SCHEMA {render(quoted(name[:2], TRAITS))}"
+        where = f"LIKE {literal(name[2], TRAITS)} IN SCHEMA {_written(name[:2])}"
         if not (found := connection.shown(f"SHOW OBJECTS {where}", name[2])):
             return None
-        columns = dict(
-            self.columns(connection, Statement(f"SELECT * FROM {render(quoted(name, TRAITS))}"))
-        )
+        columns = dict(self.columns(connection, Statement(f"SELECT * FROM {_written(name)}")))
         if found["kind"] == "VIEW":
             view = connection.shown(f"SHOW VIEWS {where}", name[2])
             kind = "materialized view" if view.get("is_materialized") == "true" else "view"
@@ -157,24 +202,23 @@ class Snowflake(Warehouse):
     @contextlib.contextmanager
     def _sent(self, connection: "_Sessions", statement: Statement) -> Iterator[tuple[Any, float]]:
         """The cursor of a statement that has been checked and run, and the seconds that it took."""
-        for sql in queries_under(self, connection, statement):
+        reads = reads_under(self, connection, statement)
+        homes = [name[:2] for name, stored in reads.relations.items() if stored.kind == "view"]
+        own = connection.functions_in_reach(
+            [*self.search_path(connection, statement.setup), *homes]
+        )
+        for sql in reads.queries:
             _refuse_other_charges(bare(sql))
-            refuse_to_run(_unsafe(sql, connection.own_functions))
-        seconds = math.ceil(statement.seconds)
-        ours = {"USE_CACHED_RESULT": "false", "STATEMENT_TIMEOUT_IN_SECONDS": str(seconds)}
+            refuse_to_run(_unsafe(sql, own))
+        settings = _parameters(statement.setup) | {"USE_CACHED_RESULT": "false"}
         with _cursor(connection.after(statement.setup)) as cursor:
             start = time.monotonic()
-            cursor.execute(
-                statement.sql,
-                timeout=seconds,
-                num_statements=1,
-                _statement_params=_parameters(statement.setup) | ours,
-            )
+            cursor.execute(statement.sql, **_limits(math.ceil(statement.seconds), settings))
             yield cursor, time.monotonic() - start
 
     def columns(self, connection: "_Sessions", statement: Statement) -> Sequence[tuple[str, str]]:
         with _cursor(connection.after(statement.setup)) as cursor:  # which only compiles it
-            return _columns(cursor.describe(statement.sql, timeout=_SECONDS, num_statements=1))
+            return _columns(cursor.describe(statement.sql, **_limits(_SECONDS, {})))
 
     def search_path(
         self, connection: "_Sessions", setup: tuple[str, ...]
@@ -198,12 +242,20 @@ class _Sessions:
         self._connect = connect
         self._connections: dict[tuple[str, ...], SnowflakeConnection] = {(): connect()}
         self._lock = threading.Lock()
+        self._listed = functools.cache(self._list)
 
-    @functools.cached_property
-    def own_functions(self) -> set[str]:
-        """The names of the account's functions that are not built in, in lower case."""
-        listed = _records(self.ask("SHOW USER FUNCTIONS IN ACCOUNT"))
-        return {function["name"].lower() for function in listed}
+    def functions_in_reach(self, homes: Iterable[Name]) -> set[str]:
+        """The users' functions that a bare name can mean in these schemas, in lower case."""
+        [setting] = self._listed("SHOW PARAMETERS LIKE 'SEARCH_PATH'")
+        names: set[str] = set()
+        for home, entry in itertools.product(homes, items(lex(setting["value"], TRAITS))):
+            relative = {"$CURRENT": home[1:], "$PUBLIC": ("PUBLIC",)}.get(render(entry).upper())
+            if all(schema := (home[0], *(relative or name_of(entry, TRAITS)))[-2:]):
+                found = self._listed(f"SHOW USER FUNCTIONS IN SCHEMA {_written(schema)}")
+                if len(found) >= _MOST_SHOWN:
+                    raise UnsafeCall(f"{schema[1]} has too many functions to check, so none is run")
+                names |= {function["name"].lower() for function in found}
+        return names
 
     def after(self, setup: tuple[str, ...]) -> "SnowflakeConnection":
         uses = tuple(each for each in setup if not _parameters((each,)))
@@ -222,9 +274,15 @@ class _Sessions:
 
     def shown(self, command: str, name: str) -> dict[str, Any]:
         """The row of a `SHOW` for exactly this name, since `LIKE` ignores case. Empty if none."""
-        with contextlib.suppress(_NoSuchObject):
-            return next((row for row in _records(self.ask(command)) if row["name"] == name), {})
-        return {}
+        return next((row for row in self._list(command) if row["name"] == name), {})
+
+    def _list(self, command: str) -> list[dict[str, Any]]:
+        try:
+            found = self.ask(command)
+        except _NoSuchObject:
+            return []
+        keys = [key.lower() for key, _ in found.columns]
+        return [dict(zip(keys, row, strict=True)) for row in found.rows]
 
 
 class _NoSuchObject(CannotPriceError):
@@ -240,9 +298,8 @@ def _parameters(setup: tuple[str, ...]) -> dict[str, str]:
     return found
 
 
-def _records(found: Rows) -> list[dict[str, Any]]:
-    keys = [key.lower() for key, _ in found.columns]
-    return [dict(zip(keys, row, strict=True)) for row in found.rows]
+def _written(name: Name) -> str:
+    return render(quoted(name, TRAITS))
 
 
 def _unsafe(sql: Sql, own_functions: set[str]) -> set[str]:
@@ -290,9 +347,15 @@ def _log_in(connect: "Callable[[], SnowflakeConnection]") -> "SnowflakeConnectio
         raise ConnectionError(f"cannot log in to Snowflake: {_reason(error)}") from None
 
 
+def _limits(seconds: int, settings: Mapping[str, str]) -> dict[str, Any]:
+    """For exactly one statement. `timeout` is only a timer in our process, which may be killed."""
+    settings = {**settings, "STATEMENT_TIMEOUT_IN_SECONDS": str(seconds)}
+    return {"timeout": seconds, "num_statements": 1, "_statement_params": settings}
+
+
 def _execute(connection: "SnowflakeConnection", text: str) -> Rows:
     with _cursor(connection) as cursor:
-        cursor.execute(text, timeout=_SECONDS, num_statements=1)  # so a second is refused
+        cursor.execute(text, **_limits(_SECONDS, {}))
         return Rows(_columns(cursor.description), cursor.fetchall())
 
 
@@ -312,7 +375,7 @@ def _cursor(connection: "SnowflakeConnection") -> Iterator[Any]:
         ):
             raise ConnectionError(f"cannot reach Snowflake: {_reason(error)}") from None
         kind = _NoSuchObject if error.errno in _NO_SUCH_OBJECT else CannotPriceError
-        raise kind(_reason(error)) from None
+        raise (AccessDenied if error.errno == _DENIED else kind)(_reason(error)) from None
 
 
 def _reason(error: Exception) -> str:

@@ -1,4 +1,4 @@
-"""Trino's planner, asked through EXPLAIN. It uses only public names, as your own warehouse can."""
+"""Trino's planner, asked through EXPLAIN."""
 
 import contextlib
 import functools
@@ -10,8 +10,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kapso_cost import CannotPriceError
-from kapso_cost.estimators import Plan, Relation, Rows, Statement, Traits, Warehouse
+from kapso_cost.estimators.toolkit import (
+    CannotPriceError,
+    Plan,
+    Relation,
+    Rows,
+    Statement,
+    Traits,
+    Warehouse,
+    refuse_to_run,
+    require_extra,
+)
 
 if TYPE_CHECKING:
     from trino.dbapi import Connection
@@ -79,12 +88,7 @@ class Trino(Warehouse):
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Sessions]:
-        try:
-            import sqlglot  # noqa: F401
-            import trino  # noqa: F401
-        except ImportError as error:
-            advice = "install kapso-cost with its trino extra"
-            raise ImportError(f"{error.name} is missing; {advice}") from None
+        require_extra("trino", "trino", "sqlglot")
         opened: list[Any] = []
 
         @functools.cache
@@ -103,9 +107,9 @@ class Trino(Warehouse):
                 connection.close()
 
     def plan(self, connection: Sessions, statement: Statement) -> Plan:
-        explain = f"EXPLAIN (TYPE LOGICAL, FORMAT JSON) {statement.sql}"
-        [[text]] = _ask(_limited(connection, statement), explain)
-        step = _estimated(json.loads(text))
+        [[text]] = _ask(_limited(connection, statement), f"EXPLAIN (FORMAT JSON) {statement.sql}")
+        fragments = json.loads(text)
+        step = _estimated(fragments["0"], fragments)
         return Plan(round(step.handled), step.rows, (_GUESSED,) * step.is_guessed)
 
     def describe(self, connection: Sessions, name: tuple[str, ...]) -> Relation | None:
@@ -139,8 +143,7 @@ class Trino(Warehouse):
     def _require_built_in(self, connection: Sessions, statement: Statement) -> None:
         calls = self.calls(connection, statement)
         own = set(_functions_on_the_path(connection(statement.setup)))
-        if unsafe := sorted(".".join(name) for name in calls if len(name) > 1 or name[0] in own):
-            raise CannotPriceError(f"it calls {' and '.join(unsafe)}, which is not built in")
+        refuse_to_run({".".join(name) for name in calls if len(name) > 1 or name[0] in own})
 
     def columns(self, connection: Sessions, statement: Statement) -> Sequence[tuple[str, str]]:
         with _cursor(_limited(connection, statement)) as cursor:
@@ -208,13 +211,17 @@ class _Step(NamedTuple):
     is_guessed: bool = False
 
 
-def _estimated(operator: Mapping[str, Any], limit: float = math.inf) -> _Step:
+def _estimated(
+    operator: Mapping[str, Any], fragments: Mapping[str, Any], limit: float = math.inf
+) -> _Step:
     """Read a plan. A step with no estimate, such as a window, is worked out from its inputs."""
     name, about = operator["name"], operator["descriptor"]
+    remote = re.findall(r"\d+", about.get("sourceFragmentIds", ""))
+    children = [*operator["children"], *(fragments[number] for number in remote)]
     is_counted = not _UNCOUNTED.fullmatch(name) and about.get("type") != "PARTIAL"
     if "Limit" in name or is_counted:
-        limit = float(about.get("count", limit if not operator["children"] else math.inf))
-    inputs = [_estimated(child, limit) for child in operator["children"]]
+        limit = float(about.get("count", limit if not children else math.inf))
+    inputs = [_estimated(child, fragments, limit) for child in children]
     stated = [float(each["outputRowCount"]) for each in operator["estimates"]] or [math.nan]
     sizes = [each.rows for each in inputs] or [_read(operator, stated[0], limit)]
     scale = math.prod(each.scale for each in inputs)

@@ -10,12 +10,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kapso_cost.contract.errors import CannotPriceError
-from kapso_cost.estimators.sql.names import end_of_name
-from kapso_cost.estimators.sql.tokens import (
+from kapso_cost.estimators.toolkit import (
+    CannotPriceError,
+    Plan,
     Sql,
+    Statement,
+    Traits,
     bracketed,
     compose,
+    end_of_name,
     find,
     lex,
     outline,
@@ -23,7 +26,6 @@ from kapso_cost.estimators.sql.tokens import (
     verbatim,
     word_at,
 )
-from kapso_cost.estimators.values import Plan, Statement, Traits
 
 Values = Callable[[Sql, Sql], tuple[str, Sequence[str]]]
 """Given a table and a column: the column's type, and the values that its statistics hold."""

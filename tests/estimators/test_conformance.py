@@ -4,9 +4,10 @@ import ast
 
 import pytest
 
+import kapso_cost
 from clouds import BigQueryServer, SnowflakeServer, serving
 from kapso_cost import estimators
-from kapso_cost.estimators import BigQuery, DuckDB, PostgreSQL, Snowflake
+from kapso_cost.estimators import BigQuery, DuckDB, PostgreSQL, Snowflake, toolkit
 from kapso_cost.testing import WarehouseSuite
 from support import ROOT
 
@@ -75,13 +76,13 @@ class TestAStrangers(WarehouseSuite):
         return Metered(database)
 
 
-@pytest.mark.parametrize("path", ["estimators/warehouses/trino.py", "tests/estimators/stranger.py"])
-def test_a_warehouse_needs_only_public_names(path):
-    import kapso_cost
-
-    public = {"kapso_cost": kapso_cost.__all__, "kapso_cost.estimators": estimators.__all__}
-    for line in ast.walk(ast.parse((ROOT / path).read_text())):
-        if isinstance(line, ast.Import):
-            assert not any(each.name.startswith("kapso_cost") for each in line.names)
-        elif isinstance(line, ast.ImportFrom) and (line.level or "kapso_cost" in line.module):
-            assert {each.name for each in line.names} <= set(public.get(line.module, ()))
+def test_a_warehouse_needs_only_public_names():
+    public = {module.__name__: module.__all__ for module in (kapso_cost, estimators, toolkit)}
+    built_in = (ROOT / "estimators/warehouses").rglob("*.py")
+    for path in [*built_in, ROOT / "tests/estimators/stranger.py"]:
+        for line in ast.walk(ast.parse(path.read_text())):
+            if isinstance(line, ast.Import):
+                assert not any(each.name.startswith("kapso_cost") for each in line.names), path
+            elif isinstance(line, ast.ImportFrom) and "kapso_cost" in line.module:
+                names, is_own = {each.name for each in line.names}, ".warehouses" in line.module
+                assert is_own or names <= set(public.get(line.module, ())), path

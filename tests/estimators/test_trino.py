@@ -11,6 +11,7 @@ import pytest
 from kapso_cost import CannotPriceError, EstimatorRaisedError
 from kapso_cost.estimators import Statement, Trino
 from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators.toolkit import UnsafeCall
 from kapso_cost.testing import WarehouseSuite
 from proofs import measured
 from trino_server import running_trino
@@ -116,7 +117,7 @@ def test_a_stored_function_is_not_run(warehouse, session):
     from trino.dbapi import connect
 
     for sql in ["SELECT memory.default.own(1)", "SELECT n FROM calling"]:
-        with pytest.raises(CannotPriceError, match="memory.default.own, which is not built in"):
+        with pytest.raises(UnsafeCall, match="calls memory.default.own, and only built-in"):
             session.run(Statement(sql))
     login = {
         "port": warehouse.port,
@@ -124,7 +125,7 @@ def test_a_stored_function_is_not_run(warehouse, session):
         "http_headers": {"X-Trino-Path": "memory.default"},
     }
     with_path = Trino(connect=lambda: connect("127.0.0.1", **login))
-    with with_path.open() as connection, pytest.raises(CannotPriceError, match="calls own, which"):
+    with with_path.open() as connection, pytest.raises(UnsafeCall, match="calls own, and"):
         with_path.run(connection, Statement("SELECT own(1)"))
 
 

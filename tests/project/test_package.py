@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 import kapso_cost
 from kapso_cost.cli.main import cli
+from kapso_cost.estimators import toolkit
 from support import FOLDERS, ROOT, commit
 
 PUBLIC = ["", ".admission", ".campaign", ".compare", ".estimators", ".testing"]
@@ -86,6 +87,9 @@ def surface():
     for module in (importlib.import_module(f"kapso_cost{name}") for name in PUBLIC):
         for name in module.__all__:
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
+    for name in toolkit.__all__:
+        value = getattr(toolkit, name)
+        yield f"{toolkit.__name__}.{name}{arguments(value) if inspect.isfunction(value) else ''}"
     context = click.Context(cli)
     for name in cli.list_commands(context):
         for parameter in cli.get_command(context, name).params:

@@ -6,7 +6,7 @@ import functools
 import math
 
 from clouds.server import Server
-from clouds.store import MIB, Compiled, Invalid, Missing
+from clouds.store import MIB, Compiled, Denied, Invalid, Missing
 
 _TYPES = {
     "varchar": "STRING",
@@ -76,6 +76,8 @@ class BigQueryServer(Server):
                 compiled = self.store.compile(sql, home, params)
         except Missing as missing:
             return _error(404, "notFound", f"Not found: Table {missing}")
+        except Denied as error:
+            return _error(403, "accessDenied", f"Access Denied: {error}")
         except Invalid as error:
             return _error(400, "invalidQuery", str(error))
         figures = {
@@ -119,6 +121,8 @@ class BigQueryServer(Server):
         return []
 
     def _table(self, *name):
+        if name[1] in self.store.private_schemas:
+            return _error(403, "accessDenied", "Access Denied: bigquery.tables.get denied")
         if not (stored := self.store.relations.get(name)):
             return _error(404, "notFound", f"Not found: Table {'.'.join(name)}")
         table = {

@@ -7,7 +7,7 @@ import re
 import uuid
 
 from clouds.server import PASSWORD, Server
-from clouds.store import Invalid, Missing
+from clouds.store import Denied, Invalid, Missing
 
 _TYPES = {
     "varchar": "text",
@@ -41,6 +41,10 @@ class SnowflakeServer(Server):
             "port": self.server_port,
             "protocol": "http",
         }
+        self.search_path = "$current, $public"
+        self.may_monitor = True  # whether the role has OPERATE or MONITOR on the warehouse
+        self.is_slow = False
+        self.left_running = []
         self.parameters = []  # of each statement
         self._temporary = []  # each session's tables
         self._homes = []  # each session's database and schema
@@ -95,15 +99,26 @@ class SnowflakeServer(Server):
                 self.statements.append(sql)
                 self.parameters.append(request.get("parameters", {}))
                 self.sessions[session].append(sql)
+                if self.is_slow and not sql.startswith((_EXPLAIN, "SHOW ")):
+                    return self._outlast(sql, request.get("parameters", {}))
                 data = self._execute(sql, session, name)
         except Missing as missing:
             problem = f"Object '{missing}' does not exist or not authorized."
             return _error("002003", f"SQL compilation error:\n{problem}")
+        except Denied as error:
+            return _error("003001", f"SQL access control error:\nInsufficient privileges. {error}")
         except Invalid as error:
             return _error("000904", f"SQL compilation error:\n{error}")
         database, schema = self._homes[session]
         data |= {"queryId": name, "finalDatabaseName": database, "finalSchemaName": schema}
         return {"success": True, "data": data}
+
+    def _outlast(self, sql, parameters):
+        """Only the server's own limit ends a query whose client has gone."""
+        if seconds := parameters.get("STATEMENT_TIMEOUT_IN_SECONDS"):
+            return _error("000630", f"Statement reached its timeout of {seconds} second(s).")
+        self.left_running.append(sql)
+        return _error("000604", "SQL execution canceled")
 
     def _execute(self, sql, session, name):
         home = self._homes[session]
@@ -112,11 +127,18 @@ class SnowflakeServer(Server):
             is_schema = len(parts) > 1 or (use[1] or "").upper() == "SCHEMA "
             self._homes[session] = (home[0], *parts)[-2:] if is_schema else (parts[0], "PUBLIC")
             return _texts(["status"], [["Statement executed successfully."]])
+        if sql == "SHOW PARAMETERS LIKE 'SEARCH_PATH'":
+            return _texts(["key", "value"], [["SEARCH_PATH", self.search_path]])
         if sql.startswith("SHOW USER FUNCTIONS"):
-            return _texts(["name"], [name[-1:] for name in self.store.functions])
+            schema = tuple(re.findall(r'"(.*?)"', sql))
+            names = sorted({*self.store.functions, ("SNOWFLAKE", "CORE", "MAX")})
+            listed = [name[-1:] for name in names if name[: len(schema)] == schema]
+            return _texts(["name"], listed[:10_000])
         if show := _SHOW.match(sql):
             return self._show(*show.groups())
         if statistics := _STATISTICS.search(sql):
+            if not self.may_monitor:
+                raise Denied("It takes OPERATE or MONITOR on the warehouse.")
             return _texts(["bytes"], [[self._scanned[statistics[1]]]])
         self.on_statement()
         if self.store.is_write(sql):
@@ -125,6 +147,8 @@ class SnowflakeServer(Server):
             )
             return _texts(["status"], [["Statement executed successfully."]])
         compiled = self.store.compile(sql.removeprefix(_EXPLAIN), home)
+        if sql.startswith(_EXPLAIN) and compiled.reads_catalog:
+            raise Invalid("EXPLAIN command has insufficient privilege on object TABLES")
         if sql.startswith(_EXPLAIN):
             return _texts(["content"], [[json.dumps(self.plan or _plan(compiled.sizes))]])
         self._scanned[name] = sum(compiled.sizes.values())

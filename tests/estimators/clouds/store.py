@@ -25,6 +25,10 @@ class Missing(Invalid):
     """Its argument is the full name."""
 
 
+class Denied(Invalid):
+    pass
+
+
 @dataclass
 class Stored:
     columns: list  # a name and a DuckDB type each
@@ -42,6 +46,7 @@ class Compiled:
     sql: str = ""
     macros: list = field(default_factory=list)
     is_query: bool = True
+    reads_catalog: bool = False
     columns: list = field(default_factory=list)
     sizes: dict = field(default_factory=dict)  # the bytes that it reads, by table
     functions: set = field(default_factory=set)  # the stored ones that it calls
@@ -54,6 +59,8 @@ class Store:
         self.dialect, self.home = dialect, home
         self.relations = {}  # by full name, in the case that the platform stores
         self.functions = set()
+        self.is_read_only = False  # the client's login
+        self.private_schemas = set()  # which that login may not look into
         self.real_writes = []  # that a client sent. They are never carried out.
         self.database = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
         self.database.execute(f"SET GLOBAL TimeZone = 'UTC'; {_MACROS}")
@@ -77,13 +84,13 @@ class Store:
                 self.database.execute(_macro(tree, ""))
             elif tree.kind == "VIEW":
                 query = tree.expression.sql(self.dialect)
-                columns = self.compile(query, name[:2]).columns
+                columns = self.compile(query, name[:2], is_owner=True).columns
                 self.relations[name] = Stored(columns, view=query, text=tree.sql(self.dialect))
             else:
                 query = tree.expression and self.compile(tree.expression.sql(self.dialect))
                 self.relations[name] = self._measure(self._create(tree, query), size)
 
-    def compile(self, sql, home=None, params=()):
+    def compile(self, sql, home=None, params=(), is_owner=False):
         """`params` has a name or None, and the SQL of a value, for each. Raises `Invalid`."""
         from sqlglot import exp
 
@@ -91,7 +98,10 @@ class Store:
         compiled = Compiled(macros=[_macro(each, "TEMP") for each in functions])
         compiled.is_query = isinstance(tree, exp.Query)
         self._bind(tree, params)
+        if home and not is_owner:
+            self._require_rights_and_syntax(tree, home)
         self._open_views(tree, home or self.home)
+        compiled.reads_catalog = tree.meta["reads_catalog"]
         self._require_columns(tree)
         for call in [call for each in (*functions, tree) for call in each.find_all(exp.Anonymous)]:
             compiled.functions |= {name for name in self.functions if name[-1] == call.name}
@@ -230,17 +240,48 @@ class Store:
         """Each stored table that is left has its full name in `meta`."""
         from sqlglot import exp
 
+        tree.meta["reads_catalog"] = False
         for table in list(tree.find_all(exp.Table)):
             if not isinstance(table.this, exp.Identifier) or _cte_of(table):
                 continue
-            if not (stored := self.relations.get(name := self._name(table, home))):
+            name = self._name(table, home)
+            if not (stored := self.relations.get(name) or self._catalog(name)):
                 raise Missing(".".join(name))
             table.meta["name"] = name
+            if name[1] == "INFORMATION_SCHEMA":
+                tree.meta["reads_catalog"] = True
             if stored.view:
                 [query] = self._parse(stored.view)
                 self._open_views(query, name[:2])
+                tree.meta["reads_catalog"] |= query.meta["reads_catalog"]
                 alias = table.args.get("alias") or exp.TableAlias(this=table.this)
                 table.replace(exp.Subquery(this=query, alias=alias, joins=table.args.get("joins")))
+
+    def _catalog(self, name):
+        """Snowflake's INFORMATION_SCHEMA.TABLES, for one database."""
+        if name[1:] != ("INFORMATION_SCHEMA", "TABLES"):
+            return None
+        rows = (
+            f"SELECT '{database}' AS table_catalog, '{schema}' AS table_schema, "
+            f"'{table}' AS table_name, '{'VIEW' if it.view else 'BASE TABLE'}' AS table_type"
+            for (database, schema, table), it in self.relations.items()
+            if database == name[0]
+        )
+        return Stored([], view=" UNION ALL ".join(rows))
+
+    def _require_rights_and_syntax(self, tree, home):
+        """A view may read what its reader may not, as BigQuery's authorized views do."""
+        from sqlglot import exp
+
+        for table in (table for table in tree.find_all(exp.Table) if not _cte_of(table)):
+            if (name := self._name(table, home))[1] in self.private_schemas:
+                raise Denied(f"Table {'.'.join(name)}: User does not have permission to query it.")
+        if self.is_read_only and isinstance(tree, exp.DML):
+            raise Denied("Permission to update data denied on the table.")
+        top = (tree.expression if isinstance(tree, exp.Insert) else tree).unnest()
+        for clause in tree.find_all(exp.With) if self.dialect == "bigquery" else ():
+            if clause.recursive and clause.parent is not top:
+                raise Invalid("WITH RECURSIVE is only allowed at the top level of the SELECT")
 
     def _require_columns(self, tree):
         """Snowflake tells "id" from ID, and DuckDB does not."""
@@ -329,7 +370,8 @@ def _filters_over(source):
             yield from _filters_over(readers[0])
         return
     where = owner.args.get("where")
-    conditions = [where and where.this, owner.args.get("on"), source.parent.args.get("on")]
+    joined = source.parent.args.get("side") != "FULL" and source.parent.args.get("on")
+    conditions = [where and where.this, owner.args.get("on"), joined]
     for whole in filter(None, conditions):
         for part in whole.flatten() if isinstance(whole := whole.unnest(), exp.And) else [whole]:
             if {column.table for column in part.find_all(exp.Column)} <= {"", source.alias_or_name}:
