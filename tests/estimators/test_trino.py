@@ -17,6 +17,7 @@ from dbt_projects import model, notes_on, profile, project, ref, require_adapter
 from kapso_cost import CannotPriceError, EstimatorRaisedError, estimate_in_worktree
 from kapso_cost.estimators import Dbt, Statement, Trino
 from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators.toolkit import UnsafeCall
 from kapso_cost.testing import WarehouseSuite
 from proofs import measured, verdict, verify
 from support import COMMAND, branch, commit, init
@@ -158,7 +159,7 @@ def test_a_stored_function_is_not_run(warehouse, session):
     from trino.dbapi import connect
 
     for sql in ["SELECT memory.default.own(1)", "SELECT n FROM calling"]:
-        with pytest.raises(CannotPriceError, match="memory.default.own, which is not built in"):
+        with pytest.raises(UnsafeCall, match="calls memory.default.own, and only built-in"):
             session.run(Statement(sql))
     login = {
         "port": warehouse.port,
@@ -166,7 +167,7 @@ def test_a_stored_function_is_not_run(warehouse, session):
         "http_headers": {"X-Trino-Path": "memory.default"},
     }
     with_path = Trino(connect=lambda: connect("127.0.0.1", **login))
-    with with_path.open() as connection, pytest.raises(CannotPriceError, match="calls own, which"):
+    with with_path.open() as connection, pytest.raises(UnsafeCall, match="calls own, and"):
         with_path.run(connection, Statement("SELECT own(1)"))
 
 
