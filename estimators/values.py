@@ -1,5 +1,6 @@
 """What a `Warehouse` declares, is asked, and answers."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,9 @@ from kapso_cost.contract.errors import CannotPriceError
 
 Name = tuple[str, ...]
 """A relation's database, schema and name, without quotes, in the case that the engine stores."""
+
+# A scratch table's name says when it may be swept, and which machine and process have made it.
+SCRATCH_TABLE = re.compile(r"(?i)kapso_cost_(\d+)_([0-9a-f]{8})_(\d+)_\d+")
 
 _NOTHING = "(?!)"
 

@@ -1,8 +1,8 @@
 """dbt's run of a project, node by node, on a warehouse that another ref built.
 
-A node has changed if it sends other statements than at `built_from`: see `_has_changed`. It is stale
-if it has changed, is not stored, or is built on a stale node. A stale node stays in the overlay,
-and the readers of any other get the stored relation.
+A node has changed if it sends other statements than at `built_from`: see `_has_changed`. It is
+stale if it has changed, is not stored, or is built on a stale node. A stale node stays in the
+overlay, and the readers of any other get the stored relation.
 """
 
 import functools
@@ -94,14 +94,19 @@ class Rehearsal:
             if not self._matches(key) and not self._inlines_a_change(key):
                 self.causes[key] = [key]
             return None
-        if not (is_wanted or key in self.causes or self._may_have_changed(key) or self._is_stale(key)):
+        if not (
+            is_wanted or key in self.causes or self._may_have_changed(key) or self._is_stale(key)
+        ):
             return None
         run = self.rehearse(key, is_anew=key in self.anew)
         before = functools.cache(lambda: self._run_as_built(key))
         has_changed = self._has_changed(key, run, before)
-        if has_changed and not (self._inlines_a_change(key) and _own_words(run) == _own_words(before())):
+        if has_changed and not (
+            self._inlines_a_change(key) and _own_words(run) == _own_words(before())
+        ):
             self.causes[key] = [key]
-        if was and _charged_for(was) != _charged_for(run):
+        is_edited = key in self.built.project.nodes and not self._matches(key)
+        if is_edited and _charged_for(before()) != _charged_for(run):
             self._asks_anew.add(key)
         if run.problem:
             run.undo()

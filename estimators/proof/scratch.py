@@ -36,12 +36,10 @@ from kapso_cost.estimators.sql.tokens import (
     verbatim,
 )
 from kapso_cost.estimators.sql.writes import as_write, work_of
-from kapso_cost.estimators.values import Name, Rows, Statement
+from kapso_cost.estimators.values import SCRATCH_TABLE, Name, Rows, Statement
 
 Columns = Sequence[tuple[str, str]]
 
-# A name says when its table may be swept, and which process on which machine has made it.
-_NAME = re.compile(r"(?i)kapso_cost_(\d+)_([0-9a-f]{8})_(\d+)_\d+")
 _NUMBERS = itertools.count()
 _GRACE_SECONDS = 600
 _BEFORE_TARGET = (
@@ -257,7 +255,7 @@ class Scratch:
 
 def all_of(session: Session, name: Name) -> Sql:
     """The query for every row of a table, even of one that demands a filter."""
-    stored = None if _NAME.fullmatch(name[-1]) else session.describe(name)
+    stored = None if SCRATCH_TABLE.fullmatch(name[-1]) else session.describe(name)
     where = f"WHERE {stored.required_filter}" if stored and stored.required_filter else ""
     return compose("SELECT * FROM {} {}", quoted(name, session.traits), lex(where, session.traits))
 
@@ -273,7 +271,7 @@ def sweep(session: Session) -> None:
         verbatim(literal(home[1], traits)),
     )
     for [table] in session.run(session.statement(listing)).rows:
-        if (made := _NAME.fullmatch(table)) and _is_abandoned(*made.groups()):
+        if (made := SCRATCH_TABLE.fullmatch(table)) and _is_abandoned(*made.groups()):
             with contextlib.suppress(CannotPriceError):  # another sweep was quicker
                 drop = compose("DROP TABLE {}", quoted((*home, table), traits))
                 session.write(session.statement(drop))

@@ -9,7 +9,14 @@ from kapso_cost.estimators.sql.names import dotted_names, fold, name_of
 from kapso_cost.estimators.sql.parsing import parse
 from kapso_cost.estimators.sql.tokens import Sql, lex, word_at
 from kapso_cost.estimators.sql.writes import as_write, is_query
-from kapso_cost.estimators.values import AccessDenied, Name, Relation, Statement, Traits
+from kapso_cost.estimators.values import (
+    SCRATCH_TABLE,
+    AccessDenied,
+    Name,
+    Relation,
+    Statement,
+    Traits,
+)
 
 if TYPE_CHECKING:
     from kapso_cost.estimators.warehouse import Warehouse
@@ -52,6 +59,8 @@ def reads_under(
         path = [*home, *warehouse.search_path(connection, statement.setup)]
         for name in sorted(_full_names(names, path, traits) - seen):
             seen.add(name)
+            if SCRATCH_TABLE.fullmatch(name[-1]):
+                continue
             try:
                 stored = warehouse.describe(connection, name)
             except AccessDenied:

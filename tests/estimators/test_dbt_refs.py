@@ -1,6 +1,5 @@
 """Several refs of one project, which share one start of dbt. Each makes one kind of change."""
 
-import contextlib
 import os
 from types import SimpleNamespace
 

@@ -50,7 +50,7 @@ def warehouse(server):
     with connect("127.0.0.1", **place) as connection:
         for sql in ["CREATE SCHEMA shop", "CREATE SCHEMA spare", *WarehouseSuite.SETUP, *OTHERS]:
             connection.cursor().execute(sql).fetchall()
-    return Trino("127.0.0.1", scratch="spare", **place)
+    return Trino("127.0.0.1", scratch="memory.default", **place)
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_the_servers_log_shows_only_scratch_writes_and_none_is_left(warehouse, s
 
     log = "SELECT query FROM system.runtime.queries"
     before, script = ask(log), "INSERT INTO sink SELECT n, kind FROM little WHERE n > {}".format
-    assert verdict(warehouse, script(-1), script(-2)) == "same"
+    assert verdict(replace(warehouse, scratch="spare"), script(-1), script(-2)) == "same"
     writes = [sql for sql in ask(log) - before if re.search(r"\b(CREATE|INSERT|DROP)\b", sql)]
     assert writes
     assert all(re.match(r'[A-Z ]+ "hive"."spare"."kapso_cost_', sql) for sql in writes)
@@ -92,7 +92,7 @@ def test_the_servers_log_shows_only_scratch_writes_and_none_is_left(warehouse, s
     ],
 )
 def test_zones_and_values_with_no_json_are_compared(warehouse, value, other):
-    engine, query = replace(warehouse, scratch="memory.default"), "SELECT {} AS v FROM {}".format
+    engine, query = warehouse, "SELECT {} AS v FROM {}".format
     assert verdict(engine, query(value, "little"), query(value, "lower_view")) == "same"
     assert verdict(engine, query(value, "little"), query(other, "little")).endswith("see v")
 

@@ -157,7 +157,14 @@ class SnowflakeServer(Server):
 
     def _show(self, what, like, *schema):
         rows = [
-            [name[2], "VIEW" if it.view else "TABLE", ", ".join(it.clusters), it.text, "false", "NY"[it.is_iceberg]]
+            [
+                name[2],
+                "VIEW" if it.view else "TABLE",
+                ", ".join(it.clusters),
+                it.text,
+                "false",
+                "NY"[it.is_iceberg],
+            ]
             for name, it in self.store.relations.items()
             if (name[:2], name[2].upper()) == (schema, like.upper())
             and (it.view or what == "OBJECTS")
