@@ -1,13 +1,23 @@
 """What a `Warehouse` declares, is asked, and answers."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kapso_cost.contract.errors import CannotPriceError
+
 Name = tuple[str, ...]
 """A relation's database, schema and name, without quotes, in the case that the engine stores."""
 
+# A scratch table's name says when it may be swept, and which machine and process have made it.
+SCRATCH_TABLE = re.compile(r"(?i)kapso_cost_(\d+)_([0-9a-f]{8})_(\d+)_\d+")
+
 _NOTHING = "(?!)"
+
+
+class AccessDenied(CannotPriceError):
+    """The login lacks a right. A write is then priced by its query, and a view as it is stored."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +36,7 @@ class Traits:
     estimates_rows: bool = False
     checks_constraints: bool = True
     row_written: float = 0
+    value_written: float = 0
 
     # SQL for it to plan in the place of a table.
     series: str = "generate_series(1, {rows})"

@@ -1,8 +1,8 @@
 """dbt's run of a project, node by node, on a warehouse that another ref built.
 
-A node has changed if it sends other statements than at `built_from`: see `_has_changed`. It is stale
-if it has changed, is not stored, or is built on a stale node. A stale node stays in the overlay,
-and the readers of any other get the stored relation.
+A node has changed if it sends other statements than at `built_from`: see `_has_changed`. It is
+stale if it has changed, is not stored, or is built on a stale node. A stale node stays in the
+overlay, and the readers of any other get the stored relation.
 """
 
 import functools
@@ -42,6 +42,7 @@ class Rehearsal:
     _unknown: dict[str, str] = field(default_factory=dict)
     _missing: dict[str, str] = field(default_factory=dict)
     _charged: set[str] = field(default_factory=set)  # the queries that some node has paid for
+    _asks_anew: set[str] = field(default_factory=set)  # nodes whose queries over data have changed
 
     def __post_init__(self) -> None:
         self.project = (self.runner or self.built).project
@@ -69,7 +70,7 @@ class Rehearsal:
             run = self.follow(key, is_wanted=is_hook or (is_wanted and key not in measured))
             if not is_wanted:
                 continue
-            if key in measured and key not in self.causes:
+            if key in measured and key not in self.causes and key not in self._asks_anew:
                 items[key] = Item(notes=self._setting_notes(key))
             elif key in measured and node.language != "sql" and self._matches(key):
                 items[key] = Item(notes=["A Python model has no plan, so it costs what it did."])
@@ -93,13 +94,20 @@ class Rehearsal:
             if not self._matches(key) and not self._inlines_a_change(key):
                 self.causes[key] = [key]
             return None
-        if not (is_wanted or key in self.causes or self._may_have_changed(key) or self._is_stale(key)):
+        if not (
+            is_wanted or key in self.causes or self._may_have_changed(key) or self._is_stale(key)
+        ):
             return None
         run = self.rehearse(key, is_anew=key in self.anew)
         before = functools.cache(lambda: self._run_as_built(key))
         has_changed = self._has_changed(key, run, before)
-        if has_changed and not (self._inlines_a_change(key) and _own_words(run) == _own_words(before())):
+        if has_changed and not (
+            self._inlines_a_change(key) and _own_words(run) == _own_words(before())
+        ):
             self.causes[key] = [key]
+        is_edited = key in self.built.project.nodes and not self._matches(key)
+        if is_edited and _charged_for(before()) != _charged_for(run):
+            self._asks_anew.add(key)
         if run.problem:
             run.undo()
             self._unknown[key] = key
@@ -243,6 +251,10 @@ class Rehearsal:
             for name in sorted({*ours, *theirs})
             if ours.get(name) != theirs.get(name)
         ]
+
+
+def _charged_for(run: NodeRun) -> set[str]:
+    return {answered.key for answered in run.answered if answered.figure}
 
 
 def _own_words(run: NodeRun) -> tuple[str, ...]:

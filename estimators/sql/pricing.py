@@ -27,7 +27,7 @@ from kapso_cost.estimators.sql.state import COMPUTED, Work
 from kapso_cost.estimators.sql.tables import Purpose
 from kapso_cost.estimators.sql.tokens import outline, shown
 from kapso_cost.estimators.sql.writes import Write, as_write, work_of
-from kapso_cost.estimators.values import Plan
+from kapso_cost.estimators.values import AccessDenied, Plan
 from kapso_cost.runner import progress
 
 TIB = 2**40
@@ -40,6 +40,9 @@ _FALLBACKS = {
         "A table that demands a filter on its partitions is priced with all of them."
     ),
 }
+_DENIED = (
+    "The login may not plan this write, so it is priced as a read of the rows that it changes."
+)
 _LONGEST_CAUSES = 100_000  # characters, for all the items of one error
 
 
@@ -77,17 +80,27 @@ def price_items(
 
 
 def price_work(rewriter: Rewriter, work: Work, counts_writing: bool = False) -> Plan:
-    traits = rewriter.traits
     try:
         plan = _first_plan(rewriter, work)
     except RecursionError:
         raise CannotPriceError("its plan is nested too deeply") from None
-    writing = plan.rows * traits.row_written if counts_writing and work.stores_rows else 0
+    is_stored = counts_writing and work.stores_rows
+    writing = plan.rows * _row_written(rewriter, work.query) if is_stored else 0
     return (
         replace(plan, figure=total([plan.figure, round(writing, 2)]))
         if work.is_charged
         else Plan(0)
     )
+
+
+def _row_written(rewriter: Rewriter, query: Query) -> float:
+    """The figure for storing one of its rows. In a wide table, that is most of the work."""
+    traits, columns = rewriter.traits, 0
+    if traits.value_written:
+        if write := as_write(query.text.sql):
+            query = Query(replace(query.text, sql=as_query(work_of(write), traits)), query.moment)
+        columns = len(rewriter.session.columns(rewriter.rewrite(query, Purpose.EMPTY)[0]))
+    return traits.row_written + columns * traits.value_written
 
 
 def _first_plan(rewriter: Rewriter, work: Work) -> Plan:
@@ -118,10 +131,23 @@ def _fallbacks(rewriter: Rewriter, work: Work) -> Iterator[Purpose]:
 
 
 def plan_of(rewriter: Rewriter, query: Query, purpose: Purpose) -> Plan:
-    traits, write = rewriter.traits, as_write(query.text.sql)
-    if write and not _is_planned_whole(rewriter, query, write, purpose):
-        work = replace(query.text, sql=as_query(work_of(write), traits))
-        query = Query(replace(work, notes=(*work.notes, *write.omissions)), query.moment)
+    """The plan of a write if the engine will give one, and else of the query that does its work."""
+    if not (write := as_write(query.text.sql)):
+        return _planned(rewriter, query, purpose)
+    notes, whole_rows = (*query.text.notes, *write.omissions), False
+    try:
+        is_whole = _is_planned_whole(rewriter, query, write, purpose)
+        if is_whole and not _nests_recursion(rewriter, query, purpose):
+            return _planned(rewriter, query, purpose)
+    except AccessDenied:
+        notes, whole_rows = (*notes, *[_DENIED] * (write.verb != "INSERT")), True
+    sql = as_query(work_of(write, whole_rows), rewriter.traits)
+    work = replace(query.text, sql=sql, notes=notes)
+    return _planned(rewriter, Query(work, query.moment), purpose)
+
+
+def _planned(rewriter: Rewriter, query: Query, purpose: Purpose) -> Plan:
+    traits = rewriter.traits
     statement, piece = rewriter.rewrite(query, purpose)
     plan = rewriter.session.plan(statement)
     if purpose is Purpose.PLAN:
@@ -152,6 +178,13 @@ def _is_planned_whole(rewriter: Rewriter, query: Query, write: Write, purpose: P
     return False
 
 
+def _nests_recursion(rewriter: Rewriter, write: Query, purpose: Purpose) -> bool:
+    """Whether a write reads a recursive query, on an engine that takes one only in a query."""
+    if rewriter.traits.nests_recursion or write.moment.is_blank():
+        return False
+    return "( WITH RECURSIVE" in outline(rewriter.rewrite(write, purpose)[1].sql)
+
+
 def require_prices(
     items: Mapping[str, Item], kind: str, remedy: str, above: Mapping[str, str] | None = None
 ) -> None:
@@ -177,7 +210,7 @@ def require_prices(
             lines.append(f"  The same goes for {_some(others)}.")
         if below := [name for name in names if name in above]:
             lines.append(f"  That stops {len(below):,} below: {_some(below)}.")
-    raise CannotPriceError("\n".join([*lines, remedy]), unpriced=whys)
+    raise CannotPriceError("\n".join([*lines, remedy]), unpriced=whys, advice=remedy)
 
 
 def _some(names: Sequence[str]) -> str:

@@ -12,6 +12,7 @@ A stored view is opened if the overlay has changed something under it. Every met
 
 import re
 import threading
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from kapso_cost.contract.errors import CannotPriceError
@@ -20,6 +21,7 @@ from kapso_cost.estimators.sql.creates import as_create, with_names
 from kapso_cost.estimators.sql.definitions import Definitions
 from kapso_cost.estimators.sql.names import quoted
 from kapso_cost.estimators.sql.overlay import (
+    Created,
     Moment,
     Overlay,
     Place,
@@ -37,7 +39,7 @@ from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.tables import Purpose, Tables
 from kapso_cost.estimators.sql.tokens import STRING, Sql, compose, outline, verbatim, word_at
 from kapso_cost.estimators.sql.trampoline import Steps, deeper, finish
-from kapso_cost.estimators.values import Name, Plan, Statement
+from kapso_cost.estimators.values import AccessDenied, Name, Plan, Statement
 
 _TAKES_A_NAME = {"QUERY_TABLE", "QUERY", "IDENTIFIER", "TABLE"}
 
@@ -98,16 +100,16 @@ class Rewriter:
         if moment.is_blank() and not (is_inner or text.place.path or purpose is Purpose.UNFILTERED):
             return whole
         if not (parsed := parse(text.sql, self.traits)):
-            self._require_no_mention(
-                text.sql, moment, "sqlglot cannot parse it, and {} has changed"
-            )
+            if changed := self._changed_name_in(text.sql, moment):
+                raise CannotPriceError(f"sqlglot cannot parse it, and {changed} has changed")
             return whole
-        self._require_no_mention(
-            _names_in_strings(text.sql), moment, "{} has changed, so name it outside a string"
-        )
+        if changed := self._changed_name_in(_names_in_strings(text.sql), moment):
+            raise CannotPriceError(f"{changed} has changed, so name it outside a string")
         inner: list[Piece] = []
         subqueries: list[tuple[Mention, Sql]] = []
         names: list[tuple[Mention, Name]] = []
+        times = Counter(table.name for table in parsed.tables)
+        read: dict[tuple[Name, Purpose], Piece] = {}
         for table in parsed.tables:
             name = moment.resolve(table.name, text.place)
             if is_inner:
@@ -121,18 +123,23 @@ class Rewriter:
                 table.may_rerun and purpose is Purpose.THROUGH and self.traits.estimates_rows
             )
             how = Purpose.PLAN if stays_shut else purpose
-            piece = Piece() if is_unread else (yield from self._read(name, moment, how))
+            if not is_unread and (name, how) not in read:
+                read[name, how] = yield from self._read_often(name, moment, how, times[table.name])
+            piece = Piece() if is_unread else read[name, how]
             inner.append(piece)
             if piece.sql and table.is_target:
                 raise CannotPriceError(
                     f"{name[-1]} has changed, so write to it in a statement of its own"
                 )
             if piece.sql:
-                subqueries.append((table, piece.sql))
+                subqueries.append((table, self._tables.narrowed(piece.sql, table.columns)))
             elif self._needs_full_name(table.name, name, text.place, is_inner):
                 names.append((table, name))
         sql = spliced(text.sql, subqueries, names, self.traits)
-        return replace(whole, sql=sql, keys=parsed.keys, has_join=parsed.has_join).beside(inner)
+        whole = replace(whole, sql=sql, keys=parsed.keys, has_join=parsed.has_join)
+        stored = filter(None, (self.session.describe(name) for name, _ in read))
+        columns = {(column.lower(), "") for each in stored for column in each.columns}
+        return replace(whole, aliases=parsed.aliases | columns).beside(inner)
 
     def _needs_full_name(self, written: Name, name: Name, place: Place, is_inner: bool) -> bool:
         if len(written) >= len(name):
@@ -140,6 +147,15 @@ class Rewriter:
         if is_inner or "." in written[-1]:  # with a dot, it may be a file's name
             return self.session.describe(name) is not None
         return bool(place.path)
+
+    def _read_often(self, name: Name, moment: Moment, purpose: Purpose, times: int) -> Steps[Piece]:
+        piece: Piece = yield from self._read(name, moment, purpose)
+        view = moment.get(name)
+        if isinstance(view, View) and self._definitions.is_crowded(piece, times):
+            rows, setup = Created(Query(view.text, view.moment or moment)), view.text.place.setup
+            whole = yield from self._definitions.whole(piece, purpose, setup, rows)
+            return whole.noting(*piece.notes)
+        return piece
 
     def _read(self, name: Name, moment: Moment, purpose: Purpose) -> Steps[Piece]:
         entry = moment.get(name)
@@ -156,9 +172,14 @@ class Rewriter:
         if (stored := self.session.describe(name)) is None:
             return Piece()
         if stored.kind == "view" and stored.query:
-            piece = yield from self._view(
-                name, self._stored_view(name, stored.query), moment, purpose
-            )
+            view = self._stored_view(name, stored.query)
+            try:
+                piece = yield from self._view(name, view, moment, purpose)
+            except AccessDenied:  # as under one of BigQuery's authorized views
+                changed = self._changed_name_in(view.text.sql, moment)
+                why = f"{name[-1]} reads tables that this login may not, and {changed} has changed"
+                note = f"{why}, so the stored one is read."
+                return Piece(notes=(note,), doubts=(why,)) if changed else Piece()
             return piece if piece.is_changed or piece.doubts else Piece()
         if purpose in (Purpose.UNFILTERED, Purpose.EMPTY) and stored.required_filter:
             rows = quoted(name, self.traits), verbatim(stored.required_filter)
@@ -199,11 +220,12 @@ class Rewriter:
         path = dict.fromkeys([(name[0], name[1]), *self.session.search_path(())])
         return View(Text(sql, Place(path=tuple(path))))
 
-    def _require_no_mention(self, sql: Sql, moment: Moment, problem: str) -> None:
+    def _changed_name_in(self, sql: Sql, moment: Moment) -> str:
         words = {word.lower() for token in sql for word in re.findall(r"[^\s.'\"`]+", token.text)}
         for name, entry in moment.entries() if words else ():
             if name[-1].lower() in words and isinstance(entry, Table | View):
-                raise CannotPriceError(problem.format(name[-1]))
+                return name[-1]
+        return ""
 
 
 def _names_in_strings(sql: Sql) -> Sql:

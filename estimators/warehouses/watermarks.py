@@ -10,12 +10,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kapso_cost.contract.errors import CannotPriceError
-from kapso_cost.estimators.sql.names import end_of_name
-from kapso_cost.estimators.sql.tokens import (
+from kapso_cost.estimators.toolkit import (
+    CannotPriceError,
+    Plan,
     Sql,
+    Statement,
+    Traits,
     bracketed,
     compose,
+    end_of_name,
     find,
     lex,
     outline,
@@ -23,7 +26,6 @@ from kapso_cost.estimators.sql.tokens import (
     verbatim,
     word_at,
 )
-from kapso_cost.estimators.values import Plan, Statement, Traits
 
 Values = Callable[[Sql, Sql], tuple[str, Sequence[str]]]
 """Given a table and a column: the column's type, and the values that its statistics hold."""
@@ -32,6 +34,7 @@ Values = Callable[[Sql, Sql], tuple[str, Sequence[str]]]
 _NEW_TIME = datetime.timedelta(days=1)
 _NEW_SHARE = 0.01  # of a range of numbers
 
+_MAY_HAVE_ONE = re.compile(r"(?is)([<>]|between).{0,200}?\bselect\b.{0,200}?\bmax\s*\(")
 _COMPARISONS = {"<", "<=", ">", ">=", "BETWEEN"}
 _STARTS_A_TERM = {"SELECT", "FROM", "JOIN", "ON", "WHERE", "HAVING", "AND", "OR", "WHEN", "THEN"}
 
@@ -52,7 +55,7 @@ def plan_with_watermarks(
 ) -> Plan:
     """A statement's plan with each watermark as a constant, plus the cost of looking them up."""
     as_written = plan(statement)  # whose errors quote no value from the statistics
-    if not re.search(r"(?i)\bmax\s*\(", statement.sql):
+    if not _MAY_HAVE_ONE.search(" ".join(statement.sql.split())):
         return as_written
     sql, lookups = lex(statement.sql, traits), []
     try:

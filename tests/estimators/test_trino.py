@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -16,13 +17,15 @@ from dbt_projects import model, notes_on, profile, project, ref, require_adapter
 from kapso_cost import CannotPriceError, EstimatorRaisedError, estimate_in_worktree
 from kapso_cost.estimators import Dbt, Statement, Trino
 from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators.toolkit import UnsafeCall
 from kapso_cost.testing import WarehouseSuite
-from proofs import measured
+from proofs import measured, verdict, verify
 from support import COMMAND, branch, commit, init
 from trino_server import running_trino
 
 pytestmark = pytest.mark.skipif(not os.environ.get("KAPSO_COST_TRINO"), reason="run tox -e trino")
 
+UUID = "CAST('00000000-0000-0000-0000-00000000000' || CAST({} AS varchar) AS uuid)"
 OTHERS = [
     "CREATE TABLE unknown AS SELECT * FROM little",
     "CALL system.drop_stats('shop', 'unknown')",
@@ -45,9 +48,9 @@ def warehouse(server):
 
     place = {"port": server[0], "user": "tester", "catalog": "hive", "schema": "shop"}
     with connect("127.0.0.1", **place) as connection:
-        for sql in ["CREATE SCHEMA shop", *WarehouseSuite.SETUP, *OTHERS]:
+        for sql in ["CREATE SCHEMA shop", "CREATE SCHEMA spare", *WarehouseSuite.SETUP, *OTHERS]:
             connection.cursor().execute(sql).fetchall()
-    return Trino("127.0.0.1", **place)
+    return Trino("127.0.0.1", scratch="memory.default", **place)
 
 
 @pytest.fixture
@@ -58,6 +61,40 @@ def session(warehouse):
 
 class TestTrino(WarehouseSuite):
     pass
+
+
+def test_without_a_scratch_schema_the_error_names_the_setting(warehouse):
+    with pytest.raises(ValueError, match=r'no temporary tables.*Trino\(scratch="..."\)'):
+        verify(replace(warehouse, scratch=None), "SELECT n FROM big", "SELECT n + 0 AS n FROM big")
+
+
+def test_the_servers_log_shows_only_scratch_writes_and_none_is_left(warehouse, session):
+    def ask(sql):
+        return {first for first, *_ in session.run(Statement(sql)).rows}
+
+    log = "SELECT query FROM system.runtime.queries"
+    before, script = ask(log), "INSERT INTO sink SELECT n, kind FROM little WHERE n > {}".format
+    assert verdict(replace(warehouse, scratch="spare"), script(-1), script(-2)) == "same"
+    writes = [sql for sql in ask(log) - before if re.search(r"\b(CREATE|INSERT|DROP)\b", sql)]
+    assert writes
+    assert all(re.match(r'[A-Z ]+ "hive"."spare"."kapso_cost_', sql) for sql in writes)
+    assert not ask("SELECT table_name FROM information_schema.tables WHERE table_schema = 'spare'")
+
+
+@pytest.mark.parametrize(
+    ("value", "other"),
+    [
+        ("from_unixtime(n, 'UTC') AT TIME ZONE 'America/New_York'", "from_unixtime(n, 'UTC')"),
+        ("to_utf8(CAST(n AS varchar))", "to_utf8(CAST(kind AS varchar))"),
+        ("CAST(CAST(n AS varchar) AS char(3))", "CAST(CAST(kind AS varchar) AS char(3))"),
+        ("n * INTERVAL '1' DAY", "kind * INTERVAL '1' DAY"),
+        (UUID.format("n"), UUID.format("kind")),
+    ],
+)
+def test_zones_and_values_with_no_json_are_compared(warehouse, value, other):
+    engine, query = warehouse, "SELECT {} AS v FROM {}".format
+    assert verdict(engine, query(value, "little"), query(value, "lower_view")) == "same"
+    assert verdict(engine, query(value, "little"), query(other, "little")).endswith("see v")
 
 
 def test_the_server_listens_on_loopback_only(server):
@@ -122,7 +159,7 @@ def test_a_stored_function_is_not_run(warehouse, session):
     from trino.dbapi import connect
 
     for sql in ["SELECT memory.default.own(1)", "SELECT n FROM calling"]:
-        with pytest.raises(CannotPriceError, match="memory.default.own, which is not built in"):
+        with pytest.raises(UnsafeCall, match="calls memory.default.own, and only built-in"):
             session.run(Statement(sql))
     login = {
         "port": warehouse.port,
@@ -130,7 +167,7 @@ def test_a_stored_function_is_not_run(warehouse, session):
         "http_headers": {"X-Trino-Path": "memory.default"},
     }
     with_path = Trino(connect=lambda: connect("127.0.0.1", **login))
-    with with_path.open() as connection, pytest.raises(CannotPriceError, match="calls own, which"):
+    with with_path.open() as connection, pytest.raises(UnsafeCall, match="calls own, and"):
         with_path.run(connection, Statement("SELECT own(1)"))
 
 
