@@ -94,16 +94,13 @@ class Rehearsal:
             if not self._matches(key) and not self._inlines_a_change(key):
                 self.causes[key] = [key]
             return None
-        if not (
-            is_wanted or key in self.causes or self._may_have_changed(key) or self._is_stale(key)
-        ):
+        is_reached = key in self.causes or self._may_have_changed(key)
+        if not (is_wanted or is_reached or self._is_stale(key)):
             return None
         run = self.rehearse(key, is_anew=key in self.anew)
         before = functools.cache(lambda: self._run_as_built(key))
         has_changed = self._has_changed(key, run, before)
-        if has_changed and not (
-            self._inlines_a_change(key) and _own_words(run) == _own_words(before())
-        ):
+        if has_changed and not self._only_inlines_a_change(key, run, before):
             self.causes[key] = [key]
         is_edited = key in self.built.project.nodes and not self._matches(key)
         if is_edited and _charged_for(before()) != _charged_for(run):
@@ -168,6 +165,9 @@ class Rehearsal:
         parents = filter(self.causes.__contains__, self.project.nodes[key].parents)
         is_old = key in self.built.project.nodes
         return is_old and any(self.project.nodes[parent].sends_nothing for parent in parents)
+
+    def _only_inlines_a_change(self, key: str, run: NodeRun, before: Callable[[], NodeRun]) -> bool:
+        return self._inlines_a_change(key) and _own_words(run) == _own_words(before())
 
     def _stored(self, node: DbtNode) -> Relation | None:
         return self.session.describe(self._new_run(node).name)

@@ -1,11 +1,19 @@
 """The real dbt with its own BigQuery and Snowflake adapters, pointed at our servers."""
 
+import contextlib
+
 import pytest
 
 from clouds import GIB, PASSWORD
 from dbt_projects import model, notes_on, profile, project, ref, require_adapter, table, view
 from kapso_cost import estimate_in_worktree
-from kapso_cost.estimators import Dbt
+from kapso_cost.estimators import Dbt, Snowflake
+from kapso_cost.estimators.dbt.node_run import NodeRun
+from kapso_cost.estimators.dbt.queries import Queries
+from kapso_cost.estimators.sql.overlay import Overlay
+from kapso_cost.estimators.sql.rewriting import Rewriter
+from kapso_cost.estimators.sql.routines import Routines
+from kapso_cost.estimators.sql.session import Session
 from support import branch, init
 
 pytestmark = pytest.mark.heavy
@@ -19,7 +27,7 @@ ASKING = """
         {{ run_query("select max(id) from sales.users")[0][0] if execute }}
 """
 IF_THERE = """
-    select id from {{ 'sales.users' if adapter.check_schema_exists('%s', '%s') else 'sales.events' }}
+    select id from sales.{{ 'users' if adapter.check_schema_exists('%s', '%s') else 'events' }}
 """
 BILLED = "{% do log(results | sum(attribute='adapter_response.bytes_billed') if execute) %}"
 MAIN = {
@@ -173,3 +181,11 @@ def test_a_branch_is_priced_on_a_stale_warehouse(request, tmp_path, set_up):
         assert "snowflake_warehouse is new" in notes_on(estimate, "days")
         assert found["frozen"] == 1  # its next run
         assert "target_lag is new" in notes_on(estimate, "dynamic")
+
+
+def test_a_schema_is_listed_from_its_own_database(snowflake):
+    snowflake.execute("CREATE TABLE lake.sales.files AS SELECT 1 AS id")
+    with contextlib.closing(Session(Snowflake(connect=snowflake.connect, rate=1))) as session:
+        queries = Queries(Rewriter(session), None)
+        run = NodeRun(Overlay(session), Routines(session.traits), queries, "")
+        assert run.answer(["relations", "lake.sales"]) == (False, [("FILES", "table")])

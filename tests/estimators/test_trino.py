@@ -210,9 +210,7 @@ def test_a_dbt_project_is_priced_on_what_dbt_built(warehouse, session, tmp_path)
     newer = rows + " {% if is_incremental() %} where n > 9000 {% endif %}"
     elsewhere = """
         {% set there = execute and adapter.check_schema_exists('memory', 'default') %}
-        {% set place = api.Relation.create('memory', 'default') %}
-        {% set names = adapter.list_relations_without_caching(place) if there else [] %}
-        select n from {{ names[0] if names else 'hive.shop.little' }}
+        select n from {{ 'memory.default.bare' if there else 'hive.shop.little' }}
     """
     files = project() | profile(type="trino", catalog="hive", schema="marts", **login)
     files |= view("staged", f"{rows} where kind = 1") | table("elsewhere", elsewhere)

@@ -260,7 +260,10 @@ class Store:
                 table.replace(exp.Subquery(this=query, alias=alias, joins=table.args.get("joins")))
 
     def _catalog(self, name):
-        """Snowflake's INFORMATION_SCHEMA.TABLES, for one database."""
+        """Snowflake's INFORMATION_SCHEMA.TABLES or SCHEMATA, for one database."""
+        if name[1:] == ("INFORMATION_SCHEMA", "SCHEMATA"):
+            columns = "table_catalog AS catalog_name, table_schema AS schema_name"
+            return Stored([], view=f"SELECT DISTINCT {columns} FROM INFORMATION_SCHEMA.TABLES")
         if name[1:] != ("INFORMATION_SCHEMA", "TABLES"):
             return None
         rows = (
