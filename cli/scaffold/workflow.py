@@ -141,13 +141,19 @@ _PRICE = """\
   run: |
     if [[ ! -e costs.py && $(git ls-tree pull-request costs.py) ]]; then
       echo "This adds \\`costs.py\\`. Costs are checked once it is merged."
-    else
-      kapso-cost try --base base --ref pull-request --confine --markdown \\
+    else{prepare}
+      kapso-cost try --base base --ref pull-request {confine} --markdown \\
         ${{APPROVED:+--approved}} || status=$?
       [[ $status != 1 ]] || printf '\\n%s\\n' "To accept it, add the label \\`$LABEL\\`."
     fi > "$RUNNER_TEMP/cost.md"
     exit "${{status:-0}}"
 """
+
+# Dbt keeps the candidate out of its cache, which spares the second ref most of dbt's work.
+_WITH_A_CACHE = {
+    "prepare": '\n      export XDG_CACHE_HOME="$RUNNER_TEMP/cache"\n      mkdir "$XDG_CACHE_HOME"',
+    "confine": '--writable "$XDG_CACHE_HOME"',
+}
 
 _COMMENT = """\
 - name: Comment
@@ -196,7 +202,8 @@ def workflow(recipe: Recipe, has_submodules: bool) -> str:
     if "duckdb" in recipe.extras:
         steps.append(_DUCKDB)
     steps += [_WRITE_SECRET.format(name=file.name, secret=file.secret) for file in login.files]
-    steps += [_PRICE.format(environment=_environment(login)), _COMMENT]
+    confining = _WITH_A_CACHE if recipe.built_from else {"prepare": "", "confine": "--confine"}
+    steps += [_PRICE.format(environment=_environment(login), **confining), _COMMENT]
     return _START + textwrap.indent("".join(steps), " " * 6)
 
 

@@ -64,10 +64,11 @@ class WrittenTarget:
         return str(_render(_entry(self.fields, "type", self.where), "type", self.env))
 
     def text_of(self, key: str) -> str:
-        """A field's value, or its template where that cannot be filled in here."""
-        with contextlib.suppress(ValueError):
-            return str(_render(self.fields[key], key, self.env) or "")
-        return str(self.fields[key])
+        """A field's value. It stays a template if it needs a variable, which may differ in CI."""
+        written = str(self.fields[key] or "")
+        with contextlib.suppress(ValueError, ImportError):
+            return str(_render(written, key, {}))
+        return written
 
     def rendered(self, expected_type: str) -> Target:
         if self.type != expected_type:

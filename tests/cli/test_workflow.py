@@ -31,6 +31,7 @@ COSTS = """
         subprocess.run(["git", "rev-parse", "origin/main"], cwd=context.workspace_dir, check=True)
         assert pathlib.Path(os.environ["DBT_PROFILES_DIR"], "profiles.yml").read_text() == "a: b\\n"
         assert os.environ["PW"] == "hunter2"
+        pathlib.Path(os.environ["XDG_CACHE_HOME"], "entry").touch()
         with contextlib.suppress(PermissionError), open(__file__, "a"):
             raise AssertionError("it is not confined")
         files = context.workspace_dir.rglob("items.json")

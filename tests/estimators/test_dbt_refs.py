@@ -12,13 +12,14 @@ from kapso_cost.estimators.dbt import cache
 from kapso_cost.estimators.dbt.pricer import Pricer
 from kapso_cost.estimators.dbt.refs import DbtRefs
 from kapso_cost.estimators.dbt.versions import dbt_release
-from kapso_cost.runner import progress
+from kapso_cost.runner import invocation, progress
 from support import branch, git, init, write
 
 pytestmark = pytest.mark.heavy
 since_1_12 = pytest.mark.skipif(dbt_release() != "1.12", reason="dbt 1.12 added these files")
 
 FEW, MANY = "select n from small.t", "select n from main.t"
+CLOCKED = "{{ config(alias='t' ~ modules.datetime.datetime.now().microsecond) }} " + FEW
 LOGGING = """
     {% macro log_results(results) %}
         {% for r in results %}
@@ -72,6 +73,8 @@ MAIN = {
     **under("dbt", table("on_common", f"from {ref('common')}")),
     **under("dbt", table("by_var", "select n from {{ var('place', 'small') }}.t")),
     **under("dbt", table("from_file", "from '../data/rows.csv'")),
+    **under("dbt", table("spaced", f"{MANY} -- few\nwhere n < 0")),
+    "dbt/models/clocked.sql": CLOCKED,
     **under("common", table("common", FEW)),
     **under("shared", table("rows", FEW) | table("others", FEW) | {"models/plain.sql": MANY}),
     **package(schema="shared"),
@@ -96,11 +99,13 @@ def shop(duckdb_file, tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
         write(folder, {"gitconfig": "[user]\nname = Test\nemail = test@example.invalid"})
         repo = init(folder / "repo", MAIN)
-        writers = writing("mine", repo / "data/rows.csv") | writing("kept", cache.folder() / "x")
+        writers = writing("mine", repo / "data/rows.csv") | writing("cached", cache.folder() / "x")
+        writers |= writing("allowed", folder / "opened/rows.csv")
         changes = {
             "moved": snapshots("many", "After"),
             "shadowed": under("dbt", table("rows", MANY)),
             "enabled": under("dbt", table("others", MANY)),
+            "joined": under("dbt", table("spaced", f"{MANY} -- few where n < 0")),
             "configured": package(schema="shared", materialized="table"),
             "files": {"dbt/vars.yml": "vars: {place: main}", "dbt/.env": "SCHEMA=theirs"},
             "writing": under("dbt", writers | table("outside", f"from '{folder}/secret.csv'")),
@@ -117,6 +122,9 @@ def shop(duckdb_file, tmp_path_factory):
         patch.chdir(repo)
         patch.syspath_prepend(repo)
         patch.setattr(progress._progress, "send", (stages := []).append)
+        (opened := folder / "opened").mkdir()
+        cache.folder().mkdir(parents=True)
+        patch.setattr(invocation, "current", SimpleNamespace(writable=[opened, folder / "cache"]))
         dbt, found = Dbt(project_dir="dbt", command="build"), {}
         with DbtRefs(dbt, folder / "same", others=len(changes)) as refs:
             pricer = Pricer(dbt, refs)
@@ -141,6 +149,7 @@ def cost(estimate, name):
         ("moved", "kept"),
         ("shadowed", "reader"),
         ("enabled", "other_reader"),
+        ("joined", "spaced"),
         ("configured", "shared.plain"),
         pytest.param("files", "by_var", marks=since_1_12),
     ],
@@ -153,6 +162,12 @@ def test_a_change_that_a_reused_parse_could_hide_moves_the_price(shop, change, n
 def test_only_the_callers_env_file_is_read(shop):
     assert cost(shop.files, "on_common") == cost(shop.same, "on_common")
     assert "on_common" not in shop.files.metadata["causes"]
+
+
+def test_only_an_edit_to_a_query_reuses_the_parse(shop):
+    """`clocked` gets another alias from each parse."""
+    assert "clocked" not in shop.joined.metadata["causes"]
+    assert "clocked" in shop.moved.metadata["causes"]
 
 
 def test_a_script_with_the_name_of_a_plugin_is_not_run(shop):
@@ -181,6 +196,10 @@ def test_files_in_the_working_copy_are_read_and_any_other_is_named(shop):
 def test_a_candidate_writes_neither_to_the_working_copy_nor_to_the_cache(shop):
     assert sum("Permission denied" in why for why in shop.writing.unpriced.values()) == 2
     assert (git(shop.repo, "diff", "--stat"), len(shop.kept)) == ("", 1)
+
+
+def test_writable_opens_another_folder(shop):
+    assert (shop.repo.parent / "opened/rows.csv").exists()
 
 
 def test_each_stage_is_reported(shop):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 NAMES = tuple(sorted(module.name for module in pkgutil.iter_modules(__path__)))
 
 Fields = Mapping[str, str]
-"""A target's fields as text, with the environment's variables filled in."""
+"""A target's fields as text, with each variable's default. One that has none stays a template."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,6 @@
 """Work that dbt can be spared in a rehearsal. None of it changes a statement."""
 
 import collections
-import functools
 import re
 from typing import Any
 
@@ -32,14 +31,20 @@ def after_import() -> None:
     _look_each_macro_up_once()
     if graph := getattr(manifest, "FlatGraphMapping", None):
         # Since 1.12, each loop over `graph.nodes` would serialize every node again.
-        serialize = graph.__getitem__
-        graph.__getitem__ = lambda self, key: _kept(vars(self), f"node {key}", serialize, self, key)
+        _keep_results(graph, "__getitem__", "inner_dict")
 
 
-def _kept(store: dict[Any, Any], key: object, make: Any, *arguments: object) -> Any:
-    if key not in store:
-        store[key] = make(*arguments)
-    return store[key]
+def _keep_results(owner: type, name: str, source: str) -> None:
+    """Have a method remember its results, while the object's attribute `source` stays the same."""
+    method = getattr(owner, name)
+
+    def remembering(self: Any, *arguments: str) -> Any:
+        results = vars(self).setdefault("_results", {})
+        if (key := (name, id(getattr(self, source)), arguments)) not in results:
+            results[key] = method(self, *arguments)
+        return results[key]
+
+    setattr(owner, name, remembering)
 
 
 def _drop_debug_events() -> None:
@@ -64,7 +69,9 @@ def _compile_each_template_once() -> None:
     def compile_once(jinja: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
         if args or kwargs or not isinstance(source, str):
             return compile_(jinja, source, *args, **kwargs)
-        return _kept(codes, (type(jinja), source), compile_, jinja, source)
+        if (key := (type(jinja), source)) not in codes:
+            codes[key] = compile_(jinja, source)
+        return codes[key]
 
     MacroFuzzEnvironment.compile = compile_once
 
@@ -74,20 +81,10 @@ def _look_each_macro_up_once() -> None:
     from dbt.context.macros import MacroNamespace
     from dbt_common.clients.jinja import BaseMacroGenerator
 
-    def keep_results(owner: type, name: str, context: str) -> None:
-        """They last while the object has the same Jinja context, which they refer to."""
-        method = getattr(owner, name)
-
-        def kept(self: Any, *arguments: str) -> Any:
-            key = (name, id(getattr(self, context)), arguments)
-            return _kept(vars(self).setdefault("_results", {}), key, method, self, *arguments)
-
-        setattr(owner, name, kept)
-
-    keep_results(BaseMacroGenerator, "get_macro", "context")
+    _keep_results(BaseMacroGenerator, "get_macro", "context")
     if issubclass(MacroNamespace, collections.ChainMap):  # an older one is built ahead
         for name in ("__contains__", "__getitem__", "get_from_package"):
-            keep_results(MacroNamespace, name, "ctx")
+            _keep_results(MacroNamespace, name, "ctx")
 
 
 def _parse_only_the_head_for_ctes() -> None:
@@ -96,7 +93,6 @@ def _parse_only_the_head_for_ctes() -> None:
 
     inject = compilation.inject_ctes_into_sql
 
-    @functools.wraps(inject)
     def inject_at_the_head(sql: str, ctes: list[Any]) -> Any:
         head = None if ";" in sql else _HEAD.match(sql)
         return inject(head[0], ctes) + sql[head.end() :] if head else inject(sql, ctes)
