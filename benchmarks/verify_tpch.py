@@ -61,7 +61,8 @@ EDITS = [
     (
         "Incremental",
         "ods/orders_items",
-        incremental("order_item_key", LATELY, "order by"),
+        # Its items arrive as they are shipped, by the project's `event_time`: up to 121 days later.
+        incremental("order_item_key", LATELY.replace("- 3", "- 125"), "order by"),
         APPEND_ONLY,
     ),
     (

@@ -46,6 +46,7 @@ class _Input:
     moment: str = ""  # SQL for a time with some of its rows on each side
     first: str = ""
     last: str = ""
+    is_compared: bool = False  # by an incremental filter
 
 
 class Thinner:
@@ -90,7 +91,9 @@ class Thinner:
         named = ((render(self._scratch.named(name)), name) for name in self._clues.inputs)
         timed = [each for each in itertools.starmap(self._input, named) if not each.is_number]
         timed = [each for each in timed if each.moment]
-        return max(timed, key=lambda each: (each.is_certain, each.rows)).moment if timed else ""
+        # The input that a filter compares must get new rows, or that filter is never tried.
+        ranks = {(e.is_compared, e.is_certain, e.rows): e.moment for e in timed}
+        return ranks[max(ranks)] if ranks else ""
 
     @property
     def _timestamp(self) -> str:
@@ -110,7 +113,8 @@ class Thinner:
             moment = f"(SELECT MAX({time}) - (MAX({time}) - MIN({time})) / 20.0 FROM {source})"
             return _Input(source, columns, rows, time, is_certain, True, moment)
         time = f"CAST({time} AS {self._timestamp})"
-        return _Input(source, columns, rows, time, is_certain, False, *self._span(source, time))
+        span, is_compared = self._span(source, time), column.lower() in self._clues.compared
+        return _Input(source, columns, rows, time, is_certain, False, *span, is_compared)
 
     def _time_of(self, name: Name, columns: Columns) -> tuple[str, bool, bool]:
         """The column for a row's arrival, whether that is certain, and whether it is a number."""

@@ -73,7 +73,10 @@ TRAITS = Traits(
     row_id="rowid",
     unpruned="",
     exact_text='CAST({} AS VARCHAR) COLLATE "binary"',
-    exact_by_type=((r".*UNION\(", "md5_number(concat({0}::TEXT, to_json({0})))"),),  # with its tag
+    exact_by_type=(
+        (r".*UNION\(", "md5_number(concat({0}::TEXT, to_json({0})))"),  # with its tag
+        (r"(DECIMAL\((\d|1[0-8]),\d+\)|TIMESTAMP[ \w]*)$", "{0}"),  # 64 bits, so as they are
+    ),
     row_hash="hash(hash({}))",
     # One hash() collides on some texts that differ in two places, but not once they are shifted.
     text_hash="hash({0}), hash('four' || {0})",

@@ -26,7 +26,8 @@ IN_PROD = " {{% if target.name == 'prod' %}} and {} {{% endif %}}".format
 LATER = "{{% if is_incremental() %}} {} {{% endif %}}".format
 NEWER = "ts > (select max(ts) from {{ this }})"
 SOURCE = "{{ source('small', 'src') }}"
-SOURCES = {"sources": [{"name": "small", "tables": [{"name": "src"}]}]}
+PARCELS = {"name": "parcels", "config": {"event_time": "sent"}}
+SOURCES = {"sources": [{"name": "small", "tables": [{"name": "src"}, PARCELS]}]}
 
 
 def growing(name, query, **config):
@@ -159,12 +160,14 @@ def test_incremental_logic_is_run_on_new_rows(tmp_path, on_duckdb):
         select distinct id, cast(ts as date) as day from events
         {LATER("where ts > (select max(day) from {{ this }})")}""".replace
     last = "(select max(month) from {{ this }})"
+    shipped = f"select id, ts from {SOURCE} join {SOURCE.replace('src', 'parcels')} using (id)"
     base = {
         **growing("statuses", paid("{}", "k in (1, 2)")),
         **growing("reworded", paid("{}", "k in (1, 2)")),
         **growing("cast_early", days("<ts>", "ts"), unique_key="id"),
         **monthly("whole_months", None),
         **monthly("part_months", None),
+        **table("shipped", shipped),
     }
     ours = {
         **growing("statuses", paid("{}", "k = 1 or k = 2")),
@@ -172,6 +175,7 @@ def test_incremental_logic_is_run_on_new_rows(tmp_path, on_duckdb):
         **growing("cast_early", days("<ts>", "cast(ts as date)"), unique_key="id"),
         **monthly("whole_months", last),
         **monthly("part_months", f"{last} - interval 45 day"),
+        **growing("shipped", shipped + LATER(f"where {NEWER} - interval 3 day"), unique_key="id"),
     }
     assert_verdicts(
         verified(tmp_path, on_duckdb, base, ours, append_only=True),
@@ -179,6 +183,7 @@ def test_incremental_logic_is_run_on_new_rows(tmp_path, on_duckdb):
         reworded="same$",
         cast_early="differs: its rows number .* 0 extra",
         whole_months="same$",
+        shipped="differs: its rows number .* 0 extra",  # as a parcel arrives a month after its order
         part_months="differs: it differs in 1 of 5 rows: see v",
     )
 
