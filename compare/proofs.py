@@ -58,11 +58,11 @@ def _over_the_cap(proof: Proof) -> str:
 def _costs(proof: Proof) -> str:
     if proof.saving_of == "seconds":
         what, now, before = "Time", seconds(proof.seconds), seconds(proof.base_seconds)
-        unclear = ", which is within the noise" * bool(proof.base_seconds)
+        share, unclear = proof.saving, ", which is within the noise" * bool(proof.base_seconds)
     else:
         now, before = amount(proof, proof.measured), amount(proof, proof.base_measured)
+        share = proof.base_measured and 1 - proof.measured / proof.base_measured
         what, unclear = "Measured", ""
-    share = proof.saving or 0
     change = f", {percent(abs(share))} {'less' if share > 0 else 'more'}" if share else unclear
     return f"{what}: {now}, against {before} at the base{change}."
 

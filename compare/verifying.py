@@ -128,12 +128,10 @@ def verify(
     """
     memory = int(options.memory_limit // 2) if options.memory_limit else None
     renamed = renamed_files(base, pinned) if base else {}
-    task = _Task(base, replace(terms, memory=memory), renamed)
-    seconds = options.timeout if terms.cap is None else terms.seconds
+    task = _Task(base, replace(terms, memory=memory, pricing_seconds=options.timeout), renamed)
     try:
-        child = _Verifier(estimator, task)
-        trial = engine.call(_VERIFIER, child, ref, pinned, replace(options, timeout=seconds), stop)
-        return trial.unwrap()
+        child, limits = _Verifier(estimator, task), replace(options, timeout=terms.seconds)
+        return engine.call(_VERIFIER, child, ref, pinned, limits, stop).unwrap()
     except _KILLED:
         with contextlib.suppress(KapsoCostError):
             sweeper = _Verifier(estimator, None)

@@ -19,6 +19,7 @@ class Terms:
 
     cap: float | None  # with None, it is only priced
     seconds: float
+    pricing_seconds: float | None = None  # of those, for each ref's estimate
     show_rows: bool = False
     accept: tuple[str, ...] = ()  # globs for the items that are meant to differ
     append_only: bool = False  # whether source rows arrive in time order, and never change

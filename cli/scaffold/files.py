@@ -23,7 +23,7 @@ def settings(recipe: Recipe, config: str | None) -> str:
     check = f"[check]\n{timeout}\n" * bool(timeout)
     verify = (
         f"""\
-[verify]  # runs what a change reaches at both refs, and compares the rows
+[verify]  # builds what a change reaches at both refs, and compares the tables
 {timeout}merge-base = true
 # cap = 5  # in {recipe.unit}: needed, here or as --cap
 

@@ -1,6 +1,7 @@
 """One verification, in one process and under one cap: price both refs, and then prove."""
 
 import contextlib
+import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -132,6 +133,7 @@ def _estimates(
     price: Callable[[Path], CostEstimate], folders: Folders, terms: Terms
 ) -> Verification:
     """Each ref's own estimate. A ref that has nothing to price has none."""
+    price = _within(terms.pricing_seconds)(price)
     if terms.price is not None:
         return Verification()
     if terms.cap is None:
@@ -145,6 +147,23 @@ def _estimates(
         if not base:
             raise
     return Verification(head=head, base=base, is_base_empty=not base)
+
+
+@contextlib.contextmanager
+def _within(seconds: float | None) -> Iterator[None]:
+    def expire(*_: object) -> None:
+        raise TimeoutError(f"pricing a ref took over {seconds:g} s; raise the timeout")
+
+    if seconds is None:
+        yield
+        return
+    before = signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ _MOST_ROUNDS = 7
 _REPEAT_SECONDS = 1.5  # of the warehouse's time, for runs whose result is already clear
 _LEAST_SHARE = 0.05
 _NOISE_OF_ONE_ROUND = 0.3
+_LEAST_SECONDS, _JITTER = 0.001, 0.05  # the smallest gap that counts, and that of one round
 
 
 def rounds(
@@ -37,13 +38,15 @@ def saving(base: Sequence[float], head: Sequence[float]) -> float | None:
     """The share of the base's time that is saved, from each ref's rounds. None if it may be noise.
 
     Every round of one ref must beat every round of the other by a margin, which is wider with fewer
-    rounds. With five or more, each ref's slowest is left out.
+    rounds. A busy machine only adds time, so the slowest of five rounds or more is left out, and so
+    is the slower half of a ref that is twice as quick.
     """
     count = len(base)
-    old, new = (sorted(each)[: count - (count >= 5)] for each in (base, head))
-    slow, fast = (old, new) if statistics.median(old) > statistics.median(new) else (new, old)
+    fast, slow = sorted([sorted(base), sorted(head)], key=statistics.median)
+    is_far_ahead = 2 * fast[count // 2] < slow[0]
+    slowest = fast[count // 2] if is_far_ahead else fast[-1 - (count >= 5)]
     margin = max(_LEAST_SHARE, _NOISE_OF_ONE_ROUND / count) * slow[0]
-    if slow[0] - fast[-1] <= max(margin, 0.001, 0.05 / count**3) or not min(base):
+    if slow[0] - slowest <= max(margin, _LEAST_SECONDS, _JITTER / count**3) or not min(base):
         return None
     return 1 - statistics.median(head) / statistics.median(base)
 

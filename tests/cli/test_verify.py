@@ -129,5 +129,7 @@ def test_the_function_gives_a_comparison_with_its_proof(shop):
         EstimatorTimeoutError,
     )
     assert late.markdown.startswith("**Not verified.**")
+    slow = verify_refs(engine, base="main", ref="right", cap=1e6, timeout=0.001)
+    assert "pricing a ref took over 0.001 s" in str(slow.error)
     with pytest.raises(ValueError, match="cap must be a number"):
         verify_refs(engine, base="main", cap=None)

@@ -25,7 +25,7 @@ OTHERS = """
     CREATE VIEW small.upper AS SELECT * FROM small.lower;
     CREATE TABLE small.src AS SELECT n AS id, n % 7 AS k, n * 37 % 101 AS v, 'x' || n % 13 AS x,
         TIMESTAMP '2025-01-01' + n * INTERVAL '95 minutes' AS ts FROM t WHERE n <= 2000;
-    CREATE TABLE small.parcels AS SELECT id, ts + INTERVAL '30 days' AS sent FROM small.src;
+    CREATE TABLE small.parcels AS SELECT id, ts + id % 30 * INTERVAL '1 day' AS sent FROM small.src;
     CREATE TABLE small.totals AS SELECT k, count(*) AS c FROM small.src GROUP BY k
 """
 

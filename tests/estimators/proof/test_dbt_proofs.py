@@ -30,6 +30,22 @@ PARCELS = {"name": "parcels", "config": {"event_time": "sent"}}
 SOURCES = {"sources": [{"name": "small", "tables": [{"name": "src"}, PARCELS]}]}
 
 
+# As elementary does, it logs each run and the project's nodes to tables of its own.
+LOGGING_PACKAGE = {
+    "packages.yml": json.dumps({"packages": [{"local": "dbt_packages/audit"}]}),
+    "dbt_packages/audit/dbt_project.yml": json.dumps(
+        {
+            "name": "audit",
+            "on-run-end": "insert into {{ ref('runs') }} select {{ results | length }}",
+        }
+    ),
+    "dbt_packages/audit/models/runs.sql": """
+        {{ config(materialized='incremental',
+            post_hook="insert into {{ this }} select {{ graph.nodes | length }}") }}
+        select 0 as n where false""",
+}
+
+
 def growing(name, query, **config):
     return model(name, "incremental", query, **config)
 
@@ -119,6 +135,7 @@ def test_what_a_change_reaches_is_built_and_compared(tmp_path, on_duckdb):
         **table("rated", f"select * from {ref('rates')}"),
         **history("versions", f"select * from {ref('right')}"),
         **history("edited", ROWS),
+        **LOGGING_PACKAGE,
     }
     ours = {
         **table("right", SAME),
@@ -183,7 +200,7 @@ def test_incremental_logic_is_run_on_new_rows(tmp_path, on_duckdb):
         reworded="same$",
         cast_early="differs: its rows number .* 0 extra",
         whole_months="same$",
-        shipped="differs: its rows number .* 0 extra",  # as a parcel arrives a month after its order
+        shipped="differs: its rows number .* 0 extra",  # a parcel can be weeks later than its order
         part_months="differs: it differs in 1 of 5 rows: see v",
     )
 
