@@ -3,6 +3,7 @@
 import contextlib
 import fnmatch
 import functools
+import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
@@ -44,7 +45,7 @@ def prove(refs: Refs, rewriter: Rewriter, account: Account) -> Proof:
             trials = Trials(change, scratch, terms.show_rows)
             for key in change.reached:
                 findings[key] = trials.finding(key)
-            rounds = _time(change, trials, findings, account)
+            rounds = _time(change, trials, findings, account, price)
     keys = [key for key in change.reached if _is_listed(change, key, findings.get(key), rounds)]
     items = [
         _verdict(change, key, findings.get(key), rounds, prices.get(key), terms) for key in keys
@@ -98,7 +99,9 @@ def _prices(change: Change, rewriter: Rewriter, account: Account) -> dict[str, f
     return {key: float(f"{amount:.6g}") for key, amount in prices.items()}
 
 
-def _time(change: Change, trials: Trials, findings: dict[str, Finding], account: Account) -> Rounds:
+def _time(
+    change: Change, trials: Trials, findings: dict[str, Finding], account: Account, price: float
+) -> Rounds:
     """Time what has changed, and each reader whose input has. Only a change that holds repeats."""
     runs: dict[tuple[int, str], timing.Run] = {}
     for key in change.reached:
@@ -113,8 +116,14 @@ def _time(change: Change, trials: Trials, findings: dict[str, Finding], account:
         for key, found in findings.items()
     )
     repeats = holds and not change.session.traits.is_the_bill
+
+    def may_repeat(amount: float, is_priced: bool) -> bool:
+        return repeats and amount <= min(
+            account.left, math.inf if is_priced else price - account.spent
+        )
+
     try:
-        return timing.rounds(runs, lambda amount: repeats and amount <= account.left)
+        return timing.rounds(runs, may_repeat)
     except CannotPriceError:  # a view that nothing has read so far
         return []
 

@@ -19,16 +19,16 @@ _LEAST_SECONDS, _JITTER = 0.001, 0.05  # the smallest gap that counts, and that 
 
 
 def rounds(
-    runs: Mapping[tuple[int, str], Run], may_repeat: Callable[[float], bool]
+    runs: Mapping[tuple[int, str], Run], may_repeat: Callable[[float, bool], bool]
 ) -> list[dict[tuple[int, str], Cost]]:
     """The costs of each round, by side and item. The refs take turns to go first.
 
-    `may_repeat` takes the cost of a round, and says whether another fits the cap.
+    `may_repeat` takes the cost of a round, and whether the proof's price covers another.
     """
     done = [{key: run(False) for key, run in runs.items()}]
     amount = sum(cost.amount for cost in done[0].values())
     with contextlib.suppress(OverLimit):
-        while _needs_another(done) and may_repeat(amount):
+        while _needs_another(done) and may_repeat(amount, len(done) <= PRICED_REPEATS):
             order = sorted(runs, key=lambda key: (key[1], (key[0] + len(done)) % 2))
             done.append({key: runs[key](True) for key in order})
     return done

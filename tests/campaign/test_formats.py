@@ -9,6 +9,7 @@ import pytest
 
 from campaigns import by_score, run, saved
 from kapso_cost.campaign import read_campaign
+from kapso_cost.campaign.executor.opening import find_ours
 from support import ROOT, git
 
 
@@ -51,3 +52,12 @@ def test_a_stored_proof_opens_whole(tmp_path):
     assert (baseline.is_baseline, baseline.proof.measured) == (True, 7004)
     assert (best.iteration, best.stage, best.proof.same_results) == (1, "done", True)
     assert [(item.name, item.rows) for item in best.proof.items] == [("query.sql", 2)]
+
+
+def test_a_stored_saving_of_time_opens_with_its_terms(tmp_path):
+    shutil.copytree(ROOT / "tests/campaign/format_4/verified", tmp_path / ".kapso")
+    proof = read_campaign(tmp_path).best.proof
+    assert (proof.saving, proof.saving_of) == (0.9396, "seconds")
+    assert [item.status for item in proof.items] == ["accepted", "same"]
+    setup = find_ours(tmp_path / ".kapso", required=True)[1]
+    assert (setup.accept, setup.append_only) == (("old.sql",), True)
