@@ -15,9 +15,9 @@ class UnreadableFile(CannotPriceError):
     """Its message is not masked, as it must show the path. A URL loses its login and its query."""
 
     @classmethod
-    def at(cls, path: str, remedy: str) -> "UnreadableFile":
+    def at(cls, path: str, why: str) -> "UnreadableFile":
         shown = re.sub(r"(?<=://).*@|\?.*", "...", path) if "://" in path else path
-        return cls(f"it reads the file {shown}, which is not allowed; {remedy}")
+        return cls(f"it reads the file {shown}, which {why}")
 
 
 def without_literals(message: str, statement: Statement, traits: Traits) -> str:

@@ -343,8 +343,10 @@ class _Database:
             if isinstance(error, duckdb.PermissionException):
                 remedy = "name its folder in allowed_directories, on a DuckDB(...)"
                 if path := re.search(r'Cannot access (?:file|directory) "(.*)"', problem):
-                    raise UnreadableFile.at(path[1], remedy) from None
+                    raise UnreadableFile.at(path[1], f"is not allowed; {remedy}") from None
                 problem += f"; {remedy}"
+            if path := re.match(r'IO Error: No files found that match the pattern "(.*)"', problem):
+                raise UnreadableFile.at(path[1], "does not exist") from None
             raise CannotPriceError(problem) from None
 
     @contextlib.contextmanager
