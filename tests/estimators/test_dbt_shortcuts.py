@@ -12,6 +12,7 @@ from kapso_cost.estimators.dbt.in_dbt import shortcuts
     [
         "\n-- with a comment\n/* with * another */ WITH a as (select 1) select * from a",
         "with recursive a as (select 1) select * from a",
+        'with recursive "a" as (select 1) select * from "a"',
         "with -- why\n a as (select 1) select * from a",
         'with "a" as (select 1) select * from "a"',
         "/* first */ select 1 -- last",

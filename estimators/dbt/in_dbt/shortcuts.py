@@ -6,7 +6,8 @@ from typing import Any
 
 # A query's comments and first words, where those are all that decides where its CTEs go.
 _HEAD = re.compile(
-    r"(?is)(?:\s|--[^\n]*\n|/\*(?:[^*]|\*(?!/))*\*/)*(?:with\s+\w+|select\b(?!.*\bwith\b))"
+    r"(?is)(?:\s|--[^\n]*\n|/\*(?:[^*]|\*(?!/))*\*/)*"
+    r"(?:with\s+(?:recursive\s+)?(?!recursive\b)\w+|select\b(?!.*\bwith\b))"
 )
 
 
