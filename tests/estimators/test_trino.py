@@ -227,7 +227,8 @@ def test_a_dbt_project_is_priced_on_what_dbt_built(warehouse, session, tmp_path)
     subprocess.run(build, cwd=repo, env=os.environ | {"DO_NOT_TRACK": "1"}, check=True)
     (repo / "target/run_results.json").unlink()  # or the prices would be its seconds
     before = priced_after_init(repo)["metadata"]["breakdown"]
-    assert before["elsewhere"] == 2 * 10_000 > 5 * before["appended"] / 2 > 0
+    assert before["elsewhere"] == 2 * 10_000
+    assert before["appended"] == pytest.approx(10_000 + 1000, rel=0.01)  # it stores a tenth
     commit(repo, {})
 
     routed = {"client_tags": ["big"], "grants": {"select": ["analyst"]}}
