@@ -3,13 +3,16 @@
 import abc
 import errno
 import importlib.util
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from kapso_cost.contract.errors import CannotPriceError, NothingToPriceError
 from kapso_cost.contract.estimate import CostEstimate, for_caller
 from kapso_cost.contract.text import size
 from kapso_cost.contract.values import MAX_BYTES
+
+_Node = TypeVar("_Node")
 
 
 class NoSuchFile(NothingToPriceError, FileNotFoundError):
@@ -48,3 +51,14 @@ def read(root: Path, name: str) -> bytes:
     if (root / name).stat().st_size > MAX_BYTES:
         raise CannotPriceError(f"{name} is over the limit of {size(MAX_BYTES)}")
     return (root / name).read_bytes()
+
+
+def reachable(starts: Iterable[_Node], step: Callable[[_Node], Iterable[_Node]]) -> list[_Node]:
+    """`starts`, and all that `step` leads to from them, once each and the nearest first."""
+    found = list(dict.fromkeys(starts))
+    seen = set(found)
+    for node in found:
+        new = [each for each in dict.fromkeys(step(node)) if each not in seen]
+        seen.update(new)
+        found += new
+    return found

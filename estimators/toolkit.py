@@ -2,7 +2,7 @@
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.text import one_line
-from kapso_cost.estimators.base import require_extra
+from kapso_cost.estimators.base import reachable, require_extra
 from kapso_cost.estimators.sql.calls import UnsafeCall, calls_in, reads_under, refuse_to_run
 from kapso_cost.estimators.sql.creates import as_create, as_index, without_references
 from kapso_cost.estimators.sql.names import column_name, end_of_name, name_of, quoted
@@ -34,7 +34,7 @@ __all__ = [  # noqa: RUF022
     "Warehouse", "Traits", "Statement", "Plan", "Relation", "Rows", "Name", "require_extra",
     # Errors, and the check before a run
     "CannotPriceError", "AccessDenied", "UnsafeCall", "one_line",
-    "reads_under", "calls_in", "refuse_to_run",
+    "reachable", "reads_under", "calls_in", "refuse_to_run",
     # Tokens
     "Sql", "STRING", "QUOTED", "lex", "render", "bare", "outline", "contents",
     "find", "items", "bracketed", "word_at", "compose", "verbatim", "literal",

@@ -18,12 +18,13 @@ from kapso_cost.estimators.sql.creates import (
     as_create,
     as_index,
     as_query,
+    query_in,
     with_names,
     without_references,
 )
 from kapso_cost.estimators.sql.kinds import Kind
 from kapso_cost.estimators.sql.names import end_of_name
-from kapso_cost.estimators.sql.overlay import Entry, Overlay, Stored, Table, Text, View
+from kapso_cost.estimators.sql.overlay import Entry, Overlay, Stored, Table, Text, View, reads_of
 from kapso_cost.estimators.sql.routines import Routines
 from kapso_cost.estimators.sql.script import Script
 from kapso_cost.estimators.sql.state import COMPUTED
@@ -206,7 +207,7 @@ class Build(Script):
 
     def _require_no_temporary(self, view: Text, is_temporary: bool) -> None:
         """A view gives its rows later, when the session's temporary tables have gone."""
-        for name in () if is_temporary else statements.reads_of(view, self.overlay.now):
+        for name in () if is_temporary else reads_of(view, self.overlay.now):
             if getattr(self.overlay.now.get(name), "is_temporary", False):
                 raise CannotPriceError(f"a view reads {name[-1]}, which is temporary")
 
@@ -239,7 +240,7 @@ class Build(Script):
             stored = self.session.describe(name)
             if self.overlay.now.get(name) or not (stored and stored.query):
                 raise CannotPriceError(f"the query of {name[-1]} is not known")
-            query = statements.query_in(stored.query, self.traits)
+            query = query_in(stored.query, self.traits)
             table = self._store(self.statement_of(self.query(query).text), ())
             self.overlay.put(name, Table(Stored(table), kind=stored.kind))
 

@@ -5,16 +5,16 @@ import fnmatch
 import functools
 import posixpath
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.proof import ItemProof
+from kapso_cost.estimators.base import reachable
 from kapso_cost.estimators.proof.building import Build
 from kapso_cost.estimators.proof.reading import Stage, stored_view
-from kapso_cost.estimators.proof.statements import reads_of
 from kapso_cost.estimators.sql.kinds import Kind
-from kapso_cost.estimators.sql.overlay import Entry, Overlay, Query, View
+from kapso_cost.estimators.sql.overlay import Entry, Overlay, View, reads_of
 from kapso_cost.estimators.sql.pricing import price_work, total
 from kapso_cost.estimators.sql.rewriting import Rewriter
 from kapso_cost.estimators.sql.routines import Routines
@@ -118,13 +118,8 @@ class Refs:
 
 def walk(keys: Iterable[str], edges: Mapping[str, Iterable[str]]) -> set[str]:
     """What can be reached from `keys` in one step or more."""
-    found: set[str] = set()
-    pending = [other for key in keys for other in edges.get(key, ())]
-    while pending:
-        if (key := pending.pop()) not in found:
-            found.add(key)
-            pending += edges.get(key, ())
-    return found
+    first = (other for key in keys for other in edges.get(key, ()))
+    return set(reachable(first, lambda key: edges.get(key, ())))
 
 
 def work_and_reads(script: Script, start: int) -> tuple[list[Work], frozenset[Name]]:
@@ -134,9 +129,7 @@ def work_and_reads(script: Script, start: int) -> tuple[list[Work], frozenset[Na
     """
     overlay = script.overlay
     entries = (overlay.now.get(name) for name in dict.fromkeys(overlay.log[start:]))
-    views = [
-        Query(view.text, view.moment or overlay.now) for view in entries if isinstance(view, View)
-    ]
+    views = [view.query_at(overlay.now) for view in entries if isinstance(view, View)]
     work = [*script.work, *map(Work, views)]
     reads = {
         name
@@ -147,13 +140,14 @@ def work_and_reads(script: Script, start: int) -> tuple[list[Work], frozenset[Na
     return work, frozenset(reads)
 
 
-def through_views(names: Iterable[Name], session: Session, built: set[Name]) -> Iterator[Name]:
+def through_views(names: Iterable[Name], session: Session, built: set[Name]) -> list[Name]:
     """Those names, and what is under each stored view among them that no item builds."""
-    found = list(names)
-    for name in found:
-        yield name
-        if name not in built and (text := stored_view(session, name)):
-            found += [each for each in reads_of(text, Overlay(session).now) if each not in found]
+
+    def under(name: Name) -> Iterable[Name]:
+        text = None if name in built else stored_view(session, name)
+        return reads_of(text, Overlay(session).now) if text else ()
+
+    return reachable(names, under)
 
 
 def named_by(strings: Iterable[str], paths: Sequence[str]) -> list[str]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.proof.scratch import Scratch
-from kapso_cost.estimators.proof.statements import query_in
+from kapso_cost.estimators.sql import overlay
 from kapso_cost.estimators.sql.names import is_part
-from kapso_cost.estimators.sql.overlay import Absent, Moment, Place, Stored, Table, Text, View
+from kapso_cost.estimators.sql.overlay import Absent, Moment, Stored, Table, Text, View
 from kapso_cost.estimators.sql.parsing import Mention, parse
 from kapso_cost.estimators.sql.pieces import spliced
 from kapso_cost.estimators.sql.session import Session
@@ -187,11 +187,7 @@ def clocks_in(sql: Sql) -> Iterator[tuple[int, int]]:
 
 def stored_view(session: Session, name: Name) -> Text | None:
     """The query of a view in the warehouse. One that hides it counts as a table."""
-    stored = session.describe(name)
-    if not (stored and stored.kind == "view" and stored.query) or _is_catalog(name):
-        return None
-    path = dict.fromkeys([(name[0], name[1]), *session.search_path(())])
-    return Text(query_in(stored.query, session.traits), Place(path=tuple(path)))
+    return None if _is_catalog(name) else overlay.stored_view(session, name)
 
 
 def type_named(kind: str, traits: Traits) -> str:

@@ -1,15 +1,12 @@
 """Which part of a statement is sent to a scratch table, and which part building cannot show."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kapso_cost.estimators.sql.creates import Create, as_create, with_names
+from kapso_cost.estimators.sql.creates import Create
 from kapso_cost.estimators.sql.kinds import Kind
 from kapso_cost.estimators.sql.names import column_name, end_of_name, name_at
-from kapso_cost.estimators.sql.overlay import Moment, Text
-from kapso_cost.estimators.sql.parsing import parse
-from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.tokens import (
     Sql,
     bare,
@@ -22,7 +19,7 @@ from kapso_cost.estimators.sql.tokens import (
     starting,
     word_at,
 )
-from kapso_cost.estimators.values import Name, Traits
+from kapso_cost.estimators.values import Traits
 
 LEADS_NAMES = re.compile(r"(?is)USE\s|(RE)?SET(\s+(SESSION|LOCAL))?\s+(SEARCH_PATH|SCHEMA)\b")
 # Settings that bear on speed, on what is logged or on where names lead, and never on a value.
@@ -57,17 +54,6 @@ def is_sent(setting: Sql, traits: Traits) -> bool:
 
 def includes_a_file(command: Sql) -> bool:
     return bool(re.match(_INCLUDES, command[0].text))
-
-
-def query_in(definition: str, traits: Traits) -> Sql:
-    """The query of a stored view, which some engines give with its `CREATE`."""
-    sql = next((sql for _, sql in split(definition, traits)), ())
-    return with_names(create.query, create.names, traits) if (create := as_create(sql)) else sql
-
-
-def reads_of(text: Text, moment: Moment) -> Iterator[Name]:
-    if parsed := parse(text.sql, moment.overlay.session.traits):
-        yield from (moment.resolve(table.name, text.place) for table in parsed.tables)
 
 
 @dataclass(frozen=True)

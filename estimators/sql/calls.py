@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kapso_cost.contract.errors import CannotPriceError
-from kapso_cost.estimators.sql.creates import as_create
+from kapso_cost.estimators.base import reachable
+from kapso_cost.estimators.sql.creates import as_create, query_in
 from kapso_cost.estimators.sql.names import dotted_names, fold, name_of
 from kapso_cost.estimators.sql.parsing import parse
 from kapso_cost.estimators.sql.tokens import Sql, lex, word_at
@@ -39,29 +40,30 @@ def reads_under(
 
     `is_table` is asked about a relation that the login may not describe, and which may be a view.
     """
-    traits, found = warehouse.traits, Reads([], {})
-    pending, seen = [(statement.sql, list[tuple[str, str]]())], set[Name]()
-    while pending:
-        text, home = pending.pop()
-        sql = tuple(token for token in lex(text, traits) if token.word != ";")
-        create = as_create(sql)
-        found.queries.append(create.query if create and home else sql)
-        sql = create.query if create else sql
+    traits, relations = warehouse.traits, dict[Name, Relation]()
+    queries = [sql := tuple(token for token in lex(statement.sql, traits) if token.word != ";")]
+
+    def read_by(sql: Sql, *home: tuple[str, str]) -> list[Name]:
         if not (names := _relations(sql, traits) if is_query(sql) or as_write(sql) else ()):
-            continue  # before the search path is asked for, which may itself take a run
+            return []  # before the search path is asked for, which may itself take a run
         path = [*home, *warehouse.search_path(connection, statement.setup)]
-        for name in sorted(_full_names(names, path, traits) - seen):
-            seen.add(name)
-            try:
-                stored = warehouse.describe(connection, name)
-            except AccessDenied:
-                stored = Relation({}, kind="table" if is_table(name) else "view")
-            found.relations.update({name: stored} if stored else {})
-            if stored and stored.kind == "view":
-                if not stored.query:
-                    raise UnsafeCall(f"the view {name[-1]} hides its query, so it is not run")
-                pending.append((stored.query, [(name[0], name[1])]))
-    return found
+        return sorted(_full_names(names, path, traits))
+
+    def under(name: Name) -> list[Name]:
+        try:
+            stored = warehouse.describe(connection, name)
+        except AccessDenied:
+            stored = Relation({}, kind="table" if is_table(name) else "view")
+        relations.update({name: stored} if stored else {})
+        if not stored or stored.kind != "view":
+            return []
+        if not stored.query:
+            raise UnsafeCall(f"the view {name[-1]} hides its query, so it is not run")
+        queries.append(query_in(stored.query, traits))
+        return read_by(queries[-1], (name[0], name[1]))
+
+    reachable(read_by(create.query if (create := as_create(sql)) else sql), under)
+    return Reads(queries, relations)
 
 
 class UnsafeCall(CannotPriceError):

@@ -5,11 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.base import reachable
 from kapso_cost.estimators.sql.alters import as_alter
 from kapso_cost.estimators.sql.creates import (
     Create,
     as_query,
     layout_of,
+    query_in,
     sort_of,
     typed,
     with_names,
@@ -28,11 +30,10 @@ from kapso_cost.estimators.sql.overlay import (
     Table,
     View,
     first_state,
+    stored_view,
 )
 from kapso_cost.estimators.sql.parsing import parse
 from kapso_cost.estimators.sql.routines import words_of
-from kapso_cost.estimators.sql.sharing import ancestors, sharing_rows
-from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.state import State, Work
 from kapso_cost.estimators.sql.tokens import Sql, compose, find, items, outline, starting
 from kapso_cost.estimators.sql.writes import Write, work_of, writes_inside
@@ -86,7 +87,7 @@ def record_writes(state: State, writes: Iterable[Write]) -> None:
                 f"no plan shows the work of the candidate's trigger on {name[-1]}"
             )
         if change.added:
-            _add_rows(state, name, change, sharing_rows(state, name))
+            _add_rows(state, reachable([name], partial(_tables_under, state)), change)
         else:
             _change(state, name, partial(_after, change))
 
@@ -105,13 +106,36 @@ def _after(change: Changed, before: Contents) -> Changed:
     return replace(change, before=before, replaces=change.replaces or refills)
 
 
-def _add_rows(state: State, name: Name, change: Changed, others: list[Name]) -> None:
-    """Add rows to a table, and as many to the others, whose columns may differ."""
+def _add_rows(state: State, tables: list[Name], change: Changed) -> None:
+    """Add rows to the first table, and as many to the others and to each partition's parent."""
+    name, *others = reachable(tables, partial(_parent, state))
     _change(state, name, partial(_after, change))
     shared = replace(change, verb=f"write to {name[-1]}", into=(), is_exact=False)
     for other in others:
         _change(state, other, partial(_after, shared))
     state.filled.update([name, *others])
+
+
+def _parent(state: State, name: Name) -> Iterable[Name]:
+    entry = state.overlay.now.get(name)
+    parents = [entry.parent] if isinstance(entry, Table) and entry.parent else []
+    return filter(state.overlay.now.exists, parents)
+
+
+def _tables_under(state: State, name: Name) -> Iterable[Name]:
+    """Where added rows may go: to any of a table's partitions, or to a view's first table."""
+    now = state.overlay.now
+    if isinstance(entry := now.get(name), Table) and entry.partitions:
+        return filter(now.exists, entry.partitions)
+    if isinstance(entry, Table) and isinstance(first := first_state(entry.contents), Created):
+        text = first.query.text if entry.kind == "view" else None  # one that was written to
+    else:
+        text = entry.text if isinstance(entry, View) else stored_view(state.session, name)
+    if not text or not (parsed := parse(text.sql, state.traits)):
+        return []
+    source = find(text.sql, "FROM")
+    tables = [each for each in parsed.tables if each.start > source] or parsed.tables
+    return filter(now.exists, (now.resolve(each.name, text.place) for each in tables[:1]))
 
 
 def _attach(state: State, partition: Name, parent: Name) -> None:
@@ -170,7 +194,7 @@ def follow_alter(state: State, sql: Sql) -> None:
         state.charge(work)
     if alter.attaches:
         rows = state.query(compose("SELECT * FROM {}", alter.attaches))
-        _add_rows(state, name, Changed(Stored(()), "ATTACH", rows), ancestors(state, name))
+        _add_rows(state, [name], Changed(Stored(()), "ATTACH", rows))
         _attach(state, state.resolve(alter.attaches), name)
     if alter.swaps_with:
         other = state.resolve(alter.swaps_with)
@@ -194,7 +218,7 @@ def follow_refresh(state: State, sql: Sql) -> None:
             state.filled.add(name)
             state.overlay.put(name, Table(Created(query), kind="materialized view"))
         elif (stored := state.session.describe(name)) and stored.query:
-            state.charge(next(split(stored.query, state.traits))[1], stores_rows=True)
+            state.charge(query_in(stored.query, state.traits), stores_rows=True)
         else:
             raise CannotPriceError(f"{name[-1]} is not a materialized view")
 
@@ -219,7 +243,7 @@ def _change(state: State, name: Name, change: Callable[[Contents], Contents]) ->
     """Record a change to a table. A view is taken for a table that holds its rows."""
     table = _as_entry(state, name)
     if isinstance(table, View):
-        contents = Created(Query(table.text, table.moment or state.overlay.now))
+        contents = Created(table.query_at(state.overlay.now))
         table = Table(contents, is_temporary=table.is_temporary, kind="view")
     state.overlay.put(name, replace(table, contents=change(table.contents)))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from kapso_cost.estimators.sql.kinds import require_one_statement
 from kapso_cost.estimators.sql.names import column_name, dialect_of, end_of_name, name_at
+from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.tokens import (
     Sql,
     bracketed,
@@ -88,6 +89,12 @@ def as_create(sql: Sql) -> Create | None:
     return Create(
         name, query, kind, runs, is_temporary, if_missing, is_empty, names, columns, layout, parent
     )
+
+
+def query_in(definition: str, traits: Traits) -> Sql:
+    """The query of a stored view, which some engines give with its `CREATE`."""
+    sql = next((sql for _, sql in split(definition, traits)), ())
+    return with_names(create.query, create.names, traits) if (create := as_create(sql)) else sql
 
 
 def _is_before_query(sql: Sql, at: int) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.sql.creates import with_names
+from kapso_cost.estimators.sql.memo import remembered
 from kapso_cost.estimators.sql.names import quoted
 from kapso_cost.estimators.sql.overlay import (
     Borrowed,
@@ -11,12 +12,10 @@ from kapso_cost.estimators.sql.overlay import (
     Contents,
     Created,
     Stored,
-    first_state,
 )
 from kapso_cost.estimators.sql.pieces import Piece
 from kapso_cost.estimators.sql.tables import Purpose, Tables, columns_after
 from kapso_cost.estimators.sql.tokens import Sql, compose, joined, verbatim
-from kapso_cost.estimators.sql.trampoline import Steps, remembered
 from kapso_cost.estimators.values import Name
 
 DEEPEST = 30  # definitions inside one another. Engines misjudge, or refuse, far deeper ones.
@@ -29,31 +28,33 @@ _NEGLIGIBLE = 0.1  # a share of a table's rows
 
 class Definitions:
     def __init__(self, tables: Tables) -> None:
-        self._tables = tables
+        self._tables, self.memo = tables, tables.memo
         self._session, self._traits = tables.session, tables.session.traits
 
-    def nested(
-        self, name: Name, piece: Piece, purpose: Purpose, setup: tuple[str, ...]
-    ) -> Steps[Piece]:
+    def nested(self, name: Name, piece: Piece, purpose: Purpose, setup: tuple[str, ...]) -> Piece:
         """A definition, ready to stand inside another. One that has grown too large is cut off."""
         if purpose is Purpose.RUN:
             if piece.depth >= DEEPEST_TO_RUN or len(piece.sql) > LONGEST_TO_RUN:
                 limits = f"{DEEPEST_TO_RUN} deep or {LONGEST_TO_RUN:,} words long"
                 raise CannotPriceError(f"the definitions under {name[-1]} are over {limits}")
         elif piece.depth >= DEEPEST or len(piece.sql) > LONGEST:
-            return (yield from self.whole(piece, purpose, setup, None))
+            return self.whole(piece, purpose, setup, None)
         return replace(piece, depth=piece.depth + 1)
 
     def is_crowded(self, piece: Piece, times: int) -> bool:
-        """Whether a view of made-up rows is too long to be written out so many times."""
-        made_up = self._tables.made_up_words(piece.sql) if len(piece.sql) > 1 < times else 0
-        return bool(made_up) and times * (len(piece.sql) + made_up) > _LONGEST_REPEATED
+        """Whether a view over new tables is too long to be written out so many times."""
+        if times == 1:
+            return False
+        made_up = self._tables.made_up_words(piece.sql)
+        return (
+            bool(made_up) and times * (len(piece.sql) + made_up) > _LONGEST_REPEATED
+        )
 
     def whole(
         self, piece: Piece, purpose: Purpose, setup: tuple[str, ...], contents: Contents | None
-    ) -> Steps[Piece]:
+    ) -> Piece:
         """Made-up rows in the place of a definition, whose work is charged beside them."""
-        statement = yield from self._tables.statement(piece, setup)
+        statement = self._tables.statement(piece, setup)
         columns = dict(self._session.columns(statement))
         if purpose is Purpose.EMPTY:
             return Piece(self._tables.rows_of(columns, None, None), is_changed=True)
@@ -64,49 +65,41 @@ class Definitions:
         return Piece(sql, notes, extra=extra, is_changed=True, built=piece.built)
 
     @remembered
-    def query(self, name: Name, contents: Contents, purpose: Purpose) -> Steps[Piece]:
+    def query(self, name: Name, contents: Contents, purpose: Purpose) -> Piece:
         """A query for a table's rows."""
         match contents:
             case Borrowed():
-                piece: Piece = yield from self.query(name, contents.contents, purpose)
-                first = first_state(contents)
-                if isinstance(first, Created) and first is contents.contents and first.is_empty:
-                    return Piece(doubts=(f"another file only declares {name[-1]}",)).beside([piece])
-                return piece
+                return self.query(name, contents.contents, purpose)
             case Stored():
                 return Piece(compose("SELECT * FROM {}", quoted(contents.name, self._traits)))
             case Created():
-                piece = yield from self._tables.expand(contents.query, purpose)
+                piece = self._tables.expand(contents.query, purpose)
                 if contents.is_empty and not contents.declared:
                     piece = replace(
                         piece, sql=compose("SELECT * FROM ( {} ) AS t LIMIT 0", piece.sql)
                     )
-                return (
-                    yield from self.nested(name, piece, purpose, contents.query.text.place.setup)
-                )
+                return self.nested(name, piece, purpose, contents.query.text.place.setup)
             case Changed():
-                piece = yield from self._changed(name, contents, purpose)
+                piece = self._changed(name, contents, purpose)
                 if not contents.is_exact:
                     doubt = f"an earlier {contents.verb} changes {name[-1]}"
                     piece = piece.beside([Piece(doubts=(doubt,))])
-                return (yield from self.nested(name, piece, purpose, ()))
+                return self.nested(name, piece, purpose, ())
 
-    def _changed(self, name: Name, change: Changed, purpose: Purpose) -> Steps[Piece]:
-        before: Piece = yield from self.query(name, change.before, purpose)
+    def _changed(self, name: Name, change: Changed, purpose: Purpose) -> Piece:
+        before = self.query(name, change.before, purpose)
         if change.new_columns or change.old_columns:
-            after = columns_after(change, (yield from self._tables.columns(change.before)))
+            after = columns_after(change, self._tables.columns(change.before))
             listed = (self._cast(old, new, kind) for old, new, kind in after)
             sql = compose("SELECT {} FROM ( {} ) AS altered", joined(",", listed), before.sql)
             return replace(before, sql=sql)
         if not change.added:
             return before
-        added: Piece = yield from self._tables.expand(change.added, purpose)
+        added = self._tables.expand(change.added, purpose)
         if change.verb != "INSERT":  # whose query has other columns than the table
-            extra = (
-                0 if purpose is Purpose.RUN else (yield from self._tables.plan(change.added)).figure
-            )
+            extra = 0 if purpose is Purpose.RUN else self._tables.plan(change.added).figure
             return replace(before, extra=before.extra + extra)
-        columns = yield from self._tables.columns(change.before)
+        columns = self._tables.columns(change.before)
         known = {column.lower(): column for column in columns}
         filled = [known.get(each.lower(), each) for each in change.into] or list(columns)
         rows = with_names(added.sql, tuple(quoted(n, self._traits) for n in filled), self._traits)
@@ -122,8 +115,8 @@ class Definitions:
         doubts = (f"{name[-1]} may have defaults",) if len(filled) < len(columns) else ()
         is_all = isinstance(change.before, Created) and change.before.is_empty
         if shows_values:
-            held = yield from self._tables.rows(change.before)
-            is_all = held <= _NEGLIGIBLE * (yield from self._tables.rows(change))
+            held = self._tables.rows(change.before)
+            is_all = held <= _NEGLIGIBLE * self._tables.rows(change)
         if is_all:
             return Piece(sql, doubts=doubts).beside([added])
         sql = compose("( {} ) UNION ALL ( {} )", before.sql, sql)

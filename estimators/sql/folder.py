@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from kapso_cost.contract.errors import CannotPriceError, NothingToPriceError
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip
+from kapso_cost.estimators.base import reachable
 from kapso_cost.estimators.sql.files import find_files, patterns, read_sql
 from kapso_cost.estimators.sql.overlay import (
     Borrowed,
@@ -27,6 +28,7 @@ from kapso_cost.estimators.sql.overlay import (
     Unsettled,
     View,
     history,
+    queries_of,
 )
 from kapso_cost.estimators.sql.parsing import parse
 from kapso_cost.estimators.sql.pricing import Item, estimate_of, price_items, require_prices
@@ -177,10 +179,10 @@ def _settled(
     reads: dict[Name, set[Name]] = {}
     for key, made in makers.items():
         file, entry = next(iter(made.items()))
-        if len({_wording(each) for each in made.values()}) > 1:
+        if len({_wording(each, files[maker]) for maker, each in made.items()}) > 1:
             outside[key] = Unsettled(f"{key[-1]} is defined differently by {_and(made)}")
             continue
-        reads[key] = set(_reads(entry, file, files[file], makers))
+        reads[key] = _reads(entry, file, files[file], makers)
         if isinstance(entry, Table):
             entry = replace(entry, contents=Borrowed(entry.contents))
         outside[key] = entry
@@ -192,45 +194,36 @@ def _settled(
     return outside
 
 
-def _queries(entry: Table | View, file: File) -> Iterator[Query]:
+def _queries(entry: Table | View, file: File) -> Iterable[Query]:
     if isinstance(entry, View):
-        yield Query(entry.text, entry.moment or file.script.overlay.now)
-        return
-    for state in history(entry.contents):
-        if isinstance(state, Created):
-            yield state.query
-        elif isinstance(state, Changed) and state.added:
-            yield state.added
+        return [entry.query_at(file.script.overlay.now)]
+    return queries_of(history(entry.contents))
 
 
-def _wording(entry: Table | View) -> object:
-    if isinstance(entry, View):
-        texts = [entry.text]
-    else:
-        states = history(entry.contents)
-        queries = (s.query if isinstance(s, Created) else getattr(s, "added", None) for s in states)
-        texts = [query.text for query in queries if query]
+def _wording(entry: Table | View, file: File) -> object:
+    texts = (query.text for query in _queries(entry, file))
     return type(entry), *((text.place, *(token.text for token in text.sql)) for text in texts)
 
 
 def _reads(
     entry: Table | View, name: str, file: File, makers: Mapping[Name, Mapping[str, Table | View]]
-) -> Iterator[Name]:
-    """What it rests on of all that the files leave, through whatever its own file drops again."""
-    pending, seen = [entry], {entry}
-    while pending:
-        for query in _queries(pending.pop(), file):
+) -> set[Name]:
+    """The lasting relations that an entry is built on, even through ones that its file drops."""
+    lasting = set()
+
+    def passing(entry: Table | View) -> Iterator[Table | View]:
+        for query in _queries(entry, file):
             parsed = parse(query.text.sql, file.script.traits)
             for table in parsed.tables if parsed else ():
                 for key in [table.name, *query.moment.candidates(table.name, query.text.place)]:
                     own, made = query.moment.get(key), makers.get(key, {})
-                    if not isinstance(own, Table | View):
-                        yield from [key] * bool(made.keys() - {name})
-                    elif own is made.get(name):
-                        yield key
-                    elif own not in seen:
-                        seen.add(own)
-                        pending.append(own)
+                    if isinstance(own, Table | View) and own is not made.get(name):
+                        yield own
+                    elif isinstance(own, Table | View) or made.keys() - {name}:
+                        lasting.add(key)
+
+    reachable([entry], passing)
+    return lasting
 
 
 def _cycle(reads: Mapping[Name, set[Name]]) -> set[Name]:

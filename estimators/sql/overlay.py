@@ -5,9 +5,11 @@ this module asks the warehouse for a plan: an entry is only a record, for `rewri
 """
 
 import bisect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from kapso_cost.estimators.sql.creates import query_in
+from kapso_cost.estimators.sql.parsing import parse
 from kapso_cost.estimators.sql.session import Session
 from kapso_cost.estimators.sql.tokens import Sql
 from kapso_cost.estimators.values import Name
@@ -105,6 +107,9 @@ class View:
     text: Text
     is_temporary: bool = False
     moment: "Moment | None" = None  # if its names do not follow later changes
+
+    def query_at(self, moment: "Moment") -> Query:
+        return Query(self.text, self.moment or moment)
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,3 +217,27 @@ def history(contents: Contents) -> Iterator[Stored | Created | Changed]:
         if not isinstance(contents, Changed):
             return
         contents = contents.before
+
+
+def queries_of(states: Iterable[Stored | Created | Changed]) -> Iterator[Query]:
+    """The queries that gave a table its rows."""
+    for state in states:
+        if isinstance(state, Created):
+            yield state.query
+        elif isinstance(state, Changed) and state.added:
+            yield state.added
+
+
+def reads_of(text: Text, moment: Moment) -> Iterator[Name]:
+    """The full names of the relations that a text reads."""
+    if parsed := parse(text.sql, moment.overlay.session.traits):
+        yield from (moment.resolve(table.name, text.place) for table in parsed.tables)
+
+
+def stored_view(session: Session, name: Name) -> Text | None:
+    """The query of a stored view, whose bare names are first sought in its own schema."""
+    stored = session.describe(name)
+    if not (stored and stored.kind == "view" and stored.query):
+        return None
+    path = dict.fromkeys([(name[0], name[1]), *session.search_path(())])
+    return Text(query_in(stored.query, session.traits), Place(path=tuple(path)))

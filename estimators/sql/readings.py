@@ -1,29 +1,28 @@
 """What a statement reads in the place of a table in the overlay. `rewriting` has the chart."""
 
 import itertools
-from collections.abc import Iterator
 from dataclasses import replace
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.sql import stand_ins
 from kapso_cost.estimators.sql.definitions import Definitions
+from kapso_cost.estimators.sql.memo import remembered
 from kapso_cost.estimators.sql.names import quoted
 from kapso_cost.estimators.sql.overlay import (
     LOST_INDEX,
     Borrowed,
     Changed,
     Contents,
-    Created,
     Stored,
     Table,
     alterations,
     first_state,
     history,
+    queries_of,
 )
 from kapso_cost.estimators.sql.pieces import Piece
 from kapso_cost.estimators.sql.tables import Purpose, Tables
 from kapso_cost.estimators.sql.tokens import compose, verbatim
-from kapso_cost.estimators.sql.trampoline import Steps, remembered
 from kapso_cost.estimators.values import Name, Relation
 
 _NO_SPREAD = "the spread of its values is not known"
@@ -34,84 +33,81 @@ _DEEPEST = 12
 _LONGEST = 2_000  # tokens
 
 
+class _UnpricedInput(CannotPriceError):
+    cause = ""  # the first error, however many tables lie between
+
+
 def unseen_rows(name: Name, table: Table) -> list[str]:
     """A note, if a file that neither creates the table nor is this reader adds rows to it."""
     contents = table.contents
     start = contents.start if isinstance(contents, Changed) else contents
     if not isinstance(start, Borrowed) or not start.filled_by:
         return []
-    if len(start.filled_by) == 1 and any(change.added for change in _own_changes(contents)):
+    own = itertools.takewhile(lambda state: state is not next(history(start)), history(contents))
+    if len(start.filled_by) == 1 and any(queries_of(own)):
         return []
     return [f"Another file fills {name[-1]}, and those rows are left out, so it may cost far more."]
 
 
-def _own_changes(contents: Contents) -> Iterator[Changed]:
-    while isinstance(contents, Changed):
-        yield contents
-        contents = contents.before
-
-
-def _words(state: Stored | Created | Changed) -> int:
-    query = state.query if isinstance(state, Created) else getattr(state, "added", None)
-    return len(query.text.sql) if query else 0
-
-
 class Readings:
     def __init__(self, tables: Tables, definitions: Definitions) -> None:
-        self._tables, self._definitions = tables, definitions
+        self._tables, self._definitions, self.memo = tables, definitions, tables.memo
         self._session, self._traits = tables.session, tables.session.traits
 
     @remembered
-    def read(self, name: Name, table: Table, purpose: Purpose) -> Steps[Piece]:
+    def read(self, name: Name, table: Table, purpose: Purpose) -> Piece:
         stored = None if table.is_temporary else self._session.describe(name)
         stored = None if stored and stored.kind == "view" else stored
         try:
             if purpose is Purpose.EMPTY:
-                columns = yield from self._tables.columns(table.contents)
+                columns = self._tables.columns(table.contents)
                 return Piece(self._tables.rows_of(columns, None, None))
             if purpose is Purpose.RUN:
-                return (yield from self._definitions.query(name, table.contents, purpose))
+                return self._definitions.query(name, table.contents, purpose)
             if self._traits.estimates_rows and purpose is Purpose.THROUGH:
-                return (yield from self._opened(name, table))
+                return self._opened(name, table)
             if self._traits.estimates_rows:
-                return (yield from self._stand_in(name, table, stored))
-            return (yield from self._unsized(name, table, stored, purpose))
+                return self._stand_in(name, table, stored)
+            return self._unsized(name, table, stored, purpose)
         except CannotPriceError as error:
             if stored and purpose is not Purpose.RUN:  # so that its readers' own faults still show
                 return Piece(notes=(f"It reads {name[-1]} as it is stored: {error.message}",))
-            cause = error.message.rpartition("which cannot be priced: ")[2]
-            raise CannotPriceError(
-                f"it reads {name[-1]}, which cannot be priced: {cause}"
-            ) from None
+            cause = error.cause if isinstance(error, _UnpricedInput) else error.message
+            problem = _UnpricedInput(f"it reads {name[-1]}, which cannot be priced: {cause}")
+            problem.cause = cause
+            raise problem from None
 
-    def _opened(self, name: Name, table: Table) -> Steps[Piece]:
+    def _opened(self, name: Name, table: Table) -> Piece:
         """A table's definition or, where that will not do, its stand-in."""
-        stand_in: Piece = yield from self.read(name, table, Purpose.PLAN)
+        stand_in = self.read(name, table, Purpose.PLAN)
         states = list(itertools.islice(history(table.contents), _MOST_STATES + 1))
-        is_long = len(states) > _MOST_STATES or sum(map(_words, states)) > _LONGEST
-        if table.was or not stand_in.notes or not (yield from self._tables.rows(table.contents)):
+        is_long = (
+            len(states) > _MOST_STATES
+            or sum(len(q.text.sql) for q in queries_of(states)) > _LONGEST
+        )
+        if table.was or not stand_in.notes or not self._tables.rows(table.contents):
             return stand_in
         # A definition that is built on this stand-in would show no values either.
         stand_in = replace(stand_in, depth=_DEEPEST + 1)
         if is_long:
             return stand_in
-        piece: Piece = yield from self._definitions.query(name, table.contents, Purpose.THROUGH)
+        piece = self._definitions.query(name, table.contents, Purpose.THROUGH)
         if piece.depth > _DEEPEST or len(piece.sql) > _LONGEST:
             return stand_in
         sql = compose(f"SELECT * FROM ( {{}} ) AS {stand_ins.OPENED}", piece.sql)
         piece = replace(piece, sql=sql, extra=0, built=())
         return replace(piece, built=(piece,))
 
-    def _stand_in(self, name: Name, table: Table, stored: Relation | None) -> Steps[Piece]:
+    def _stand_in(self, name: Name, table: Table, stored: Relation | None) -> Piece:
         """Where plans count rows: the stored table, scaled, or else made-up rows."""
-        columns = yield from self._tables.columns(table.contents)
-        rows = yield from self._tables.rows(table.contents)
-        held = (yield from self._tables.rows(Stored(name))) if stored else 0
+        columns = self._tables.columns(table.contents)
+        rows = self._tables.rows(table.contents)
+        held = self._tables.rows(Stored(name)) if stored else 0
         is_kept = first_state(table.contents) == Stored(name)
         if stored and isinstance(table.contents, Borrowed) and not rows:
             rows = held  # another file only declares it, and who fills it is not known
         elif table.was and held:
-            rows = yield from self._expected(table.was, held, rows, is_kept)
+            rows = self._expected(table.was, held, rows, is_kept)
         is_as_stored = is_kept and rows <= held * _UNNOTICED_GROWTH
         note = f"It reads {name[-1]} at its estimated size, {rows:,.0f} rows"
         piece = Piece(notes=(f"{note}." if table.was else f"{note}; {_NO_SPREAD}.",))
@@ -128,22 +124,22 @@ class Readings:
             piece = replace(piece, notes=())
         return self._with_layout(name, table, stored, piece)
 
-    def _expected(self, was: Table, held: float, new: float, is_kept: bool) -> Steps[float]:
+    def _expected(self, was: Table, held: float, new: float, is_kept: bool) -> float:
         """A table that is only added to grows by what the new query adds beyond the old one."""
         try:
-            old = yield from self._tables.rows(was.contents)
+            old = self._tables.rows(was.contents)
         except CannotPriceError:  # the old query no longer plans
             return max(held, new)
         return held + max(new - old, 0) if is_kept else stand_ins.expected_rows(held, old, new)
 
     def _unsized(
         self, name: Name, table: Table, stored: Relation | None, purpose: Purpose
-    ) -> Steps[Piece]:
+    ) -> Piece:
         """Where plans count no rows: the stored table if that will do, or else the definition."""
         is_kept = first_state(table.contents) == Stored(name)
         has_new_columns = any(change.new_columns for change in alterations(table.contents))
         if not stored or purpose is Purpose.THROUGH or (is_kept and has_new_columns):
-            piece: Piece = yield from self._definitions.query(name, table.contents, purpose)
+            piece = self._definitions.query(name, table.contents, purpose)
             return piece.noting(
                 f"It reads {name[-1]} through its query, and is charged for that again: "
                 "this engine cannot estimate the table's size."
@@ -152,7 +148,7 @@ class Readings:
         if not is_kept or table.was:
             why = "which may change: this engine cannot estimate the new one"
             piece = piece.noting(f"It reads {name[-1]} at its stored size, {why}.")
-        elif extra := (yield from self._cost_of_added(table.contents)):
+        elif extra := self._cost_of_added(table.contents):
             note = f"It reads {name[-1]}, and is charged for the query that adds to it too."
             piece = Piece(notes=(note,), extra=extra)
         return self._with_layout(name, table, stored, piece)
@@ -184,9 +180,9 @@ class Readings:
         )
 
     @remembered
-    def _cost_of_added(self, contents: Contents) -> Steps[float]:
+    def _cost_of_added(self, contents: Contents) -> float:
         if not isinstance(contents, Changed):
             return 0
         added = contents.added if contents.listed_rows is None else None
-        own = (yield from self._tables.plan(added)).figure if added else 0
-        return own + (yield from self._cost_of_added(contents.before))
+        own = self._tables.plan(added).figure if added else 0
+        return own + self._cost_of_added(contents.before)

@@ -6,8 +6,7 @@
                       of its size; elsewhere the stored
                       table, or else its definition
 
-A stored view is opened if the overlay has changed something under it. Every method that returns
-`Steps` is recursive: see `trampoline`.
+A stored view is opened if the overlay has changed something under it.
 """
 
 import re
@@ -17,8 +16,9 @@ from dataclasses import dataclass, field, replace
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.sql import stand_ins
-from kapso_cost.estimators.sql.creates import as_create, with_names
+from kapso_cost.estimators.sql.creates import query_in
 from kapso_cost.estimators.sql.definitions import Definitions
+from kapso_cost.estimators.sql.memo import Cycle, remembered
 from kapso_cost.estimators.sql.names import quoted
 from kapso_cost.estimators.sql.overlay import (
     Created,
@@ -30,15 +30,14 @@ from kapso_cost.estimators.sql.overlay import (
     Text,
     Unsettled,
     View,
+    stored_view,
 )
 from kapso_cost.estimators.sql.parsing import Mention, parse
 from kapso_cost.estimators.sql.pieces import Piece, spliced
 from kapso_cost.estimators.sql.readings import Readings, unseen_rows
 from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.sql.splitting import split
 from kapso_cost.estimators.sql.tables import Purpose, Tables
 from kapso_cost.estimators.sql.tokens import STRING, Sql, compose, outline, verbatim, word_at
-from kapso_cost.estimators.sql.trampoline import Steps, deeper, finish
 from kapso_cost.estimators.values import AccessDenied, Name, Plan, Statement
 
 _TAKES_A_NAME = {"QUERY_TABLE", "QUERY", "IDENTIFIER", "TABLE"}
@@ -63,37 +62,37 @@ class Rewriter:
         self._definitions = Definitions(self._tables)
         self._readings = Readings(self._tables, self._definitions)
         self._views: dict[Overlay, _Views] = {}
-        self._opening: set[tuple[Name, Moment, Purpose]] = set()
+        self.memo = self._tables.memo
         self._lock = threading.RLock()
 
     def rewrite(self, query: Query, purpose: Purpose) -> tuple[Statement, Piece]:
         with self._lock:
-            piece = finish(self._expand(query, purpose, is_inner=False))
-            return finish(self._tables.statement(piece, query.text.place.setup)), piece
+            piece = self._expand(query, purpose, is_inner=False)
+            return self._tables.statement(piece, query.text.place.setup), piece
 
     def with_spread(self, query: Query, piece: Piece, plan: Plan) -> Plan:
         """The plan of a rewritten query, corrected for the values that its stand-ins lack."""
         with self._lock:
-            return finish(self._tables.with_spread(query, piece, plan))
+            return self._tables.with_spread(query, piece, plan)
 
     def read(self, name: Name, moment: Moment, purpose: Purpose) -> Piece:
         """What takes the place of a full name."""
         with self._lock:
-            return finish(self._read(name, moment, purpose))
+            return self._read(name, moment, purpose)
 
     def columns(self, name: Name, moment: Moment) -> stand_ins.Columns | None:
         """A relation's columns as the overlay would leave them. None if it does not exist."""
         entry = moment.get(name)
         if isinstance(entry, Table):
             with self._lock:
-                return finish(self._tables.columns(entry.contents))
+                return self._tables.columns(entry.contents)
         if isinstance(entry, View):
-            statement, _ = self.rewrite(Query(entry.text, entry.moment or moment), Purpose.EMPTY)
+            statement, _ = self.rewrite(entry.query_at(moment), Purpose.EMPTY)
             return dict(self.session.columns(statement))
         stored = self.session.describe(name) if moment.exists(name) else None
         return stored.columns if stored else None
 
-    def _expand(self, query: Query, purpose: Purpose, is_inner: bool = True) -> Steps[Piece]:
+    def _expand(self, query: Query, purpose: Purpose, is_inner: bool = True) -> Piece:
         """Write the overlay into a query. An inner one gets full names, valid anywhere."""
         text, moment = query.text, query.moment
         whole = Piece(text.sql, text.notes, preamble=text.preamble)
@@ -124,7 +123,7 @@ class Rewriter:
             )
             how = Purpose.PLAN if stays_shut else purpose
             if not is_unread and (name, how) not in read:
-                read[name, how] = yield from self._read_often(name, moment, how, times[table.name])
+                read[name, how] = self._read_often(name, moment, how, times[table.name])
             piece = Piece() if is_unread else read[name, how]
             inner.append(piece)
             if piece.sql and table.is_target:
@@ -148,35 +147,36 @@ class Rewriter:
             return self.session.describe(name) is not None
         return bool(place.path)
 
-    def _read_often(self, name: Name, moment: Moment, purpose: Purpose, times: int) -> Steps[Piece]:
-        piece: Piece = yield from self._read(name, moment, purpose)
-        view = moment.get(name)
+    def _read_often(self, name: Name, moment: Moment, purpose: Purpose, times: int) -> Piece:
+        piece, view = self._read(name, moment, purpose), moment.get(name)
         if isinstance(view, View) and self._definitions.is_crowded(piece, times):
-            rows, setup = Created(Query(view.text, view.moment or moment)), view.text.place.setup
-            whole = yield from self._definitions.whole(piece, purpose, setup, rows)
-            return whole.noting(*piece.notes)
+            return self._as_table(name, view, moment, purpose).noting(*piece.notes)
         return piece
 
-    def _read(self, name: Name, moment: Moment, purpose: Purpose) -> Steps[Piece]:
+    @remembered
+    def _as_table(self, name: Name, view: View, moment: Moment, purpose: Purpose) -> Piece:
+        piece, rows = self._read(name, moment, purpose), Created(view.query_at(moment))
+        return self._definitions.whole(piece, purpose, view.text.place.setup, rows)
+
+    def _read(self, name: Name, moment: Moment, purpose: Purpose) -> Piece:
         entry = moment.get(name)
         if isinstance(entry, Table):
-            piece: Piece = yield from self._readings.read(name, entry, purpose)
+            piece = self._readings.read(name, entry, purpose)
             return replace(piece, is_changed=True).noting(*unseen_rows(name, entry))
         if isinstance(entry, Unsettled):
             if not self.session.describe(name):
                 raise CannotPriceError(f"{entry.why}, and none is stored")
-            return Piece(notes=(f"{entry.why}, so the stored one is read.",), doubts=(entry.why,))
+            return Piece(notes=(f"{entry.why}, so the stored one is read.",))
         if isinstance(entry, View):
-            piece = yield from self._view(name, entry, moment, purpose)
+            piece = self._view(name, moment, purpose)
             return replace(piece, is_changed=True)
         if (stored := self.session.describe(name)) is None:
             return Piece()
         if stored.kind == "view" and stored.query:
-            view = self._stored_view(name, stored.query)
             try:
-                piece = yield from self._view(name, view, moment, purpose)
+                piece = self._view(name, moment, purpose)
             except AccessDenied:  # as under one of BigQuery's authorized views
-                changed = self._changed_name_in(view.text.sql, moment)
+                changed = self._changed_name_in(query_in(stored.query, self.traits), moment)
                 why = f"{name[-1]} reads tables that this login may not, and {changed} has changed"
                 note = f"{why}, so the stored one is read."
                 return Piece(notes=(note,), doubts=(why,)) if changed else Piece()
@@ -186,20 +186,20 @@ class Rewriter:
             return Piece(compose("SELECT * FROM {} WHERE {}", *rows), is_changed=True)
         return Piece()
 
-    def _view(self, name: Name, view: View, moment: Moment, purpose: Purpose) -> Steps[Piece]:
-        if known := self._views_at(moment).pieces.get((name, purpose)):
-            return known
-        if (name, moment, purpose) in self._opening:
-            raise CannotPriceError(f"the view {name[-1]} reads itself")
-        self._opening.add((name, moment, purpose))
+    def _view(self, name: Name, moment: Moment, purpose: Purpose) -> Piece:
         try:
-            piece = yield from deeper(
-                self._expand(Query(view.text, view.moment or moment), purpose)
-            )
-        finally:
-            self._opening.remove((name, moment, purpose))
+            known = self._views_at(moment).pieces.get((name, purpose))
+            return known or self._opened(name, moment, purpose)
+        except Cycle:
+            raise CannotPriceError(f"the view {name[-1]} reads itself") from None
+
+    @remembered
+    def _opened(self, name: Name, moment: Moment, purpose: Purpose) -> Piece:
+        if not isinstance(view := moment.get(name), View):
+            view = View(stored_view(self.session, name) or Text(()))
+        piece = self._expand(view.query_at(moment), purpose)
         if piece.is_changed or moment.get(name):
-            piece = yield from self._definitions.nested(name, piece, purpose, view.text.place.setup)
+            piece = self._definitions.nested(name, piece, purpose, view.text.place.setup)
         views = self._views_at(moment)
         views.rest_on.add(name)
         views.pieces[name, purpose] = piece
@@ -212,13 +212,6 @@ class Rewriter:
             views.pieces.clear()
         views.version = moment.version
         return views
-
-    def _stored_view(self, name: Name, text: str) -> View:
-        sql = next((sql for _, sql in split(text, self.traits)), ())
-        if create := as_create(sql):
-            sql = with_names(create.query, create.names, self.traits)
-        path = dict.fromkeys([(name[0], name[1]), *self.session.search_path(())])
-        return View(Text(sql, Place(path=tuple(path))))
 
     def _changed_name_in(self, sql: Sql, moment: Moment) -> str:
         words = {word.lower() for token in sql for word in re.findall(r"[^\s.'\"`]+", token.text)}

@@ -33,7 +33,7 @@ class Allowance:
     def price(self, statement: Statement) -> float:
         """The figure of a statement, which must be one query that only reads."""
         require_read_only(lex(statement.sql, self.session.traits), self.session)
-        return self.session.plan(replace(statement, most_rows=Statement.most_rows)).figure
+        return self.session.plan(statement).figure
 
     def run(self, statement: Statement, is_free: bool = False) -> Rows:
         """Run a query, or raise `OverLimit`. One that `is_free` is limited only in time."""

@@ -6,15 +6,16 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.base import reachable
 from kapso_cost.estimators.sql import stand_ins
 from kapso_cost.estimators.sql.creates import with_names
+from kapso_cost.estimators.sql.memo import Memo, remembered
 from kapso_cost.estimators.sql.names import column_name, end_of_name, quoted
 from kapso_cost.estimators.sql.overlay import Borrowed, Changed, Contents, Created, Query, Stored
 from kapso_cost.estimators.sql.pieces import Piece, with_recursion_on_top
 from kapso_cost.estimators.sql.session import Session
 from kapso_cost.estimators.sql.stand_ins import Columns
 from kapso_cost.estimators.sql.tokens import Sql, Token, compose, find, items, outline, word_at
-from kapso_cost.estimators.sql.trampoline import Steps, remembered
 from kapso_cost.estimators.values import Name, Plan, Statement, Traits
 
 _MADE_UP = "<made-up rows>"
@@ -37,16 +38,16 @@ class Purpose(enum.Enum):
 class Tables:
     """Asks the warehouse about the overlay's tables. `expand` writes the overlay into a query."""
 
-    def __init__(self, session: Session, expand: Callable[[Query, Purpose], Steps[Piece]]) -> None:
+    def __init__(self, session: Session, expand: Callable[[Query, Purpose], Piece]) -> None:
         self.session, self.expand = session, expand
-        self._traits = session.traits
+        self.memo, self._traits = Memo(), session.traits
         self._made_up: list[tuple[Columns, float | None, Contents | None]] = []
 
     @remembered
-    def columns(self, contents: Contents) -> Steps[Columns]:
+    def columns(self, contents: Contents) -> Columns:
         match contents:
             case Borrowed():
-                return (yield from self.columns(contents.contents))
+                return self.columns(contents.contents)
             case Stored(name):
                 if not (stored := self.session.describe(name)):
                     raise CannotPriceError(f"{name[-1]} does not exist")
@@ -54,54 +55,57 @@ class Tables:
             case Created():
                 if contents.declared:
                     return contents.declared
-                piece = yield from self.expand(contents.query, Purpose.EMPTY)
-                statement = yield from self.statement(piece, contents.query.text.place.setup)
+                piece = self.expand(contents.query, Purpose.EMPTY)
+                statement = self.statement(piece, contents.query.text.place.setup)
                 return dict(self.session.columns(statement))
             case Changed():
-                before = yield from self.columns(contents.before)
+                before = self.columns(contents.before)
                 return {new: kind for _, new, kind in columns_after(contents, before)}
 
     @remembered
-    def rows(self, contents: Contents) -> Steps[float]:
+    def rows(self, contents: Contents) -> float:
         match contents:
             case Borrowed():
-                return (yield from self.rows(contents.contents))
+                return self.rows(contents.contents)
             case Stored():
                 return self.plan_of_stored(contents.name).rows
             case Created():
-                return 0 if contents.is_empty else (yield from self.plan(contents.query)).rows
+                return 0 if contents.is_empty else self.plan(contents.query).rows
             case Changed():
                 rows = contents.listed_rows or 0.0
                 if contents.added and contents.listed_rows is None:
-                    rows = (yield from self.plan(contents.added)).rows
-                before = yield from self.rows(contents.before)
+                    rows = self.plan(contents.added).rows
+                before = self.rows(contents.before)
                 return max(rows, before) if contents.replaces else rows + before
 
     @remembered
-    def plan(self, query: Query) -> Steps[Plan]:
-        piece = yield from self.expand(query, Purpose.PLAN)
-        plan = self.session.plan((yield from self.statement(piece, query.text.place.setup)))
-        return (yield from self.with_spread(query, piece, plan))
+    def plan(self, query: Query) -> Plan:
+        piece = self.expand(query, Purpose.PLAN)
+        plan = self.session.plan(self.statement(piece, query.text.place.setup))
+        return self.with_spread(query, piece, plan)
 
-    def with_spread(self, query: Query, piece: Piece, plan: Plan) -> Steps[Plan]:
+    def with_spread(self, query: Query, piece: Piece, plan: Plan) -> Plan:
         """A join's plan on stand-ins or, if that is far dearer, through their definitions.
 
         A stand-in has the right size, but only a definition shows the planner the values.
         """
         if not (self._traits.estimates_rows and piece.is_changed and piece.has_join):
             return plan
-        setup, building = query.text.place.setup, 0.0
+        setup = query.text.place.setup
         try:
-            through = yield from self.expand(query, Purpose.THROUGH)
+            through = self.expand(query, Purpose.THROUGH)
             if not through.built:
                 return plan
-            other = self.session.plan((yield from self.statement(through, setup)))
-            for built in through.built:
-                building += self.session.plan((yield from self.statement(built, setup))).figure
+            other = self.session.plan(self.statement(through, setup))
+            building = self.cost_of_building(through, setup)
         except CannotPriceError:
             return plan
         figure = round(other.figure - building + through.extra - piece.extra, 2)
         return replace(other, figure=figure) if figure > _FAR_DEARER * plan.figure else plan
+
+    def cost_of_building(self, piece: Piece, setup: tuple[str, ...]) -> float:
+        """The work of the tables' definitions inside a piece, which their own items pay for."""
+        return sum(self.session.plan(self.statement(each, setup)).figure for each in piece.built)
 
     def plan_of_stored(self, name: Name, growth: float = 1) -> Plan:
         sql = compose("SELECT * FROM {}", quoted(name, self._traits))
@@ -128,7 +132,7 @@ class Tables:
         names = [name for name in columns if name.lower() in read] or list(columns)[:1]
         return self.rows_of({name: columns[name] for name in names}, rows, contents)
 
-    def statement(self, piece: Piece, setup: tuple[str, ...]) -> Steps[Statement]:
+    def statement(self, piece: Piece, setup: tuple[str, ...]) -> Statement:
         """A whole piece as a statement. Rows are made up only now, when their keys are known."""
         tokens: list[Token] = []
         for token in piece.sql:
@@ -139,7 +143,7 @@ class Tables:
                     continue
                 few: dict[str, float] = {}
                 for key in (key for key in columns if key.lower() in piece.keys):
-                    count = yield from self._values(contents, key, rows)
+                    count = self._values(contents, key, rows)
                     few |= {key: count} if count * _REPEATS < rows else {}
                 tokens += stand_ins.made_up(columns, rows, few, self._traits)
             else:
@@ -148,59 +152,57 @@ class Tables:
         sql = sql if self._traits.nests_recursion else with_recursion_on_top(sql, self._traits)
         return self.session.statement(sql, (*setup, *piece.preamble), piece.growth)
 
-    def _values(self, contents: Contents | None, column: str, rows: float) -> Steps[float]:
+    def _values(self, contents: Contents | None, column: str, rows: float) -> float:
         if contents and rows >= _FEW_ROWS:
-            return (yield from self._distinct(contents, column))
+            return self._distinct(contents, column)
         return rows
 
     @remembered
-    def _distinct(self, contents: Contents, column: str) -> Steps[float]:
+    def _distinct(self, contents: Contents, column: str) -> float:
         """How many values a column has, at most. The planner is asked for its groups."""
         listed = compose("DISTINCT {}", quoted(column, self._traits))
         try:
             match contents:
                 case Borrowed():
-                    return (yield from self._distinct(contents.contents, column))
+                    return self._distinct(contents.contents, column)
                 case Created(is_empty=False):
-                    piece = yield from self.expand(contents.query, Purpose.PLAN)
-                    if copied := (yield from self._distinct_in_sources(piece, column)):
-                        return min(copied, (yield from self.rows(contents)))
+                    piece = self.expand(contents.query, Purpose.PLAN)
+                    if copied := self._distinct_in_sources(piece, column):
+                        return min(copied, self.rows(contents))
                     rows = _ungrouped(piece.sql, column, self._traits)
                     sql = compose("SELECT {} FROM ( {} ) AS grouped", listed, rows)
                     piece = replace(piece, sql=sql, keys=piece.keys | {column.lower()})
-                    statement = yield from self.statement(piece, contents.query.text.place.setup)
+                    statement = self.statement(piece, contents.query.text.place.setup)
                     return self.session.plan(statement).rows
                 case Changed(added=Query() as added, listed_rows=None) if contents.verb == "INSERT":
-                    names = contents.into or list((yield from self.columns(contents.before)))
+                    names = contents.into or list(self.columns(contents.before))
                     quotes = tuple(quoted(each, self._traits) for each in names)
                     text = replace(added.text, sql=with_names(added.text.sql, quotes, self._traits))
-                    new = yield from self._distinct(Created(Query(text, added.moment)), column)
-                    return max(new, (yield from self._distinct(contents.before, column)))
+                    new = self._distinct(Created(Query(text, added.moment)), column)
+                    return max(new, self._distinct(contents.before, column))
                 case Changed():
-                    after = columns_after(contents, (yield from self.columns(contents.before)))
+                    after = columns_after(contents, self.columns(contents.before))
                     old = next((old for old, new, _ in after if new == column), "")
-                    if old and (yield from self.rows(contents.before)):
-                        count: float = yield from self._distinct(contents.before, old)
+                    if old and self.rows(contents.before):
+                        count = self._distinct(contents.before, old)
                         return count + (contents.listed_rows or 0)
         except CannotPriceError:  # as for a type that has no equality
             pass
-        return (yield from self.rows(contents))
+        return self.rows(contents)
 
-    def _distinct_in_sources(self, piece: Piece, column: str) -> Steps[float]:
+    def _distinct_in_sources(self, piece: Piece, column: str) -> float:
         """The values of a column that is only copied from made-up rows, or else 0.
 
         The planner knows no more of those than we told it, so it need not be asked.
         """
-        names = {column.lower()}
-        while more := {source for alias, source in piece.aliases if alias in names} - names:
-            names |= more
+        names = reachable([column.lower()], lambda name: (s for a, s in piece.aliases if a == name))
         if "" in names:
             return 0
         counts, unique = [0.0], 0.0
         for token in (token for token in piece.sql if token.word == _MADE_UP):
             columns, rows, contents = self._made_up[int(token.text)]
             for name in (name for name in columns if name.lower() in names):
-                counts.append((yield from self._values(contents, name, rows or 0)))
+                counts.append(self._values(contents, name, rows or 0))
                 unique += rows if rows and counts[-1] * _REPEATS >= rows else 0
         # Ids are taken to stay apart in a union, and values that repeat to be the same ones.
         return max(*counts, unique * any(token.word == "UNION" for token in piece.sql))

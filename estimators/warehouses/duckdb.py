@@ -27,6 +27,7 @@ from kapso_cost.estimators.toolkit import (
     lex,
     name_of,
     quoted,
+    reachable,
     refuse_to_run,
     render,
     require_extra,
@@ -275,7 +276,7 @@ class _Database:
         [[_, text]] = self.ask("EXPLAIN (FORMAT JSON)", statement)
         needs_text = re.search(r"_JOIN|GROUP_BY|READ_|PARQUET", text)
         made_up, rest = made_up_in(statement.sql)
-        queries = list(self.with_views(rest)) if needs_text else []
+        queries = self.with_views(rest) if needs_text else []
         reads = duckdb_files.reads_in(queries) if re.search("READ_|PARQUET", text) else ()
         sources = [source for read in reads if (source := self._source(*read))]
         growth = {".".join(name): factor for name, factor in statement.growth.items()}
@@ -284,14 +285,14 @@ class _Database:
         sizes, most = self._sizes_by_path, max(made_up, default=0)
         return PlanReader(sizes, growth, sources, keys.rows, self._row_groups, most).read(root)
 
-    def with_views(self, text: str) -> Iterator[Sql]:
+    def with_views(self, text: str) -> list[Sql]:
         """The statement, and each stored view that may be under it."""
-        pending, seen = [text], set[str]()
-        while pending:
-            yield (sql := lex(pending.pop(), TRAITS))
-            words = {token.text.strip("\"'").lower() for token in sql} & self._views_by_word.keys()
-            pending += [self._views_by_word[word] for word in sorted(words - seen)]
-            seen |= words
+
+        def views_in(text: str) -> list[str]:
+            words = {token.text.strip("\"'").lower() for token in lex(text, TRAITS)}
+            return [self._views_by_word[w] for w in sorted(words & self._views_by_word.keys())]
+
+        return [lex(each, TRAITS) for each in reachable([text], views_in)]
 
     def _read_source(self, source: str, paths: str) -> duckdb_files.Source | None:
         def ask(sql: str) -> list[Any]:

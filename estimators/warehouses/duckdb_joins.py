@@ -11,7 +11,15 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from kapso_cost.estimators.toolkit import CannotPriceError, Sql, bare, find, items, word_at
+from kapso_cost.estimators.toolkit import (
+    CannotPriceError,
+    Sql,
+    bare,
+    find,
+    items,
+    reachable,
+    word_at,
+)
 from kapso_cost.estimators.warehouses.duckdb_plan import MULTIPLYING, Step
 from kapso_cost.estimators.warehouses.duckdb_statistics import Statistics, period_of
 
@@ -183,12 +191,7 @@ def _named(key: str, below: Step) -> str:
 
 def _steps_under(side: Step) -> list[Step]:
     """With those of the WITH queries that it reads, once each."""
-    steps, pending = {}, [side]
-    while pending:
-        if id(step := pending.pop()) not in steps:
-            steps[id(step)] = step
-            pending += [step.origin] if step.origin else step.inputs
-    return list(steps.values())
+    return reachable([side], lambda step: [step.origin] if step.origin else step.inputs)
 
 
 def _column(key: str) -> str:

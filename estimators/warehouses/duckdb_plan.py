@@ -32,7 +32,7 @@ _FILTERED = 0.2  # the share of rows that the planner takes to pass a filter on 
 _FEW_GROUPS = 0.01  # of the input: more rows would fall into the same groups
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Step:
     name: str
     details: Mapping[str, Any]
