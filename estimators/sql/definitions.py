@@ -47,7 +47,7 @@ class Definitions:
             return False
         made_up = self._tables.made_up_words(piece.sql)
         return (
-            bool(made_up) and times * (len(piece.sql) + made_up) > _LONGEST_REPEATED
+            bool(made_up or piece.built) and times * (len(piece.sql) + made_up) > _LONGEST_REPEATED
         )
 
     def whole(
@@ -59,10 +59,10 @@ class Definitions:
         if purpose is Purpose.EMPTY:
             return Piece(self._tables.rows_of(columns, None, None), is_changed=True)
         plan = self._session.plan(statement)
-        note = "Its definitions nest so deep that some are priced whole, with no filter."
+        note = "Its definitions nest so deep, or repeat so often, that some are priced unfiltered."
         sql = self._tables.rows_of(columns, plan.rows, contents)
-        notes, extra = (note, *plan.notes), piece.extra + plan.figure
-        return Piece(sql, notes, extra=extra, is_changed=True, built=piece.built)
+        extra = piece.extra + max(plan.figure - self._tables.cost_of_building(piece, setup), 0)
+        return Piece(sql, (note, *plan.notes), extra=extra, is_changed=True)
 
     @remembered
     def query(self, name: Name, contents: Contents, purpose: Purpose) -> Piece:

@@ -88,3 +88,16 @@ def test_only_the_name_of_a_clients_command_is_shown(postgresql, price, before, 
         price(PostgreSQL(postgresql), before + command)
     assert name in str(caught.value)
     assert "s3cret" not in str(caught.value)
+
+
+def test_a_chain_of_wide_views_that_each_read_the_last_often_keeps_its_size(duckdb_file, price):
+    columns = ", ".join(f"n AS c{number}" for number in range(220))
+    joins = " ".join(f"JOIN {{0}} AS {alias} USING (n)" for alias in "bcd")
+    script = f"CREATE TABLE v0 AS SELECT n, {columns} FROM t;" + "".join(
+        f"CREATE VIEW v{n + 1} AS SELECT a.* FROM v{n} a {joins.format(f'v{n}')};"
+        for n in range(14)
+    )
+    notes = price(DuckDB(duckdb_file), f"{script} CREATE TABLE z AS FROM v14; FROM z").metadata[
+        "notes"
+    ]
+    assert "z at its estimated size, 100,000 rows" in notes[-1]
