@@ -5,6 +5,7 @@ from kapso_cost.contract.text import one_line
 from kapso_cost.estimators.base import reachable, require_extra
 from kapso_cost.estimators.sql.calls import UnsafeCall, calls_in, reads_under, refuse_to_run
 from kapso_cost.estimators.sql.creates import as_create, as_index, without_references
+from kapso_cost.estimators.sql.masking import UnreadableFile
 from kapso_cost.estimators.sql.names import column_name, end_of_name, name_of, quoted
 from kapso_cost.estimators.sql.pricing import TIB, total
 from kapso_cost.estimators.sql.stand_ins import OPENED, STAND_IN
@@ -33,7 +34,7 @@ __all__ = [  # noqa: RUF022
     # The interface
     "Warehouse", "Traits", "Statement", "Plan", "Relation", "Rows", "Name", "require_extra",
     # Errors, and the check before a run
-    "CannotPriceError", "AccessDenied", "UnsafeCall", "one_line",
+    "CannotPriceError", "AccessDenied", "UnsafeCall", "UnreadableFile", "one_line",
     "reachable", "reads_under", "calls_in", "refuse_to_run",
     # Tokens
     "Sql", "STRING", "QUOTED", "lex", "render", "bare", "outline", "contents",

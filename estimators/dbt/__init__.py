@@ -1,6 +1,7 @@
 """dbt as a source of statements, which any SQL engine can price.
 
-    estimator   `Dbt`, which prices what a rehearsal sent
+    estimator   `Dbt`, which holds the settings
+    pricer      prices what a rehearsal sent. With a history: forecast, history, run_results
         |
     rehearsal   the nodes in order: which have changed, and what their readers see
         |
@@ -10,5 +11,5 @@
       |
     process ---- a socket ---- in_dbt/   dbt itself, with an adapter that has no connection
 
-`refs` sets all that up, with `packages`, `login` and `target`.
+`refs` sets all that up, with `packages` and `login`. `adapters/` has a record for each adapter.
 """

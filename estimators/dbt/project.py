@@ -15,7 +15,7 @@ class DbtNode:
     materialized: str
     language: str
     parents: Sequence[str]
-    path: str  # from the project's folder. Empty for a package's node.
+    path: str  # from the repository's root. Empty for a node of a package that was downloaded.
     fingerprint: str
     is_volatile: bool
     settings: Mapping[str, str]  # that change the bill, and that a plan may not show
@@ -50,6 +50,11 @@ class Project:
         short = full | {key: full[key].rpartition(".")[0] for key in hashed}
         counts = collections.Counter(short.values())
         return {key: label if counts[label] == 1 else key for key, label in short.items()}
+
+    def matches(self, other: "Project", key: str) -> bool:
+        """Whether both have the node, and make its statements from the same Jinja and settings."""
+        ours, theirs = self.nodes.get(key), other.nodes.get(key)
+        return bool(ours and theirs and ours.fingerprint == theirs.fingerprint)
 
     def lineage(self, keys: Iterable[str]) -> list[str]:
         """Those nodes and all that they are built on, parents first."""

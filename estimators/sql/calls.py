@@ -10,7 +10,14 @@ from kapso_cost.estimators.sql.names import dotted_names, fold, name_of
 from kapso_cost.estimators.sql.parsing import parse
 from kapso_cost.estimators.sql.tokens import Sql, lex, word_at
 from kapso_cost.estimators.sql.writes import as_write, is_query
-from kapso_cost.estimators.values import AccessDenied, Name, Relation, Statement, Traits
+from kapso_cost.estimators.values import (
+    SCRATCH_TABLE,
+    AccessDenied,
+    Name,
+    Relation,
+    Statement,
+    Traits,
+)
 
 if TYPE_CHECKING:
     from kapso_cost.estimators.warehouse import Warehouse
@@ -47,7 +54,9 @@ def reads_under(
         if not (names := _relations(sql, traits) if is_query(sql) or as_write(sql) else ()):
             return []  # before the search path is asked for, which may itself take a run
         path = [*home, *warehouse.search_path(connection, statement.setup)]
-        return sorted(_full_names(names, path, traits))
+        return sorted(
+            n for n in _full_names(names, path, traits) if not SCRATCH_TABLE.fullmatch(n[-1])
+        )
 
     def under(name: Name) -> list[Name]:
         try:

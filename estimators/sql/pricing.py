@@ -1,6 +1,7 @@
 """From the work of each file or model to an estimate."""
 
 import contextlib
+import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -27,6 +28,7 @@ from kapso_cost.estimators.sql.tables import Purpose
 from kapso_cost.estimators.sql.tokens import outline, shown
 from kapso_cost.estimators.sql.writes import Write, as_write, work_of
 from kapso_cost.estimators.values import AccessDenied, Plan
+from kapso_cost.runner import progress
 
 TIB = 2**40
 
@@ -60,7 +62,10 @@ def price_items(
 ) -> dict[str, Item]:
     """Each item with its whole figure and notes, or else its problem."""
 
+    started = itertools.count()
+
     def price(item: Item) -> Item:
+        progress.report("planning statements", next(started), len(items))
         plans = []
         for work in item.work if not item.problem else ():
             try:
@@ -75,17 +80,27 @@ def price_items(
 
 
 def price_work(rewriter: Rewriter, work: Work, counts_writing: bool = False) -> Plan:
-    traits = rewriter.traits
     try:
         plan = _first_plan(rewriter, work)
     except RecursionError:
         raise CannotPriceError("its plan is nested too deeply") from None
-    writing = plan.rows * traits.row_written if counts_writing and work.stores_rows else 0
+    is_stored = counts_writing and work.stores_rows
+    writing = plan.rows * _row_written(rewriter, work.query) if is_stored else 0
     return (
         replace(plan, figure=total([plan.figure, round(writing, 2)]))
         if work.is_charged
         else Plan(0)
     )
+
+
+def _row_written(rewriter: Rewriter, query: Query) -> float:
+    """The figure for storing one of its rows. In a wide table, that is most of the work."""
+    traits, columns = rewriter.traits, 0
+    if traits.value_written:
+        if write := as_write(query.text.sql):
+            query = Query(replace(query.text, sql=as_query(work_of(write), traits)), query.moment)
+        columns = len(rewriter.session.columns(rewriter.rewrite(query, Purpose.EMPTY)[0]))
+    return traits.row_written + columns * traits.value_written
 
 
 def _first_plan(rewriter: Rewriter, work: Work) -> Plan:
@@ -195,7 +210,7 @@ def require_prices(
             lines.append(f"  The same goes for {_some(others)}.")
         if below := [name for name in names if name in above]:
             lines.append(f"  That stops {len(below):,} below: {_some(below)}.")
-    raise CannotPriceError("\n".join([*lines, remedy]), unpriced=whys)
+    raise CannotPriceError("\n".join([*lines, remedy]), unpriced=whys, advice=remedy)
 
 
 def _some(names: Sequence[str]) -> str:

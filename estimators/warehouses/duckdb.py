@@ -21,6 +21,7 @@ from kapso_cost.estimators.toolkit import (
     Sql,
     Statement,
     Traits,
+    UnreadableFile,
     Warehouse,
     calls_in,
     column_name,
@@ -98,6 +99,7 @@ _WEIGHTED = replace(
     figure="weighted_rows",
     basis="DuckDB's estimated rows, weighted by operator",
     row_written=WEIGHTS["built row"],
+    value_written=WEIGHTS["built row"],
     pace=2e8,
 )
 
@@ -337,7 +339,10 @@ class _Database:
         except duckdb.Error as error:
             problem = " ".join(str(error).partition("\n\nLINE ")[0].split())
             if isinstance(error, duckdb.PermissionException):
-                problem += "; name its folder in allowed_directories"
+                remedy = "name its folder in allowed_directories, on a DuckDB(...)"
+                if path := re.search(r'Cannot access (?:file|directory) "(.*)"', problem):
+                    raise UnreadableFile.at(path[1], remedy) from None
+                problem += f"; {remedy}"
             raise CannotPriceError(problem) from None
 
     @contextlib.contextmanager

@@ -1,16 +1,19 @@
 """Where `Dbt` finds the project, the profile, the packages and the ref that built the warehouse."""
 
+import re
 import socket
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from dbt_projects import model, profile, project, ref, require_adapter, table, view
 from kapso_cost import CannotPriceError, EstimatorRaisedError, estimate_in_worktree
 from kapso_cost.estimators import Dbt, DuckDB, plan_file
+from kapso_cost.estimators.dbt import cache
 from kapso_cost.estimators.dbt.cache import Cache
 from kapso_cost.estimators.dbt.process import DbtProcess
 from kapso_cost.estimators.dbt.refs import BriefSession
@@ -48,6 +51,9 @@ def test_a_clone_of_a_larger_repository_with_packages(tmp_path, duckdb_file):
     git(clone, "switch", "--detach", "origin/main")
     write(clone / "dbt/dbt_packages/helpers", package("helpers", "source_table", "t"))
     (clone / "dbt/dbt_packages/shared").symlink_to(clone / "shared")
+    write(clone / "dbt/dbt_packages/below", package("below", "unused", ""))
+    locked = [*requested["packages"], {"package": "shop/below", "version": "1.0.0"}]
+    write(clone / "dbt", {"package-lock.yml": {"packages": locked}})  # which is not committed
     write(tmp_path / "home", profile(type="duckdb", path=str(duckdb_file)))
 
     estimator = Dbt(DuckDB(duckdb_file), project_dir="dbt", profiles_dir=tmp_path / "home")
@@ -74,7 +80,7 @@ def test_each_node_that_has_no_price_is_named_at_once(shop, duckdb_file, tmp_pat
         "sneaky": (asking("select nextval('calls')"), "no side effect"),
         "swallowing": (
             "{% do adapter.location_exists('gone.csv') if execute %} from t",
-            "gone|disabled",
+            "the file .*gone.csv",
         ),
         "plugged": ("from {{ source('s', 'x') }}", "load_source, which we do not answer"),
         "broken": ("{{ gone() }}", "'gone' is undefined"),
@@ -90,7 +96,7 @@ def test_each_node_that_has_no_price_is_named_at_once(shop, duckdb_file, tmp_pat
         estimate_in_worktree(Dbt(exclude="out"), repo=shop, ref="bad", timeout=150)
     causes |= {"snake": ("", "a Python model has no plan"), "typo": ("", "totl")}
     for name, (_, cause) in causes.items():
-        caught.match(f"(?m)^{name} cannot be priced: .*({cause})")
+        assert re.search(cause, caught.value.unpriced[name])
     assert {path.name for path in tmp_path.iterdir()} == {"shop"}
 
 
@@ -150,15 +156,21 @@ def test_a_locked_table_is_not_taken_for_a_missing_one(tmp_path, postgresql):
 
 def test_the_cache_keeps_to_its_size_and_does_without_a_folder(tmp_path, monkeypatch):
     monkeypatch.setattr("kapso_cost.estimators.dbt.cache.MOST_BYTES", 2500)
-    (parse := tmp_path / "parse").write_bytes(b"\n" * 1000)
     for key in "abc":
-        Cache(key).write({"key": key}, parse)
+        Cache(key).write({"key": key}, b"\n" * 1000)
         time.sleep(0.02)  # for the files' times to differ
-    assert [bool(Cache(key).read(tmp_path / "copy")) for key in "abc"] == [False, True, True]
-    assert (tmp_path / "copy").read_bytes() == parse.read_bytes()
-    monkeypatch.setenv("XDG_CACHE_HOME", str(parse))
-    Cache("d").write({}, parse)
-    assert Cache("d").read(tmp_path / "copy") is None
+    assert [Cache(key).read() for key in "ac"] == [None, ({"key": "c"}, b"\n" * 1000)]
+    (file := tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(file))
+    Cache("d").write({}, b"")
+    assert Cache("d").read() is None
+
+
+def test_an_entry_that_is_cut_short_is_a_miss():
+    Cache("cut").write({}, b"parse")
+    entry = cache.folder() / "cut"
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert Cache("cut").read() is None
 
 
 @pytest.mark.parametrize(
@@ -175,6 +187,12 @@ def test_what_is_missing_is_named(shop, duckdb_file, change, settings, message):
     branch(shop, "candidate", change)
     with pytest.raises(EstimatorRaisedError, match=message):
         estimate_in_worktree(Dbt(DuckDB(duckdb_file), **settings), repo=shop, ref="candidate")
+
+
+def test_dbt_2_is_left_as_it_is(shop, monkeypatch):
+    monkeypatch.setattr("kapso_cost.estimators.dbt.versions.version_of", lambda _: "2.0.1")
+    with pytest.raises(ValueError, match="dbt 2.0 is installed.* an environment of its own"):
+        Dbt()(SimpleNamespace(workspace_dir=shop))
 
 
 def test_packages_are_never_downloaded(shop, duckdb_file):
