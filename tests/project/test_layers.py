@@ -1,6 +1,7 @@
 """import-linter keeps the layers in order. This keeps their underscore names to themselves."""
 
 import ast
+import graphlib
 
 import pytest
 
@@ -47,3 +48,20 @@ def test_no_module_is_named_with_an_underscore():
 )
 def test_each_spelling_is_caught(line):
     assert private_imports(line, "cli")
+
+
+def imported_files(path):
+    """The source files that a file imports, even inside a function or only for their types."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                parts = f"{getattr(node, 'module', '')}.{alias.name}".strip(".").split(".")
+                homes = (ROOT.joinpath(*parts[1:end]) for end in range(len(parts), 1, -1))
+                files = (f for h in homes for f in (h.with_suffix(".py"), h / "__init__.py"))
+                yield from [f for f in files if f.exists() and parts[0] == "kapso_cost"][:1]
+
+
+def test_no_files_of_the_estimators_import_each_other_in_a_circle():
+    graph = {path: set(imported_files(path)) for path in (ROOT / "estimators").rglob("*.py")}
+    assert ROOT / "estimators/warehouse.py" in graph[ROOT / "estimators/toolkit.py"]
+    graphlib.TopologicalSorter(graph).prepare()
