@@ -23,7 +23,7 @@ from scipy import optimize, stats
 
 from harness import table
 from kapso_cost.estimators import DuckDB, PostgreSQL, Trino
-from kapso_cost.estimators.warehouses.duckdb_weights import WEIGHTS
+from kapso_cost.estimators.warehouses.duckdb.weights import WEIGHTS
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/estimators"))
 from trino_server import running_trino

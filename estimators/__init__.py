@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from kapso_cost.estimators.command import Command
     from kapso_cost.estimators.dbt.estimator import Dbt
     from kapso_cost.estimators.dbt.login import DbtProfile
+    from kapso_cost.estimators.interface import Plan, Relation, Rows, Statement, Traits
     from kapso_cost.estimators.plan_files import PlanFile, plan_file
-    from kapso_cost.estimators.values import Plan, Relation, Rows, Statement, Traits
     from kapso_cost.estimators.warehouse import Warehouse
     from kapso_cost.estimators.warehouses.bigquery import BigQuery
-    from kapso_cost.estimators.warehouses.duckdb import DuckDB
-    from kapso_cost.estimators.warehouses.postgresql import PostgreSQL
+    from kapso_cost.estimators.warehouses.duckdb.engine import DuckDB
+    from kapso_cost.estimators.warehouses.postgresql.engine import PostgreSQL
     from kapso_cost.estimators.warehouses.snowflake import Snowflake
     from kapso_cost.estimators.warehouses.trino import Trino
 
@@ -44,9 +44,9 @@ _HOMES = {
     "Command": "command",
     "Dbt": "dbt.estimator",
     "DbtProfile": "dbt.login",
-    "DuckDB": "warehouses.duckdb",
+    "DuckDB": "warehouses.duckdb.engine",
     "PlanFile": "plan_files",
-    "PostgreSQL": "warehouses.postgresql",
+    "PostgreSQL": "warehouses.postgresql.engine",
     "Snowflake": "warehouses.snowflake",
     "Trino": "warehouses.trino",
     "Warehouse": "warehouse",
@@ -54,5 +54,5 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:  # or type checkers would accept any name at all
-    __getattr__ = _lazy.on_first_use(__name__, dict.fromkeys(__all__, "values") | _HOMES)
+    __getattr__ = _lazy.on_first_use(__name__, dict.fromkeys(__all__, "interface") | _HOMES)
     __dir__ = __all__.copy

@@ -3,13 +3,24 @@
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.text import one_line
 from kapso_cost.estimators.base import reachable, require_extra
-from kapso_cost.estimators.sql.calls import UnsafeCall, calls_in, reads_under, refuse_to_run
-from kapso_cost.estimators.sql.creates import as_create, as_index, without_references
-from kapso_cost.estimators.sql.masking import UnreadableFile
-from kapso_cost.estimators.sql.names import column_name, end_of_name, name_of, quoted
-from kapso_cost.estimators.sql.pricing import TIB, total
-from kapso_cost.estimators.sql.stand_ins import OPENED, STAND_IN
-from kapso_cost.estimators.sql.tokens import (
+from kapso_cost.estimators.interface import (
+    AccessDenied,
+    Name,
+    Plan,
+    Relation,
+    Rows,
+    Statement,
+    Traits,
+    UnreadableFile,
+    UnsafeCall,
+    refuse_to_run,
+)
+from kapso_cost.estimators.sql.planning.items import TIB, total
+from kapso_cost.estimators.sql.planning.stand_ins import OPENED, STAND_IN
+from kapso_cost.estimators.sql.reading.calls import calls_in, reads_under
+from kapso_cost.estimators.sql.reading.creates import as_create, as_index, without_references
+from kapso_cost.estimators.sql.reading.names import column_name, end_of_name, name_of, quoted
+from kapso_cost.estimators.sql.reading.tokens import (
     QUOTED,
     STRING,
     Sql,
@@ -26,8 +37,7 @@ from kapso_cost.estimators.sql.tokens import (
     verbatim,
     word_at,
 )
-from kapso_cost.estimators.sql.writes import as_write, work_of
-from kapso_cost.estimators.values import AccessDenied, Name, Plan, Relation, Rows, Statement, Traits
+from kapso_cost.estimators.sql.reading.writes import as_write, work_of
 from kapso_cost.estimators.warehouse import Warehouse
 
 __all__ = [  # noqa: RUF022

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator, Mapping
 
 from kapso_cost.estimators.dbt.adapters import adapter_named
-from kapso_cost.estimators.sql.names import quoted
-from kapso_cost.estimators.sql.overlay import Moment, Table, View
-from kapso_cost.estimators.sql.parsing import Mention, parse
-from kapso_cost.estimators.sql.pieces import spliced
-from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.sql.tokens import (
+from kapso_cost.estimators.interface import Name, Statement, Traits
+from kapso_cost.estimators.sql.overlay.entries import Moment, Table, View
+from kapso_cost.estimators.sql.overlay.session import Session
+from kapso_cost.estimators.sql.planning.fragments import spliced
+from kapso_cost.estimators.sql.planning.rewriting import Rewriter
+from kapso_cost.estimators.sql.reading.names import quoted
+from kapso_cost.estimators.sql.reading.parsing import Mention, parse
+from kapso_cost.estimators.sql.reading.tokens import (
     STRING,
     Sql,
     compose,
@@ -20,7 +21,6 @@ from kapso_cost.estimators.sql.tokens import (
     render,
     verbatim,
 )
-from kapso_cost.estimators.values import Name, Statement, Traits
 
 _CATALOG = re.compile(r"(^|\.)(information_schema\.\w+|__tables__|(pg|duckdb|sqlite)_\w+)$")
 # These hold values, secrets, or a history that is billed as a table is.

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from kapso_cost.estimators.base import require_extra
 from kapso_cost.estimators.dbt.target import Target
-from kapso_cost.estimators.sql.names import quoted
-from kapso_cost.estimators.sql.tokens import literal, render
-from kapso_cost.estimators.warehouses.duckdb import DuckDB
+from kapso_cost.estimators.sql.reading.names import quoted
+from kapso_cost.estimators.sql.reading.tokens import literal, render
+from kapso_cost.estimators.warehouses.duckdb.engine import DuckDB
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -11,10 +11,8 @@ from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.dbt import catalog
 from kapso_cost.estimators.dbt.adapters import adapter_named
 from kapso_cost.estimators.dbt.queries import Answer, Answered, Queries
-from kapso_cost.estimators.sql.creates import as_create, as_query
-from kapso_cost.estimators.sql.kinds import Kind
-from kapso_cost.estimators.sql.names import end_of_name, name_of
-from kapso_cost.estimators.sql.overlay import (
+from kapso_cost.estimators.interface import Name, Traits
+from kapso_cost.estimators.sql.overlay.entries import (
     LOST_INDEX,
     Changed,
     Overlay,
@@ -23,10 +21,13 @@ from kapso_cost.estimators.sql.overlay import (
     View,
     history,
 )
-from kapso_cost.estimators.sql.routines import Routines
-from kapso_cost.estimators.sql.script import Script
-from kapso_cost.estimators.sql.splitting import split
-from kapso_cost.estimators.sql.tokens import (
+from kapso_cost.estimators.sql.overlay.script import Script
+from kapso_cost.estimators.sql.reading.creates import as_create, as_query
+from kapso_cost.estimators.sql.reading.kinds import Kind
+from kapso_cost.estimators.sql.reading.names import end_of_name, name_of
+from kapso_cost.estimators.sql.reading.routines import Routines
+from kapso_cost.estimators.sql.reading.splitting import split
+from kapso_cost.estimators.sql.reading.tokens import (
     QUOTED,
     STRING,
     Sql,
@@ -40,8 +41,7 @@ from kapso_cost.estimators.sql.tokens import (
     starting,
     word_at,
 )
-from kapso_cost.estimators.sql.writes import as_write, is_query
-from kapso_cost.estimators.values import Name, Traits
+from kapso_cost.estimators.sql.reading.writes import as_write, is_query
 
 # dbt's names for what it builds or sets aside on the way. Some end in the time of day.
 TEMPORARY = re.compile(r"(?i)__dbt_(tmp|backup|int)\w*")

@@ -3,20 +3,21 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kapso_cost.contract.errors import NothingToPriceError
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.estimators.dbt.forecast import Forecast, Planned, Time, monthly, renamed
 from kapso_cost.estimators.dbt.history import History
 from kapso_cost.estimators.dbt.node_run import TEMPORARY
+from kapso_cost.estimators.dbt.options import DbtOptions
 from kapso_cost.estimators.dbt.project import Project
 from kapso_cost.estimators.dbt.queries import Queries
 from kapso_cost.estimators.dbt.refs import DbtRefs
 from kapso_cost.estimators.dbt.rehearsal import Rehearsal
 from kapso_cost.estimators.dbt.run_results import files_in
 from kapso_cost.estimators.dbt.runners import Runner
-from kapso_cost.estimators.sql.pricing import (
+from kapso_cost.estimators.sql.planning.items import (
     Item,
     amount_of,
     estimate_of,
@@ -24,12 +25,9 @@ from kapso_cost.estimators.sql.pricing import (
     require_prices,
     total,
 )
-from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.warehouses.duckdb import DuckDB
+from kapso_cost.estimators.sql.planning.rewriting import Rewriter
+from kapso_cost.estimators.warehouses.duckdb.engine import DuckDB
 from kapso_cost.worktree import export
-
-if TYPE_CHECKING:
-    from kapso_cost.estimators.dbt.estimator import Dbt
 
 _REMEDY = "To price the rest, leave nodes out with exclude=[...], which takes dbt's selectors."
 _UNSEEN = "Its SQL changed in a way that this engine's plans may not show; `verify` measures it."
@@ -42,7 +40,7 @@ class Pricer:
     of a slot's on BigQuery, and None if the unit is not one of time.
     """
 
-    def __init__(self, dbt: "Dbt", refs: DbtRefs) -> None:
+    def __init__(self, dbt: DbtOptions, refs: DbtRefs) -> None:
         self._dbt, self._refs = dbt, refs
         self._session = refs.queries.rewriter.session
         if isinstance(self._session.warehouse, DuckDB) and not dbt.engine:
@@ -203,7 +201,7 @@ class Pricer:
         return notes
 
 
-def _find(dbt: "Dbt", root: Path) -> Path:
+def _find(dbt: DbtOptions, root: Path) -> Path:
     """The history, in a working copy of the caller's. A candidate must not bring its own."""
     copies = [each for each in export.working_copies(root) if each.resolve() != root] or [root]
     places = [copy / Path(dbt.history or "").expanduser() for copy in copies]
@@ -215,7 +213,7 @@ def _plans(rehearsal: Rehearsal, items: Mapping[str, Item]) -> dict[str, Planned
     return {key: Planned(items[key].figure, code) for key, code in codes if not items[key].problem}
 
 
-def _unit_of_time(dbt: "Dbt") -> str:
+def _unit_of_time(dbt: DbtOptions) -> str:
     if dbt.cost_per_hour is None and dbt.unit not in (None, "seconds"):
         raise ValueError(
             f"with history, the unit is 'seconds'; for {dbt.unit!r}, give cost_per_hour too"

@@ -7,14 +7,13 @@ from typing import Any
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.dbt import catalog
-from kapso_cost.estimators.sql.calls import UnsafeCall
-from kapso_cost.estimators.sql.overlay import Query
-from kapso_cost.estimators.sql.pricing import amount_of, figure_of, total
-from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.sql.running import Allowance, OverLimit
-from kapso_cost.estimators.sql.tables import Purpose
-from kapso_cost.estimators.sql.tokens import Sql, bare, find, lex, outline, shown
-from kapso_cost.estimators.values import Rows, Statement
+from kapso_cost.estimators.interface import Rows, Statement, UnsafeCall
+from kapso_cost.estimators.sql.overlay.entries import Query
+from kapso_cost.estimators.sql.planning.items import amount_of, figure_of, total
+from kapso_cost.estimators.sql.planning.rewriting import Rewriter
+from kapso_cost.estimators.sql.planning.running import Allowance, OverLimit
+from kapso_cost.estimators.sql.planning.tables import Purpose
+from kapso_cost.estimators.sql.reading.tokens import Sql, bare, find, lex, outline, shown
 
 Answer = tuple[Sequence[str], Sequence[Sequence[Any]]]  # the names of columns, and rows
 

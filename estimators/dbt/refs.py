@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kapso_cost.contract.errors import CannotPriceError, NothingToPriceError
 from kapso_cost.estimators.confinement import writable_here
@@ -19,19 +19,17 @@ from kapso_cost.estimators.dbt import cache
 from kapso_cost.estimators.dbt.adapters import adapter_named
 from kapso_cost.estimators.dbt.in_dbt.fingerprints import digest
 from kapso_cost.estimators.dbt.login import DbtProfile, environment, find_profiles, profile_name
+from kapso_cost.estimators.dbt.options import DbtOptions, listed
 from kapso_cost.estimators.dbt.packages import Copy, installed_digest, lacks_packages, lend_packages
 from kapso_cost.estimators.dbt.process import DbtProcess, start_dbt
 from kapso_cost.estimators.dbt.queries import Queries
 from kapso_cost.estimators.dbt.runners import BuiltFrom, Runner
 from kapso_cost.estimators.dbt.target import Target
 from kapso_cost.estimators.dbt.versions import version_of
-from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators.sql.overlay.session import Session
+from kapso_cost.estimators.sql.planning.rewriting import Rewriter
 from kapso_cost.estimators.warehouse import Warehouse
 from kapso_cost.worktree import export
-
-if TYPE_CHECKING:
-    from kapso_cost.estimators.dbt.estimator import Dbt
 
 _IDLE_SECONDS = 1  # less would have it open the file anew for each slow node
 
@@ -54,7 +52,7 @@ class BriefSession(Session):
 class DbtRefs:
     """The candidate at `root`, `built_from`, and up to `others` more refs. Use it in a `with`."""
 
-    def __init__(self, dbt: "Dbt", root: Path, others: int = 0) -> None:
+    def __init__(self, dbt: DbtOptions, root: Path, others: int = 0) -> None:
         self._dbt, self._root, self._others = dbt, root, others
         self._ours = Copy(root, Path(dbt.project_dir))
         if not self._ours.has_project:
@@ -199,10 +197,6 @@ class DbtRefs:
                 f"which {type(engine).__name__} cannot price; change the target or the engine"
             )
         return engine
-
-
-def listed(selectors: Any) -> list[str]:
-    return [selectors] if isinstance(selectors, str) else list(selectors or ())
 
 
 def _import_clients(adapter: str) -> None:

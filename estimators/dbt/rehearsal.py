@@ -13,12 +13,12 @@ from kapso_cost.estimators.dbt.node_run import NodeRun, words_of
 from kapso_cost.estimators.dbt.project import DbtNode
 from kapso_cost.estimators.dbt.queries import Queries
 from kapso_cost.estimators.dbt.runners import BuiltFrom, Runner
-from kapso_cost.estimators.sql.overlay import Absent, Overlay, Query, Stored, Table, View
-from kapso_cost.estimators.sql.pricing import Item, total
-from kapso_cost.estimators.sql.routines import Routines
-from kapso_cost.estimators.sql.state import Work
-from kapso_cost.estimators.sql.tokens import bracketed, lex, word_at
-from kapso_cost.estimators.values import Relation
+from kapso_cost.estimators.interface import Relation
+from kapso_cost.estimators.sql.overlay.entries import Absent, Overlay, Query, Stored, Table, View
+from kapso_cost.estimators.sql.overlay.state import Work
+from kapso_cost.estimators.sql.planning.items import Item, total
+from kapso_cost.estimators.sql.reading.routines import Routines
+from kapso_cost.estimators.sql.reading.tokens import bracketed, lex, word_at
 from kapso_cost.runner import progress
 
 # The warehouse refreshes these by itself, and dbt sends nothing for one that exists.

@@ -8,12 +8,24 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.interface import Name, Rows, Statement
 from kapso_cost.estimators.proof import statements
 from kapso_cost.estimators.proof.reading import Reader, Stage
 from kapso_cost.estimators.proof.scratch import Columns, Cost, all_of
-from kapso_cost.estimators.sql import changes
-from kapso_cost.estimators.sql.alters import as_alter
-from kapso_cost.estimators.sql.creates import (
+from kapso_cost.estimators.sql.overlay import changes
+from kapso_cost.estimators.sql.overlay.entries import (
+    Entry,
+    Overlay,
+    Stored,
+    Table,
+    Text,
+    View,
+    reads_of,
+)
+from kapso_cost.estimators.sql.overlay.script import Script
+from kapso_cost.estimators.sql.overlay.state import COMPUTED
+from kapso_cost.estimators.sql.reading.alters import as_alter
+from kapso_cost.estimators.sql.reading.creates import (
     Create,
     as_create,
     as_index,
@@ -22,22 +34,11 @@ from kapso_cost.estimators.sql.creates import (
     with_names,
     without_references,
 )
-from kapso_cost.estimators.sql.kinds import Kind
-from kapso_cost.estimators.sql.names import end_of_name
-from kapso_cost.estimators.sql.overlay import Entry, Overlay, Stored, Table, Text, View, reads_of
-from kapso_cost.estimators.sql.routines import Routines
-from kapso_cost.estimators.sql.script import Script
-from kapso_cost.estimators.sql.state import COMPUTED
-from kapso_cost.estimators.sql.tokens import (
-    Sql,
-    compose,
-    find,
-    joined,
-    render,
-    word_at,
-)
-from kapso_cost.estimators.sql.writes import Write, as_write, is_query, writes_inside
-from kapso_cost.estimators.values import Name, Rows, Statement
+from kapso_cost.estimators.sql.reading.kinds import Kind
+from kapso_cost.estimators.sql.reading.names import end_of_name
+from kapso_cost.estimators.sql.reading.routines import Routines
+from kapso_cost.estimators.sql.reading.tokens import Sql, compose, find, joined, render, word_at
+from kapso_cost.estimators.sql.reading.writes import Write, as_write, is_query, writes_inside
 
 Step = Callable[["Build"], object]
 

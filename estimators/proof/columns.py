@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kapso_cost.contract.text import clip
+from kapso_cost.estimators.interface import Traits
 from kapso_cost.estimators.proof.reading import type_named
 from kapso_cost.estimators.proof.scratch import Columns
-from kapso_cost.estimators.sql.names import quoted
-from kapso_cost.estimators.sql.tokens import render
-from kapso_cost.estimators.values import Traits
+from kapso_cost.estimators.sql.reading.names import quoted
+from kapso_cost.estimators.sql.reading.tokens import render
 
 # By sqlglot's names for types. Any other type is compared as text.
 _TOLERANCES = {"DOUBLE": 1e-9, "FLOAT": 1e-6}

@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kapso_cost.contract.text import clip, one_line
+from kapso_cost.estimators.interface import Name
 from kapso_cost.estimators.proof.columns import Column, hash_of
 from kapso_cost.estimators.proof.reading import type_named
 from kapso_cost.estimators.proof.scratch import Scratch
-from kapso_cost.estimators.sql.tokens import render, verbatim
-from kapso_cost.estimators.values import Name
+from kapso_cost.estimators.sql.reading.tokens import render, verbatim
 
 SAMPLE_ROWS = 6
 _LONGEST_VALUE, _LONGEST_ROW = 60, 400

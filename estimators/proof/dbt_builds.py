@@ -4,14 +4,14 @@ from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.dbt.node_run import NodeRun
 from kapso_cost.estimators.dbt.queries import Answer, Answered, Queries
 from kapso_cost.estimators.dbt.runners import Runner
+from kapso_cost.estimators.interface import Name, Rows, Statement
 from kapso_cost.estimators.proof.building import Build
-from kapso_cost.estimators.sql.overlay import Moment, Query, Table, Text, View
-from kapso_cost.estimators.sql.pieces import Piece
-from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.sql.running import OverLimit
-from kapso_cost.estimators.sql.tables import Purpose
-from kapso_cost.estimators.sql.tokens import Sql, compose, render
-from kapso_cost.estimators.values import Name, Rows, Statement
+from kapso_cost.estimators.sql.overlay.entries import Moment, Query, Table, Text, View
+from kapso_cost.estimators.sql.planning.fragments import Piece
+from kapso_cost.estimators.sql.planning.rewriting import Rewriter
+from kapso_cost.estimators.sql.planning.running import OverLimit
+from kapso_cost.estimators.sql.planning.tables import Purpose
+from kapso_cost.estimators.sql.reading.tokens import Sql, compose, render
 
 _SEED_ROWS_AT_ONCE = 2000
 

@@ -13,6 +13,7 @@ from kapso_cost.estimators.dbt.node_run import TEMPORARY, NodeRun, words_of
 from kapso_cost.estimators.dbt.refs import DbtRefs
 from kapso_cost.estimators.dbt.rehearsal import Rehearsal
 from kapso_cost.estimators.dbt.runners import Runner
+from kapso_cost.estimators.interface import Name
 from kapso_cost.estimators.proof import dbt_rules, statements
 from kapso_cost.estimators.proof.dbt_builds import build_node
 from kapso_cost.estimators.proof.dbt_rules import Written
@@ -25,8 +26,7 @@ from kapso_cost.estimators.proof.items import (
     walk,
     work_and_reads,
 )
-from kapso_cost.estimators.sql.tokens import Sql, lex
-from kapso_cost.estimators.values import Name
+from kapso_cost.estimators.sql.reading.tokens import Sql, lex
 
 _BUILT_WHOLE = ("table", "view", "seed", "materialized_view", "dynamic_table", "external")
 _PICKS_ROWS = ("unique_key", "incremental_predicates", "predicates", "lookback", "batch_size")

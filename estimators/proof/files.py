@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kapso_cost.contract.errors import NothingToPriceError
 from kapso_cost.contract.proof import ItemProof
+from kapso_cost.estimators.interface import Name
 from kapso_cost.estimators.proof.items import (
     Item,
     Project,
@@ -19,15 +20,13 @@ from kapso_cost.estimators.proof.items import (
     work_and_reads,
 )
 from kapso_cost.estimators.proof.reading import clocks_in
-from kapso_cost.estimators.sql.creates import as_create
-from kapso_cost.estimators.sql.files import find_files, patterns
-from kapso_cost.estimators.sql.folder import File, follow_folder
-from kapso_cost.estimators.sql.kinds import Kind
-from kapso_cost.estimators.sql.overlay import Stored, Table, View, first_state
-from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.sql.tokens import STRING, Sql, render
-from kapso_cost.estimators.sql.writes import as_write
-from kapso_cost.estimators.values import Name
+from kapso_cost.estimators.sql.overlay.entries import Stored, Table, View, first_state
+from kapso_cost.estimators.sql.overlay.folder import File, find_files, follow_folder, patterns
+from kapso_cost.estimators.sql.overlay.session import Session
+from kapso_cost.estimators.sql.reading.creates import as_create
+from kapso_cost.estimators.sql.reading.kinds import Kind
+from kapso_cost.estimators.sql.reading.tokens import STRING, Sql, render
+from kapso_cost.estimators.sql.reading.writes import as_write
 
 
 def read_folders(

@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass, field, replace
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.proof import Status
 from kapso_cost.contract.text import clip
+from kapso_cost.estimators.interface import Name
 from kapso_cost.estimators.proof import columns
 from kapso_cost.estimators.proof.building import Build, Result
 from kapso_cost.estimators.proof.comparing import Comparison
 from kapso_cost.estimators.proof.items import Item, Project
 from kapso_cost.estimators.proof.scratch import RunFailure, Scratch
-from kapso_cost.estimators.sql.overlay import Absent, Entry
-from kapso_cost.estimators.values import Name
+from kapso_cost.estimators.sql.overlay.entries import Absent, Entry
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,18 @@ from dataclasses import dataclass, field
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.proof import ItemProof
 from kapso_cost.estimators.base import reachable
+from kapso_cost.estimators.interface import Name
 from kapso_cost.estimators.proof.building import Build
 from kapso_cost.estimators.proof.reading import Stage, stored_view
-from kapso_cost.estimators.sql.kinds import Kind
-from kapso_cost.estimators.sql.overlay import Entry, Overlay, View, reads_of
-from kapso_cost.estimators.sql.pricing import price_work, total
-from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.sql.routines import Routines
-from kapso_cost.estimators.sql.script import Script
-from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.sql.state import Work
-from kapso_cost.estimators.sql.tokens import Sql
-from kapso_cost.estimators.values import Name
+from kapso_cost.estimators.sql.overlay.entries import Entry, Overlay, View, reads_of
+from kapso_cost.estimators.sql.overlay.script import Script
+from kapso_cost.estimators.sql.overlay.session import Session
+from kapso_cost.estimators.sql.overlay.state import Work
+from kapso_cost.estimators.sql.planning.items import price_work, total
+from kapso_cost.estimators.sql.planning.rewriting import Rewriter
+from kapso_cost.estimators.sql.reading.kinds import Kind
+from kapso_cost.estimators.sql.reading.routines import Routines
+from kapso_cost.estimators.sql.reading.tokens import Sql
 
 NOTHING: frozenset[Name] = frozenset()
 

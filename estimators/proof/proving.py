@@ -16,9 +16,9 @@ from kapso_cost.estimators.proof.items import Refs
 from kapso_cost.estimators.proof.reach import Change
 from kapso_cost.estimators.proof.scratch import Account, Cost, Scratch, all_of
 from kapso_cost.estimators.proof.trials import BASE, HEAD, Trials
-from kapso_cost.estimators.sql.pricing import amount_of, total
-from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.sql.running import OverLimit
+from kapso_cost.estimators.sql.planning.items import amount_of, total
+from kapso_cost.estimators.sql.planning.rewriting import Rewriter
+from kapso_cost.estimators.sql.planning.running import OverLimit
 
 Rounds = Sequence[dict[tuple[int, str], Cost]]
 

@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from kapso_cost.estimators.interface import Name
 from kapso_cost.estimators.proof import rules
 from kapso_cost.estimators.proof.items import Item, Project, Refs, walk
 from kapso_cost.estimators.proof.reading import MOST_VIEWS
 from kapso_cost.estimators.proof.thinning import Clues
-from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.sql.tokens import outline
-from kapso_cost.estimators.values import Name
+from kapso_cost.estimators.sql.overlay.session import Session
+from kapso_cost.estimators.sql.reading.tokens import outline
 
 # With one of these, a new row of an input can change or remove an old row of the result.
 _CHANGES_OLD_ROWS = re.compile(

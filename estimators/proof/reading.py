@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.interface import Name, Traits
 from kapso_cost.estimators.proof.scratch import Scratch
-from kapso_cost.estimators.sql import overlay
-from kapso_cost.estimators.sql.names import is_part
-from kapso_cost.estimators.sql.overlay import Absent, Moment, Stored, Table, Text, View
-from kapso_cost.estimators.sql.parsing import Mention, parse
-from kapso_cost.estimators.sql.pieces import spliced
-from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.sql.tokens import (
+from kapso_cost.estimators.sql.overlay import entries
+from kapso_cost.estimators.sql.overlay.entries import Absent, Moment, Stored, Table, Text, View
+from kapso_cost.estimators.sql.overlay.session import Session
+from kapso_cost.estimators.sql.planning.fragments import spliced
+from kapso_cost.estimators.sql.reading.names import is_part
+from kapso_cost.estimators.sql.reading.parsing import Mention, parse
+from kapso_cost.estimators.sql.reading.tokens import (
     STRING,
     Sql,
     Token,
@@ -25,7 +26,6 @@ from kapso_cost.estimators.sql.tokens import (
     verbatim,
     word_at,
 )
-from kapso_cost.estimators.values import Name, Traits
 
 CLOCK = re.compile(
     r"NOW|TODAY|GETDATE|SYS(DATE|TIMESTAMP)|TIMEOFDAY|LOCALTIME(STAMP)?"
@@ -187,7 +187,7 @@ def clocks_in(sql: Sql) -> Iterator[tuple[int, int]]:
 
 def stored_view(session: Session, name: Name) -> Text | None:
     """The query of a view in the warehouse. One that hides it counts as a table."""
-    return None if _is_catalog(name) else overlay.stored_view(session, name)
+    return None if _is_catalog(name) else entries.stored_view(session, name)
 
 
 def type_named(kind: str, traits: Traits) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from kapso_cost.estimators.proof import statements
 from kapso_cost.estimators.proof.items import Item
-from kapso_cost.estimators.sql.creates import as_create, as_index
-from kapso_cost.estimators.sql.kinds import Kind
-from kapso_cost.estimators.sql.tokens import (
+from kapso_cost.estimators.sql.reading.creates import as_create, as_index
+from kapso_cost.estimators.sql.reading.kinds import Kind
+from kapso_cost.estimators.sql.reading.tokens import (
     QUOTED,
     STRING,
     Sql,

@@ -16,14 +16,14 @@ import psutil
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.proof import Terms
-from kapso_cost.estimators.sql.calls import UnsafeCall
-from kapso_cost.estimators.sql.creates import as_create, as_query
-from kapso_cost.estimators.sql.names import name_at, name_of, quoted
-from kapso_cost.estimators.sql.parsing import parse
-from kapso_cost.estimators.sql.pricing import amount_of, figure_of, total
-from kapso_cost.estimators.sql.running import OverLimit, require_read_only
-from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.sql.tokens import (
+from kapso_cost.estimators.interface import SCRATCH_TABLE, Name, Rows, Statement, UnsafeCall
+from kapso_cost.estimators.sql.overlay.session import Session
+from kapso_cost.estimators.sql.planning.items import amount_of, figure_of, total
+from kapso_cost.estimators.sql.planning.running import OverLimit, require_read_only
+from kapso_cost.estimators.sql.reading.creates import as_create, as_query
+from kapso_cost.estimators.sql.reading.names import name_at, name_of, quoted
+from kapso_cost.estimators.sql.reading.parsing import parse
+from kapso_cost.estimators.sql.reading.tokens import (
     Sql,
     compose,
     items,
@@ -35,8 +35,7 @@ from kapso_cost.estimators.sql.tokens import (
     starting,
     verbatim,
 )
-from kapso_cost.estimators.sql.writes import as_write, work_of
-from kapso_cost.estimators.values import SCRATCH_TABLE, Name, Rows, Statement
+from kapso_cost.estimators.sql.reading.writes import as_write, work_of
 
 Columns = Sequence[tuple[str, str]]
 

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kapso_cost.estimators.sql.creates import Create
-from kapso_cost.estimators.sql.kinds import Kind
-from kapso_cost.estimators.sql.names import column_name, end_of_name, name_at
-from kapso_cost.estimators.sql.tokens import (
+from kapso_cost.estimators.interface import Traits
+from kapso_cost.estimators.sql.reading.creates import Create
+from kapso_cost.estimators.sql.reading.kinds import Kind
+from kapso_cost.estimators.sql.reading.names import column_name, end_of_name, name_at
+from kapso_cost.estimators.sql.reading.tokens import (
     Sql,
     bare,
     bracketed,
@@ -19,7 +20,6 @@ from kapso_cost.estimators.sql.tokens import (
     starting,
     word_at,
 )
-from kapso_cost.estimators.values import Traits
 
 LEADS_NAMES = re.compile(r"(?is)USE\s|(RE)?SET(\s+(SESSION|LOCAL))?\s+(SEARCH_PATH|SCHEMA)\b")
 # Settings that bear on speed, on what is logged or on where names lead, and never on a value.

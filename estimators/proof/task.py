@@ -13,14 +13,14 @@ from kapso_cost.estimators.dbt.pricer import Pricer
 from kapso_cost.estimators.dbt.queries import Queries
 from kapso_cost.estimators.dbt.refs import DbtRefs
 from kapso_cost.estimators.dbt.versions import require_dbt
+from kapso_cost.estimators.interface import Backend
 from kapso_cost.estimators.proof import scratch
 from kapso_cost.estimators.proof.files import read_folders
 from kapso_cost.estimators.proof.proving import prove
 from kapso_cost.estimators.proof.scratch import Account
-from kapso_cost.estimators.sql.folder import price_files
-from kapso_cost.estimators.sql.pricing import total
-from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators.sql.overlay.session import Session
+from kapso_cost.estimators.sql.planning.items import price_files, total
+from kapso_cost.estimators.sql.planning.rewriting import Rewriter
 from kapso_cost.estimators.warehouse import Warehouse
 from kapso_cost.worktree.refs import Refs
 from kapso_cost.worktree.repository import Repository
@@ -155,8 +155,8 @@ def _about_the_base() -> Iterator[None]:
         raise CannotPriceError(f"at the base, {error.message}") from None
 
 
-def _require_write(warehouse: Warehouse) -> None:
-    if type(warehouse).write is Warehouse.write:
+def _require_write(warehouse: Backend) -> None:
+    if type(warehouse).write is Backend.write:
         raise TypeError(
             f"{type(warehouse).__name__} can price, but to verify it needs the method `write`; "
             'see "Add a warehouse"'

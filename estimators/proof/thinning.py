@@ -10,12 +10,12 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from kapso_cost.estimators.interface import Name
 from kapso_cost.estimators.proof import columns as types
 from kapso_cost.estimators.proof.reading import type_named
 from kapso_cost.estimators.proof.scratch import Columns, Scratch, all_of
-from kapso_cost.estimators.sql.names import quoted
-from kapso_cost.estimators.sql.tokens import Sql, compose, render, verbatim
-from kapso_cost.estimators.values import Name
+from kapso_cost.estimators.sql.reading.names import quoted
+from kapso_cost.estimators.sql.reading.tokens import Sql, compose, render, verbatim
 
 # The share of the older rows that stay. A large table keeps fewer, so that this trial is quick.
 _MOST_KEPT, _LEAST_KEPT, _ENOUGH_ROWS = 0.9, 0.1, 300_000

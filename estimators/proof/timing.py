@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 
 from kapso_cost.estimators.proof.scratch import Cost
-from kapso_cost.estimators.sql.running import OverLimit
+from kapso_cost.estimators.sql.planning.running import OverLimit
 
 Run = Callable[[bool], Cost]
 """Gives the cost of an item's first run at one ref or, if it is told to repeat, of another."""

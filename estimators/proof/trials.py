@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.interface import Name
 from kapso_cost.estimators.proof import rules
 from kapso_cost.estimators.proof.findings import Finding, Judge, Outcome
 from kapso_cost.estimators.proof.items import Item, Project
@@ -19,9 +20,8 @@ from kapso_cost.estimators.proof.reach import Change
 from kapso_cost.estimators.proof.reading import Stage
 from kapso_cost.estimators.proof.scratch import Cost, Scratch
 from kapso_cost.estimators.proof.thinning import Thinner, reordered
-from kapso_cost.estimators.sql.overlay import Absent, Entry, View
-from kapso_cost.estimators.sql.tokens import Sql, render
-from kapso_cost.estimators.values import Name
+from kapso_cost.estimators.sql.overlay.entries import Absent, Entry, View
+from kapso_cost.estimators.sql.reading.tokens import Sql, render
 
 BASE, HEAD = 0, 1
 # How long ago the earlier trial runs. A long time shows a month or a year that is written in the

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators.sql.overlay.session import Session
 from kapso_cost.estimators.warehouse import Warehouse
 
 Price = Callable[..., CostEstimate]

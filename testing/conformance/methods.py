@@ -3,9 +3,9 @@
 import pytest
 
 from kapso_cost.contract.errors import CannotPriceError
-from kapso_cost.estimators.sql.names import fold
-from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.values import Relation, Statement
+from kapso_cost.estimators.interface import Relation, Statement
+from kapso_cost.estimators.sql.overlay.session import Session
+from kapso_cost.estimators.sql.reading.names import fold
 from kapso_cost.testing.conformance.fixtures import BIG, LITTLE, Cost, Fixtures, Needs
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import pytest
 
 from kapso_cost.contract.proof import Proof, Terms
+from kapso_cost.estimators.interface import Statement
 from kapso_cost.estimators.proof.task import Folders, verify_folders
-from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.values import Statement
+from kapso_cost.estimators.sql.overlay.session import Session
 from kapso_cost.estimators.warehouse import Warehouse
 from kapso_cost.testing.conformance.fixtures import BIG, LITTLE, Fixtures
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from kapso_cost.contract.proof import Terms
 from kapso_cost.estimators.proof.scratch import Account, Scratch
 from kapso_cost.estimators.proof.task import Folders, verify_folders
-from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.sql.tokens import verbatim
+from kapso_cost.estimators.sql.overlay.session import Session
+from kapso_cost.estimators.sql.reading.tokens import verbatim
 from support import write
 
 

@@ -20,9 +20,9 @@ from kapso_cost import estimate_in_worktree
 from kapso_cost.estimators import Dbt, DuckDB, PostgreSQL
 from kapso_cost.estimators.dbt.node_run import words_of
 from kapso_cost.estimators.dbt.rehearsal import Rehearsal
-from kapso_cost.estimators.sql.kinds import Kind, kind_of
-from kapso_cost.estimators.sql.splitting import split
-from kapso_cost.estimators.sql.tokens import render
+from kapso_cost.estimators.sql.reading.kinds import Kind, kind_of
+from kapso_cost.estimators.sql.reading.splitting import split
+from kapso_cost.estimators.sql.reading.tokens import render
 from support import ROOT, commit, git, init, snapshot, write
 
 pytestmark = pytest.mark.heavy

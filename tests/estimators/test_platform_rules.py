@@ -9,10 +9,10 @@ from clouds import GIB
 from kapso_cost import CannotPriceError
 from kapso_cost.estimators import BigQuery, Snowflake, Statement, Trino
 from kapso_cost.estimators.dbt.queries import Queries
-from kapso_cost.estimators.sql.overlay import Overlay
-from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.sql.script import Script
-from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators.sql.overlay.entries import Overlay
+from kapso_cost.estimators.sql.overlay.script import Script
+from kapso_cost.estimators.sql.overlay.session import Session
+from kapso_cost.estimators.sql.planning.rewriting import Rewriter
 from kapso_cost.estimators.toolkit import UnsafeCall, lex
 from proofs import verdict
 

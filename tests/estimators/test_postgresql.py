@@ -2,7 +2,8 @@ import pytest
 
 from kapso_cost import EstimatorRaisedError
 from kapso_cost.estimators import PostgreSQL
-from kapso_cost.estimators.sql import folder, tokens
+from kapso_cost.estimators.sql.overlay import folder
+from kapso_cost.estimators.sql.reading import tokens
 
 psycopg = pytest.importorskip("psycopg")
 

@@ -11,12 +11,12 @@ from clouds import GIB, MIB
 from kapso_cost import CannotPriceError
 from kapso_cost.estimators import BigQuery, DuckDB, PostgreSQL, Snowflake, Statement
 from kapso_cost.estimators.dbt.queries import Queries
-from kapso_cost.estimators.sql.overlay import Overlay
-from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.sql.running import Allowance, OverLimit
-from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.sql.state import State
-from kapso_cost.estimators.sql.tokens import lex
+from kapso_cost.estimators.sql.overlay.entries import Overlay
+from kapso_cost.estimators.sql.overlay.session import Session
+from kapso_cost.estimators.sql.overlay.state import State
+from kapso_cost.estimators.sql.planning.rewriting import Rewriter
+from kapso_cost.estimators.sql.planning.running import Allowance, OverLimit
+from kapso_cost.estimators.sql.reading.tokens import lex
 from proofs import measured
 
 

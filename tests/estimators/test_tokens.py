@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from kapso_cost.estimators.sql.splitting import split
-from kapso_cost.estimators.sql.tokens import render
-from kapso_cost.estimators.warehouses.duckdb import TRAITS
+from kapso_cost.estimators.sql.reading.splitting import split
+from kapso_cost.estimators.sql.reading.tokens import render
+from kapso_cost.estimators.warehouses.duckdb.database import TRAITS
 
 VALUES = ["1.5e3", "'a;''b'", r"E'c\';'", "$$;'$$", "$x$ $$; $x$", "$1", "'é;'::text", '"d;""e"']
 GAPS = [" ", "\n\t", " -- f; 'g\n", " /* h; /* i' */ ; */ ", " /*+ j; */ "]

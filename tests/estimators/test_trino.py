@@ -16,7 +16,7 @@ import pytest
 from dbt_projects import model, notes_on, profile, project, ref, require_adapter, table, view
 from kapso_cost import CannotPriceError, EstimatorRaisedError, estimate_in_worktree
 from kapso_cost.estimators import Dbt, Statement, Trino
-from kapso_cost.estimators.sql.session import Session
+from kapso_cost.estimators.sql.overlay.session import Session
 from kapso_cost.estimators.toolkit import UnsafeCall
 from kapso_cost.testing import WarehouseSuite
 from proofs import measured, verdict, verify

@@ -55,7 +55,7 @@ def conninfo(target: Target) -> str:
 
 
 def _warehouse(target: Target) -> "Warehouse":
-    from kapso_cost.estimators.warehouses.postgresql import PostgreSQL
+    from kapso_cost.estimators.warehouses.postgresql.engine import PostgreSQL
 
     return PostgreSQL(conninfo(target))
 

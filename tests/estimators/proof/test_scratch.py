@@ -14,8 +14,8 @@ from kapso_cost.compare import verify_refs
 from kapso_cost.contract.proof import Terms
 from kapso_cost.estimators import BigQuery, DuckDB, PostgreSQL, Snowflake, Statement, Warehouse
 from kapso_cost.estimators.proof import scratch
-from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.sql.tokens import lex
+from kapso_cost.estimators.sql.overlay.session import Session
+from kapso_cost.estimators.sql.reading.tokens import lex
 from proofs import verdict, verify
 from support import branch, init
 

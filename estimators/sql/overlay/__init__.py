@@ -1,0 +1,1 @@
+"""What earlier statements have created, changed or dropped. Start at `script`."""

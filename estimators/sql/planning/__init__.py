@@ -1,0 +1,1 @@
+"""Pricing a statement as if the overlay were real. Start at `items`, then `rewriting`."""
