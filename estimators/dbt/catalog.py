@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 
 from kapso_cost.estimators.dbt.adapters import adapter_named
 from kapso_cost.estimators.interface import Name, Statement, Traits
-from kapso_cost.estimators.sql.overlay.entries import Moment, Table, View
+from kapso_cost.estimators.sql.overlay.entries import Table, Version, View
 from kapso_cost.estimators.sql.overlay.session import Session
 from kapso_cost.estimators.sql.planning.fragments import spliced
 from kapso_cost.estimators.sql.planning.rewriting import Rewriter
 from kapso_cost.estimators.sql.reading.names import quoted
-from kapso_cost.estimators.sql.reading.parsing import Mention, parse
+from kapso_cost.estimators.sql.reading.parsing import TableRef, parse
 from kapso_cost.estimators.sql.reading.tokens import (
     STRING,
     Sql,
@@ -81,27 +81,27 @@ def _is_catalog(name: Name, session: Session) -> bool:
     return "pg_catalog." in path or not any(map(session.describe, full))  # or it is a user's table
 
 
-def with_changes(sql: Sql, moment: Moment, rewriter: Rewriter) -> Sql:
+def with_changes(sql: Sql, version: Version, rewriter: Rewriter) -> Sql:
     """`sql`, with each list of tables or columns corrected by the overlay."""
     parsed = parse(sql, rewriter.traits)
     lists = [
         (table, corrected)
         for table in (parsed.tables if parsed else ())
         if _LISTS.search(".".join(table.name).lower()) and _is_catalog(table.name, rewriter.session)
-        if (corrected := _corrected(sql, table, moment, rewriter))
+        if (corrected := _corrected(sql, table, version, rewriter))
     ]
-    lists = [(Mention(t.start, t.end, (t.name[-1],), t.has_alias, False), q) for t, q in lists]
+    lists = [(TableRef(t.start, t.end, (t.name[-1],), t.has_alias, False), q) for t, q in lists]
     return spliced(sql, lists, [], rewriter.traits)
 
 
-def _corrected(sql: Sql, table: Mention, moment: Moment, rewriter: Rewriter) -> Sql:
+def _corrected(sql: Sql, table: TableRef, version: Version, rewriter: Rewriter) -> Sql:
     traits, listing = rewriter.traits, sql[table.start : table.end]
     scope = [
         part.lower() for part in table.name[:-1] if not re.match("(?i)inf|pg_|system|region-", part)
     ]
     entries = {
         name: entry
-        for name, entry in moment.entries()
+        for name, entry in version.entries()
         if len(name) == 3 and set(scope) <= {part.lower() for part in name[:2]}
     }
     if not entries:
@@ -120,20 +120,20 @@ def _corrected(sql: Sql, table: Mention, moment: Moment, rewriter: Rewriter) -> 
     rows = [
         _row(columns, key, facts, rewriter)
         for key in (named if is_of_columns and named else entries)
-        for facts in _facts(key, table.name[-1].lower(), moment, rewriter)
+        for facts in _facts(key, table.name[-1].lower(), version, rewriter)
     ]
     return joined("UNION ALL", [kept, *rows])
 
 
 def _facts(
-    name: Name, listing: str, moment: Moment, rewriter: Rewriter
+    name: Name, listing: str, version: Version, rewriter: Rewriter
 ) -> Iterator[dict[str, object]]:
     """What each row of a list says of a relation in the overlay, beside its name."""
-    if not isinstance(entry := moment.get(name), Table | View):
+    if not isinstance(entry := version.get(name), Table | View):
         return
     is_view = isinstance(entry, View)
     if listing.endswith("columns"):
-        for n, (column, kind) in enumerate((rewriter.columns(name, moment) or {}).items(), 1):
+        for n, (column, kind) in enumerate((rewriter.columns(name, version) or {}).items(), 1):
             yield {
                 "column_name": column,
                 "data_type": kind,

@@ -93,7 +93,7 @@ class NodeRun:
             overlay.put(self.name, replace(table, layout=table.layout | lost))
 
     def touched(self) -> set[Name]:
-        return set(self.script.overlay.log[self._start.version :])
+        return set(self.script.overlay.log[self._start.number :])
 
     def mentions(self, word: str) -> bool:
         texts = (token.text for _, sql in self.script.statements for token in sql)

@@ -47,20 +47,20 @@ class Queries:
         return amount_of(self.rewriter.session, self._allowance.spent)
 
     def columns(self, query: Query) -> Sequence[tuple[str, str]]:
-        return self.rewriter.session.columns(self.rewriter.rewrite(query, Purpose.EMPTY)[0])
+        return self.rewriter.session.columns(self.rewriter.rewrite(query, Purpose.COLUMNS)[0])
 
     def answer(self, query: Query) -> Answered:
         session, sql = self.rewriter.session, query.text.sql
         if _gives_no_rows(sql):
             return Answered(([name for name, _ in self.columns(query)], []))
-        text = replace(query.text, sql=catalog.with_changes(sql, query.moment, self.rewriter))
-        statement, piece = self.rewriter.rewrite(Query(text, query.moment), Purpose.RUN)
+        text = replace(query.text, sql=catalog.with_changes(sql, query.version, self.rewriter))
+        statement, fragment = self.rewriter.rewrite(Query(text, query.version), Purpose.RUN)
         tokens = lex(statement.sql, session.traits)
         key = repr(([token.text for token in tokens], statement.setup, statement.params))
         if key not in self._answers:
             is_free = not catalog.reads_stored_rows(tokens, session)
             notes = [
-                f"A macro's query may get other rows in a real run: {d}." for d in piece.doubts
+                f"A macro's query may get other rows in a real run: {d}." for d in fragment.caveats
             ]
             before = self._allowance.spent
             answer = self._run(replace(statement, most_rows=MOST_ROWS + 1), is_free, sql)

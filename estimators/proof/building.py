@@ -138,7 +138,7 @@ class Build(Script):
     @property
     def _setup(self) -> tuple[str, ...]:
         """Every name is written in full, so a `USE` is not sent."""
-        kept = (each for each in self.place.setup if not statements.LEADS_NAMES.match(each))
+        kept = (each for each in self.scope.setup if not statements.LEADS_NAMES.match(each))
         return (*kept, *self._settings)
 
     def _reader(self) -> Reader:

@@ -6,8 +6,8 @@ from kapso_cost.estimators.dbt.queries import Answer, Answered, Queries
 from kapso_cost.estimators.dbt.runners import Runner
 from kapso_cost.estimators.interface import Name, Rows, Statement
 from kapso_cost.estimators.proof.building import Build
-from kapso_cost.estimators.sql.overlay.entries import Moment, Query, Table, Text, View
-from kapso_cost.estimators.sql.planning.fragments import Piece
+from kapso_cost.estimators.sql.overlay.entries import Query, Table, Text, Version, View
+from kapso_cost.estimators.sql.planning.fragments import Fragment
 from kapso_cost.estimators.sql.planning.rewriting import Rewriter
 from kapso_cost.estimators.sql.planning.running import OverLimit
 from kapso_cost.estimators.sql.planning.tables import Purpose
@@ -74,15 +74,15 @@ class _Built(Rewriter):
         super().__init__(build.session)
         self._build = build
 
-    def rewrite(self, query: Query, purpose: Purpose) -> tuple[Statement, Piece]:
+    def rewrite(self, query: Query, purpose: Purpose) -> tuple[Statement, Fragment]:
         sql, setup = self._build.statement_of(query.text)
-        return self.session.statement(sql, setup), Piece(sql)
+        return self.session.statement(sql, setup), Fragment(sql)
 
-    def columns(self, name: Name, moment: Moment) -> dict[str, str] | None:
-        if isinstance(moment.get(name), Table | View):
+    def columns(self, name: Name, version: Version) -> dict[str, str] | None:
+        if isinstance(version.get(name), Table | View):
             whole = Text(compose("SELECT * FROM {}", self._build.scratch.named(name)))
             return dict(self._build.scratch.columns(*self._build.statement_of(whole)))
-        stored = self.session.describe(name) if moment.exists(name) else None
+        stored = self.session.describe(name) if version.exists(name) else None
         return dict(stored.columns) if stored else None
 
 

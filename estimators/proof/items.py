@@ -134,8 +134,8 @@ def work_and_reads(script: Script, start: int) -> tuple[list[Work], frozenset[Na
     reads = {
         name
         for query in (each.query for each in work)
-        for name in reads_of(query.text, query.moment)
-        if name not in overlay.log[start : query.moment.version] and len(name) == 3
+        for name in reads_of(query.text, query.version)
+        if name not in overlay.log[start : query.version.number] and len(name) == 3
     }
     return work, frozenset(reads)
 

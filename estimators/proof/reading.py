@@ -10,11 +10,11 @@ from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.interface import Name, Traits
 from kapso_cost.estimators.proof.scratch import Scratch
 from kapso_cost.estimators.sql.overlay import entries
-from kapso_cost.estimators.sql.overlay.entries import Absent, Moment, Stored, Table, Text, View
+from kapso_cost.estimators.sql.overlay.entries import Absent, Stored, Table, Text, Version, View
 from kapso_cost.estimators.sql.overlay.session import Session
 from kapso_cost.estimators.sql.planning.fragments import spliced
 from kapso_cost.estimators.sql.reading.names import is_part
-from kapso_cost.estimators.sql.reading.parsing import Mention, parse
+from kapso_cost.estimators.sql.reading.parsing import TableRef, parse
 from kapso_cost.estimators.sql.reading.tokens import (
     STRING,
     Sql,
@@ -61,7 +61,7 @@ class Reader:
     """Rewrites the statements that stand at one point of a build."""
 
     stage: Stage
-    moment: Moment
+    version: Version
     setup: tuple[str, ...]
     is_changing: Callable[[str], bool]  # whether a text reads a table that this build may write to
     _views: dict[Name, tuple[Sql, int]] = field(default_factory=dict)
@@ -78,7 +78,7 @@ class Reader:
 
     def table(self, name: Name) -> Name:
         """The table that holds the rows of a table's name."""
-        entry = self.moment.get(name)
+        entry = self.version.get(name)
         if isinstance(entry, Absent):
             raise CannotPriceError(f"it reads {name[-1]}, which this run has not built")
         if isinstance(entry, Table) and isinstance(entry.contents, Stored):
@@ -99,12 +99,12 @@ class Reader:
             raise CannotPriceError("sqlglot cannot parse it, so its tables are not known")
         sources, views = list(self._files(text.sql)), 0
         for table in parsed.tables:
-            name = self.moment.resolve(table.name, text.place)
+            name = self.version.resolve(table.name, text.scope)
             if view := self._view_named(name):
                 sql, count = self._view(name, view)
                 sources.append((table, sql))
                 views += count
-            elif self.moment.get(name) or self._scratch.session.describe(name):
+            elif self.version.get(name) or self._scratch.session.describe(name):
                 self._scratch.analyze(held := self.table(name))
                 sources.append((table, self._marked(held, table.is_target)))
             elif self.stage.thinned and text.sql[table.start].word == STRING:  # a file
@@ -114,7 +114,7 @@ class Reader:
         return self.with_clock(sql), views
 
     def _view_named(self, name: Name) -> View | None:
-        entry = self.moment.get(name)
+        entry = self.version.get(name)
         return entry if isinstance(entry, View) else None if entry else self._stored_view(name)
 
     def _stored_view(self, name: Name) -> View | None:
@@ -141,7 +141,7 @@ class Reader:
         self._scratch.analyze(known[key])
         return known[key]
 
-    def _files(self, sql: Sql) -> Iterator[tuple[Mention, Sql]]:
+    def _files(self, sql: Sql) -> Iterator[tuple[TableRef, Sql]]:
         """Each call such as `read_parquet(...)`, with the thinned table that takes its place."""
         for at, token in enumerate(sql):
             is_source = (
@@ -150,7 +150,7 @@ class Reader:
             if is_source and _READS_FILES.fullmatch(token.word) and self.stage.thinned:
                 end = at + len(bracketed(sql, at + 1)) + 3
                 has_alias = is_part(after := word_at(sql, end)) and not _AFTER_A_TABLE.match(after)
-                mention = Mention(at, end, (token.text.lower(),), has_alias, False)
+                mention = TableRef(at, end, (token.text.lower(),), has_alias, False)
                 yield mention, self._marked(self.stage.thinned(sql[at:end], ()))
 
     def _marked(self, table: Name, is_target: bool = False) -> Sql:

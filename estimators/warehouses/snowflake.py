@@ -304,7 +304,7 @@ def _written(name: Name) -> str:
 
 
 def _unsafe(sql: Sql, own_functions: set[str]) -> set[str]:
-    """The calls that have an effect or are not built in, as none with a schema is."""
+    """The calls that have an effect or are not built in. No built-in one has a schema."""
     calls = {".".join(name) for name in calls_in(sql, TRAITS)}
     hidden = {word.lower() for word in _HAS_AN_EFFECT.findall(outline(sql))}
     return hidden | {name for name in calls if "." in name or name in own_functions}

@@ -84,7 +84,7 @@ def test_a_running_total_is_priced_near_what_it_handles(duckdb_file, price, sql)
 def test_pairs_of_an_unknown_number_of_groups_are_noted(duckdb_file, price):
     groups = "WITH k AS (SELECT length(n::text) AS digits, sum(n) AS n FROM t GROUP BY 1)"
     sql = f"{groups} SELECT (SELECT sum(b.n) FROM k b WHERE b.digits <= a.digits) FROM k a"
-    assert "may cost far less" in price(DuckDB(duckdb_file), sql).metadata["notes"][0]
+    assert "may be far too high" in price(DuckDB(duckdb_file), sql).metadata["notes"][0]
 
 
 def test_a_running_total_over_every_row_is_dear(duckdb_file, price):

@@ -9,11 +9,11 @@ from kapso_cost.estimators.base import reachable
 from kapso_cost.estimators.interface import Name
 from kapso_cost.estimators.sql.overlay.entries import (
     Absent,
-    Borrowed,
     Changed,
     Contents,
     Created,
     Entry,
+    FromOtherFile,
     Query,
     Stored,
     Table,
@@ -61,11 +61,11 @@ def follow_create(state: State, create: Create, must_parse: bool) -> None:
     entry: Entry
     if create.kind == "view":  # a temporary one may read the stored table that it hides
         hides = parsed and any(table.name == written for table in parsed.tables)
-        entry = View(text, is_temporary, query.moment if hides else None)
+        entry = View(text, is_temporary, query.version if hides else None)
     else:
         columns = tuple(_with_known_type(state, column) for column in create.declared)
         declared = typed(columns, state.traits) or None
-        contents = Created(Query(text, query.moment), create.is_empty, declared)
+        contents = Created(Query(text, query.version), create.is_empty, declared)
         entry = Table(contents, create.layout, is_temporary, create.kind)
     state.overlay.put(name, entry)
     if create.parent:
@@ -128,14 +128,14 @@ def _tables_under(state: State, name: Name) -> Iterable[Name]:
     if isinstance(entry := now.get(name), Table) and entry.partitions:
         return filter(now.exists, entry.partitions)
     if isinstance(entry, Table) and isinstance(first := first_state(entry.contents), Created):
-        text = first.query.text if entry.kind == "view" else None  # one that was written to
+        text = first.query.text if entry.kind == "view" else None  # a view that was written to
     else:
         text = entry.text if isinstance(entry, View) else stored_view(state.session, name)
     if not text or not (parsed := parse(text.sql, state.traits)):
         return []
     source = find(text.sql, "FROM")
     tables = [each for each in parsed.tables if each.start > source] or parsed.tables
-    return filter(now.exists, (now.resolve(each.name, text.place) for each in tables[:1]))
+    return filter(now.exists, (now.resolve(each.name, text.scope) for each in tables[:1]))
 
 
 def _attach(state: State, partition: Name, parent: Name) -> None:
@@ -161,7 +161,7 @@ def follow_index(state: State, sql: Sql, table: Sql, keys: Sql) -> None:
         state.notes.append(f"An index on {name[-1]} is taken to exist, as one starts with its key.")
     else:
         state.charge(sort_of(table, keys))
-    # Another method, or a WHERE, makes another index of it.
+    # Indexes on the same keys differ if their method or their WHERE does.
     method, where = sql[find(sql, "USING") :][1:2], sql[find(sql, "WHERE") :]
     _lay_out(
         state, name, {layout_of("INDEX", keys + method * (outline(method) != "BTREE") + where)}
@@ -211,7 +211,7 @@ def follow_refresh(state: State, sql: Sql) -> None:
     for name in listed_after(state, sql, "REFRESH MATERIALIZED VIEW( CONCURRENTLY)?"):
         entry = state.overlay.now.get(name)
         contents = entry.contents if isinstance(entry, Table) else None
-        contents = contents.contents if isinstance(contents, Borrowed) else contents
+        contents = contents.contents if isinstance(contents, FromOtherFile) else contents
         if isinstance(contents, Created):
             query = Query(contents.query.text, state.overlay.now)
             state.work.append(Work(query, stores_rows=True))
@@ -230,7 +230,7 @@ def name_for(state: State, create: Create) -> Name:
         return written[-1:]
     if len(written) == 2:  # whose first part may be a schema or a database
         return state.resolve(create.name)
-    return state.overlay.now.candidates(written, state.place)[0]
+    return state.overlay.now.candidates(written, state.scope)[0]
 
 
 def _rename(state: State, old: Name, new: Name) -> None:

@@ -18,27 +18,27 @@ LOST_INDEX = "<dropped>"  # in the layout of a stored table that may have lost a
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where a statement stands, which decides what its names mean."""
+class Scope:
+    """The settings and the search path under which a statement's names are resolved."""
 
     setup: tuple[str, ...] = ()
-    path: tuple[tuple[str, str], ...] = ()  # if it is not the one that the engine would report
+    path: tuple[tuple[str, str], ...] = ()  # empty for the engine's own search path
 
 
 @dataclass(frozen=True, eq=False)
 class Text:
     sql: Sql
-    place: Place = Place()
+    scope: Scope = Scope()
     preamble: tuple[str, ...] = ()  # the temporary functions that must be sent with it
     notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    """A text at one point of a script."""
+    """A text, with the version of the overlay that it reads."""
 
     text: Text
-    moment: "Moment"
+    version: "Version"
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,11 @@ class Changed:
     into: tuple[str, ...] = ()  # the columns that they fill
     new_columns: Mapping[str, str] = field(default_factory=dict)
     old_columns: Mapping[str, str] = field(default_factory=dict)  # the new name, or none
-    is_exact: bool = False  # whether these fields tell all of its rows
+    is_exact: bool = False  # whether `added` is the only change to its rows
     replaces: bool = False  # whether the added rows take the place of those with the same key
 
-    # So that no reader has to go back through a thousand writes.
-    start: "Stored | Created | Borrowed" = field(init=False, repr=False)
+    # Copied from `before`, so that a reader need not walk back through every write.
+    start: "Stored | Created | FromOtherFile" = field(init=False, repr=False)
     altered: tuple["Changed", ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -81,14 +81,14 @@ class Changed:
 
 
 @dataclass(eq=False)
-class Borrowed:
+class FromOtherFile:
     """What another file creates, which is known only once that file has been followed."""
 
     contents: "Contents"
     filled_by: list[str] = field(default_factory=list)  # the other files that add rows to it
 
 
-Contents = Stored | Created | Changed | Borrowed
+Contents = Stored | Created | Changed | FromOtherFile
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,24 +97,24 @@ class Table:
     layout: frozenset[str] = frozenset()  # its indexes, partitions and clusters, in words
     is_temporary: bool = False
     kind: str = "table"
-    was: "Table | None" = None  # as the stored table of its name was built, if that is known
-    parent: Name = ()  # of which the script has made it a partition
-    partitions: tuple[Name, ...] = ()  # that the script has given it
+    was: "Table | None" = None  # the definition that built the stored table, if it is known
+    parent: Name = ()  # the table that the script has attached it to
+    partitions: tuple[Name, ...] = ()  # that the script has attached to it
 
 
 @dataclass(frozen=True, eq=False)
 class View:
     text: Text
     is_temporary: bool = False
-    moment: "Moment | None" = None  # if its names do not follow later changes
+    version: "Version | None" = None  # set if later changes must not affect what it reads
 
-    def query_at(self, moment: "Moment") -> Query:
-        return Query(self.text, self.moment or moment)
+    def query_at(self, version: "Version") -> Query:
+        return Query(self.text, self.version or version)
 
 
 @dataclass(frozen=True, eq=False)
-class Unsettled:
-    """A name with no single definition, so that the stored relation must do."""
+class Ambiguous:
+    """A name that files define differently or in a cycle. The stored relation is read."""
 
     why: str
 
@@ -124,7 +124,7 @@ class Absent:
     pass
 
 
-Entry = Table | View | Unsettled | Absent
+Entry = Table | View | Ambiguous | Absent
 
 
 class Overlay:
@@ -137,59 +137,61 @@ class Overlay:
         self._history: dict[Name, list[tuple[int, Entry | None]]] = {}
 
     @property
-    def now(self) -> "Moment":
-        return Moment(self, len(self.log))
+    def now(self) -> "Version":
+        return Version(self, len(self.log))
 
     def put(self, name: Name, entry: Entry | None) -> None:
         """Give a name a new meaning. With None, it means the stored relation again."""
         self._history.setdefault(name, []).append((len(self.log), entry))
         self.log.append(name)
 
-    def return_to(self, moment: "Moment") -> None:
-        for name in set(self.log[moment.version :]):
-            self.put(name, moment.get(name))
+    def return_to(self, version: "Version") -> None:
+        for name in set(self.log[version.number :]):
+            self.put(name, version.get(name))
 
-    def entry(self, name: Name, version: int) -> Entry | None:
+    def entry(self, name: Name, number: int) -> Entry | None:
         entries = self._history.get(name, [])
-        earlier = bisect.bisect_left(entries, version, key=lambda each: each[0])
+        earlier = bisect.bisect_left(entries, number, key=lambda each: each[0])
         return entries[earlier - 1][1] if earlier else self.outside.get(name)
 
 
 @dataclass(frozen=True)
-class Moment:
+class Version:
+    """The overlay as it was after its first `number` changes."""
+
     overlay: Overlay
-    version: int
+    number: int
 
     def get(self, name: Name) -> Entry | None:
-        return self.overlay.entry(name, self.version)
+        return self.overlay.entry(name, self.number)
 
     def entries(self) -> Iterator[tuple[Name, Entry]]:
-        for name in dict.fromkeys([*self.overlay.outside, *self.overlay.log[: self.version]]):
+        for name in dict.fromkeys([*self.overlay.outside, *self.overlay.log[: self.number]]):
             if entry := self.get(name):
                 yield name, entry
 
     def is_blank(self) -> bool:
-        return not self.version and not self.overlay.outside
+        return not self.number and not self.overlay.outside
 
     def exists(self, name: Name) -> bool:
         if isinstance(entry := self.get(name), Table | View | Absent):
             return not isinstance(entry, Absent)
         return self.overlay.session.describe(name) is not None
 
-    def resolve(self, name: Name, place: Place) -> Name:
-        """The full name of what a statement reads. That of a temporary table is its last part."""
+    def resolve(self, name: Name, scope: Scope) -> Name:
+        """The full name of a relation. A temporary table's name has only one part."""
         if len(name) == 1 and isinstance(self.get(name), Table | View):
             return name
-        first, *others = self.candidates(name, place)
+        first, *others = self.candidates(name, scope)
         return next(filter(self.exists, [first, *others]), first) if others else first
 
-    def candidates(self, name: Name, place: Place) -> list[Name]:
+    def candidates(self, name: Name, scope: Scope) -> list[Name]:
         session = self.overlay.session
         if len(name) > 1 and name[0].lower() in session.traits.temporary_schemas:
             return [name[-1:]]
         if len(name) > 2:
             return [name]
-        path = place.path or session.search_path(place.setup)
+        path = scope.path or session.search_path(scope.setup)
         if len(name) == 1:
             return [(*each, *name) for each in path]
         database, schema = path[0]
@@ -197,7 +199,7 @@ class Moment:
 
 
 def first_state(contents: Contents) -> Stored | Created:
-    while isinstance(contents, Changed | Borrowed):
+    while isinstance(contents, Changed | FromOtherFile):
         contents = contents.start if isinstance(contents, Changed) else contents.contents
     return contents
 
@@ -210,7 +212,7 @@ def alterations(contents: Contents) -> tuple[Changed, ...]:
 def history(contents: Contents) -> Iterator[Stored | Created | Changed]:
     """A table's states, from the last back to the one that it began with."""
     while True:
-        if isinstance(contents, Borrowed):
+        if isinstance(contents, FromOtherFile):
             contents = contents.contents
             continue
         yield contents
@@ -228,10 +230,10 @@ def queries_of(states: Iterable[Stored | Created | Changed]) -> Iterator[Query]:
             yield state.added
 
 
-def reads_of(text: Text, moment: Moment) -> Iterator[Name]:
+def reads_of(text: Text, version: Version) -> Iterator[Name]:
     """The full names of the relations that a text reads."""
-    if parsed := parse(text.sql, moment.overlay.session.traits):
-        yield from (moment.resolve(table.name, text.place) for table in parsed.tables)
+    if parsed := parse(text.sql, version.overlay.session.traits):
+        yield from (version.resolve(table.name, text.scope) for table in parsed.tables)
 
 
 def stored_view(session: Session, name: Name) -> Text | None:
@@ -240,4 +242,4 @@ def stored_view(session: Session, name: Name) -> Text | None:
     if not (stored and stored.kind == "view" and stored.query):
         return None
     path = dict.fromkeys([(name[0], name[1]), *session.search_path(())])
-    return Text(query_in(stored.query, session.traits), Place(path=tuple(path)))
+    return Text(query_in(stored.query, session.traits), Scope(path=tuple(path)))

@@ -16,14 +16,14 @@ from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.base import NoSuchFile, reachable, read
 from kapso_cost.estimators.interface import Name
 from kapso_cost.estimators.sql.overlay.entries import (
-    Borrowed,
+    Ambiguous,
     Changed,
     Created,
     Entry,
+    FromOtherFile,
     Overlay,
     Query,
     Table,
-    Unsettled,
     View,
     history,
     queries_of,
@@ -83,7 +83,7 @@ def follow_folder(session: Session, root: Path, names: list[str]) -> dict[str, F
     shared = Routines(session.traits)
     for file in alone.values():
         shared.include(file.script.routines)
-    if shared != Routines(session.traits):  # which change what a definition reads
+    if shared != Routines(session.traits):  # another file's function may change what a query reads
         alone = {n: _again(f, script(n, {}, shared.copy())) for n, f in alone.items()}
     makers = _makers(alone)
     if not makers:
@@ -101,7 +101,7 @@ def follow_folder(session: Session, root: Path, names: list[str]) -> dict[str, F
         final = left[next(iter(makers[key]))].get(key)
         if (
             isinstance(entry, Table)
-            and isinstance(entry.contents, Borrowed)
+            and isinstance(entry.contents, FromOtherFile)
             and isinstance(final, Table)
         ):
             entry.contents.contents = final.contents
@@ -145,16 +145,16 @@ def _settled(
     for key, made in makers.items():
         file, entry = next(iter(made.items()))
         if len({_wording(each, files[maker]) for maker, each in made.items()}) > 1:
-            outside[key] = Unsettled(f"{key[-1]} is defined differently by {_and(made)}")
+            outside[key] = Ambiguous(f"{key[-1]} is defined differently by {_and(made)}")
             continue
         reads[key] = _reads(entry, file, files[file], makers)
         if isinstance(entry, Table):
-            entry = replace(entry, contents=Borrowed(entry.contents))
+            entry = replace(entry, contents=FromOtherFile(entry.contents))
         outside[key] = entry
     while cycle := _cycle(reads):
         named = _and(file for key in cycle for file in makers[key])
         for key in cycle:
-            outside[key] = Unsettled(f"{key[-1]} is defined in a cycle, by {named}")
+            outside[key] = Ambiguous(f"{key[-1]} is defined in a cycle, by {named}")
             del reads[key]
     return outside
 
@@ -167,21 +167,21 @@ def _queries(entry: Table | View, file: File) -> Iterable[Query]:
 
 def _wording(entry: Table | View, file: File) -> object:
     texts = (query.text for query in _queries(entry, file))
-    return type(entry), *((text.place, *(token.text for token in text.sql)) for text in texts)
+    return type(entry), *((text.scope, *(token.text for token in text.sql)) for text in texts)
 
 
 def _reads(
     entry: Table | View, name: str, file: File, makers: Mapping[Name, Mapping[str, Table | View]]
 ) -> set[Name]:
-    """The lasting relations that an entry is built on, even through ones that its file drops."""
+    """The files' relations that an entry reads, directly or through its own temporary ones."""
     lasting = set()
 
     def passing(entry: Table | View) -> Iterator[Table | View]:
         for query in _queries(entry, file):
             parsed = parse(query.text.sql, file.script.traits)
             for table in parsed.tables if parsed else ():
-                for key in [table.name, *query.moment.candidates(table.name, query.text.place)]:
-                    own, made = query.moment.get(key), makers.get(key, {})
+                for key in [table.name, *query.version.candidates(table.name, query.text.scope)]:
+                    own, made = query.version.get(key), makers.get(key, {})
                     if isinstance(own, Table | View) and own is not made.get(name):
                         yield own
                     elif isinstance(own, Table | View) or made.keys() - {name}:

@@ -1,7 +1,7 @@
 """Following a script, statement by statement, to the work that it would do.
 
 text -> statements -> free, refused, or remembered (settings, variables, routines, the overlay)
-                   -> Work, which is priced later, at the moment of the script that it stands at
+                   -> Work, which is priced later, on the overlay as it was at that statement
 """
 
 import re
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.sql.overlay import changes, settings
-from kapso_cost.estimators.sql.overlay.entries import Overlay, Place
+from kapso_cost.estimators.sql.overlay.entries import Overlay, Scope
 from kapso_cost.estimators.sql.overlay.state import State
 from kapso_cost.estimators.sql.reading.alters import work_of_upkeep
 from kapso_cost.estimators.sql.reading.creates import as_create, as_index
@@ -26,7 +26,7 @@ _HOLDS_A_QUERY = r"CREATE( OR REPLACE)? TEMP\w*( AGGREGATE)? FUNCTION|DESC\w* (S
 
 
 class Script(State):
-    """A state that follows statements. One that has no price raises `CannotPriceError`.
+    """Applies statements to its state. A statement with no price raises `CannotPriceError`.
 
     `is_priced` says whether a file that the script includes is an item of its own. Without
     `must_parse`, a definition that sqlglot cannot parse is left for the engine to judge.
@@ -82,7 +82,7 @@ class Script(State):
             case Kind.SETUP:
                 settings.set_up(self, sql)
             case Kind.RESET_ALL:
-                self.place = Place()
+                self.scope = Scope()
             case Kind.COMMIT:
                 settings.commit(self)
             case Kind.VARIABLE:
@@ -110,7 +110,7 @@ class Script(State):
             case Kind.UPKEEP:
                 for work in work_of_upkeep(sql):
                     self.charge(work)
-            case Kind.ROLLBACK if self.overlay.log or self.place != Place():
+            case Kind.ROLLBACK if self.overlay.log or self.scope != Scope():
                 raise CannotPriceError("it may undo an earlier definition or setting")
             case Kind.UNFOLLOWED:
                 raise CannotPriceError(

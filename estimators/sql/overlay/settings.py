@@ -32,12 +32,12 @@ _INCLUDES = r"[\\.!](ir?|include(_relative)?|read|source|load)$"
 
 
 def commit(state: State) -> None:
-    lasting = (each for each in state.place.setup if not re.match(r"(?i)SET\s+LOCAL\b", each))
-    state.place = replace(state.place, setup=tuple(lasting))
+    lasting = (each for each in state.scope.setup if not re.match(r"(?i)SET\s+LOCAL\b", each))
+    state.scope = replace(state.scope, setup=tuple(lasting))
 
 
 def as_set(sql: Sql, traits: Traits) -> Sql:
-    """A statement that only calls `set_config`, as pg_dump writes, in the words of a `SET`."""
+    """Turn pg_dump's `SELECT set_config(...)` into the `SET` that it stands for."""
     if not re.fullmatch(_SET_CONFIG, outline(sql[:16])):
         return sql
     name, value, is_local = sql[-6], sql[-4], sql[-2].word == "TRUE"
@@ -60,7 +60,7 @@ def set_up(state: State, sql: Sql) -> None:
         else:
             state.temporary_functions.append(written)
     elif not _enters_own_schema(state, sql):
-        state.place = replace(state.place, setup=(*state.place.setup, _as_text(state, sql)))
+        state.scope = replace(state.scope, setup=(*state.scope.setup, _as_text(state, sql)))
 
 
 def create_schema(state: State, sql: Sql) -> None:
@@ -70,16 +70,16 @@ def create_schema(state: State, sql: Sql) -> None:
         entered = _schema_named(state, name_at(sql, start), "DATABASE" in outline(sql[:start]))
         state.has_own_schema = True
         before = _path(state) if "EXISTS" in outline(sql[:start]) else ()
-        state.place = replace(state.place, path=tuple(dict.fromkeys([entered, *before])))
+        state.scope = replace(state.scope, path=tuple(dict.fromkeys([entered, *before])))
 
 
 def _enters_own_schema(state: State, sql: Sql) -> bool:
-    """Follow a `USE` ourselves, and say so, if its schema may not exist yet."""
+    """Apply a `USE` ourselves if its schema may not exist yet. Returns whether we did."""
     start = starting(sql, "USE( DATABASE| SCHEMA)?(?= )")
     if not start or not (state.has_own_schema and (name := name_at(sql, start))):
         return False
     is_database = sql[1].word != "SCHEMA" and len(name) == 1
-    state.place = replace(state.place, path=(_schema_named(state, name, is_database),))
+    state.scope = replace(state.scope, path=(_schema_named(state, name, is_database),))
     return True
 
 
@@ -92,7 +92,7 @@ def _schema_named(state: State, name: Sql, is_database: bool) -> tuple[str, str]
 
 
 def _path(state: State) -> tuple[tuple[str, str], ...]:
-    return state.place.path or state.session.search_path(state.place.setup)
+    return state.scope.path or state.session.search_path(state.scope.setup)
 
 
 def _as_text(state: State, sql: Sql) -> str:

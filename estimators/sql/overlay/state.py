@@ -1,11 +1,11 @@
-"""Where a script has got to: what its names mean there, and the work that it has done."""
+"""A script's state between two statements: its names, its settings and its work so far."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.interface import Name
-from kapso_cost.estimators.sql.overlay.entries import Overlay, Place, Query, Text
+from kapso_cost.estimators.sql.overlay.entries import Overlay, Query, Scope, Text
 from kapso_cost.estimators.sql.reading.names import name_of
 from kapso_cost.estimators.sql.reading.routines import Routines, words_of
 from kapso_cost.estimators.sql.reading.tokens import Sql, Token, find, render
@@ -32,9 +32,9 @@ class State:
         self.routines = routines or Routines(self.traits)
         self.variables = Variables(self.traits, self.session.params)
         self.temporary_functions: list[Sql] = []
-        self.place = Place()
+        self.scope = Scope()
         self.dropped_indexes = 0  # less those that were created since
-        self.has_own_schema = False  # which it has created, and no engine can enter
+        self.has_own_schema = False  # whether it has created one, which the engine cannot USE
         self.filled: set[Name] = set()  # the tables that it adds rows to
         self.work: list[Work] = []
         self.notes: list[str] = []
@@ -44,12 +44,12 @@ class State:
         notes = [COMPUTED] if self.variables.is_computed(sql) else []
         sql = self.routines.written_out(self.variables.written_out(sql), notes)
         self.require_values(sql)
-        return Query(Text(sql, self.place, self._preamble(sql), tuple(notes)), self.overlay.now)
+        return Query(Text(sql, self.scope, self._preamble(sql), tuple(notes)), self.overlay.now)
 
     def resolve(self, name: Sql) -> Name:
         if not name:
             raise CannotPriceError("a table's name is missing")
-        return self.overlay.now.resolve(name_of(name, self.traits), self.place)
+        return self.overlay.now.resolve(name_of(name, self.traits), self.scope)
 
     def charge(self, sql: Sql, stores_rows: bool = False) -> Query:
         query = self.query(sql)

@@ -1,11 +1,11 @@
-"""SQL with definitions written into it, and what comes along with them."""
+"""SQL with definitions inlined in it, and the notes and charges that those bring."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kapso_cost.estimators.interface import Name, Traits
 from kapso_cost.estimators.sql.reading.names import end_of_name, name_of, quoted
-from kapso_cost.estimators.sql.reading.parsing import Mention, is_whole_table, parse
+from kapso_cost.estimators.sql.reading.parsing import TableRef, is_whole_table, parse
 from kapso_cost.estimators.sql.reading.tokens import (
     Sql,
     Token,
@@ -22,7 +22,7 @@ from kapso_cost.estimators.sql.reading.writes import is_query
 
 
 @dataclass(frozen=True)
-class Piece:
+class Fragment:
     sql: Sql = ()  # empty where the stored relation is read under its own name
     notes: tuple[str, ...] = ()
     growth: Mapping[Name, float] = field(default_factory=dict)
@@ -30,16 +30,16 @@ class Piece:
     keys: frozenset[str] = frozenset()
     preamble: tuple[str, ...] = ()
     depth: int = 0
-    doubts: tuple[str, ...] = ()  # why running `sql` may not give the real rows
+    caveats: tuple[str, ...] = ()  # the reasons why running `sql` may not give the real rows
     is_changed: bool = False  # whether it reads anything in the overlay
     has_join: bool = False
-    built: tuple["Piece", ...] = ()  # the definitions in `sql` whose work is charged elsewhere
+    built: tuple["Fragment", ...] = ()  # the definitions in `sql` whose work is charged elsewhere
     aliases: frozenset[tuple[str, str]] = frozenset()  # as in `Parsed`, with the stored columns
 
-    def beside(self, others: Iterable["Piece"]) -> "Piece":
-        """This SQL, with all that comes along with the pieces that were written into it."""
+    def beside(self, others: Iterable["Fragment"]) -> "Fragment":
+        """This SQL, with the notes, charges and keys of the fragments that were inlined in it."""
         every = [*others, self]
-        return Piece(
+        return Fragment(
             self.sql,
             _unique(note for each in every for note in each.notes),
             {name: factor for each in every for name, factor in each.growth.items()},
@@ -47,14 +47,14 @@ class Piece:
             frozenset().union(*(each.keys for each in every)),
             _unique(text for each in every for text in each.preamble),
             max(each.depth for each in every),
-            _unique(doubt for each in every for doubt in each.doubts),
+            _unique(caveat for each in every for caveat in each.caveats),
             any(each.is_changed for each in every),
             any(each.has_join for each in every),
-            tuple(piece for each in every for piece in each.built),
+            tuple(fragment for each in every for fragment in each.built),
             frozenset().union(*(each.aliases for each in every)),
         )
 
-    def noting(self, *notes: str) -> "Piece":
+    def noting(self, *notes: str) -> "Fragment":
         return replace(self, notes=_unique([*self.notes, *notes]))
 
 
@@ -64,8 +64,8 @@ def _unique(texts: Iterable[str]) -> tuple[str, ...]:
 
 def spliced(
     sql: Sql,
-    subqueries: Sequence[tuple[Mention, Sql]],
-    names: Sequence[tuple[Mention, Name]],
+    subqueries: Sequence[tuple[TableRef, Sql]],
+    names: Sequence[tuple[TableRef, Name]],
     traits: Traits,
 ) -> Sql:
     """`sql`, with a subquery or a fuller name in the place of some of its tables."""
@@ -85,7 +85,7 @@ def _edited(sql: Sql, edits: Iterable[tuple[int, int, Sql]]) -> Sql:
     return (*tokens, *sql[done:])
 
 
-def _subquery(sql: Sql, table: Mention, query: Sql, traits: Traits) -> tuple[int, int, Sql]:
+def _subquery(sql: Sql, table: TableRef, query: Sql, traits: Traits) -> tuple[int, int, Sql]:
     new, start = compose("( {} )", query), table.start
     if not table.has_alias:
         new += compose("AS {}", quoted(table.name[-1], traits))

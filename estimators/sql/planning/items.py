@@ -37,7 +37,7 @@ TIB = 2**40
 # A planner does count a series between whole numbers that are written out.
 _MAKES_ROWS = re.compile(r"\b(UNNEST \(|(GENERATE_SERIES|(FROM|JOIN|,) RANGE) \((?![\d ,-]+\)))")
 _FALLBACKS = {
-    Purpose.THROUGH: "A stored table lacks what it reads, so it is priced through queries.",
+    Purpose.INLINE: "A stored table lacks what it reads, so it is priced through queries.",
     Purpose.UNFILTERED: (
         "A table that demands a filter on its partitions is priced with all of them."
     ),
@@ -126,14 +126,14 @@ def _row_written(rewriter: Rewriter, query: Query) -> float:
     traits, columns = rewriter.traits, 0
     if traits.value_written:
         if write := as_write(query.text.sql):
-            query = Query(replace(query.text, sql=as_query(work_of(write), traits)), query.moment)
-        columns = len(rewriter.session.columns(rewriter.rewrite(query, Purpose.EMPTY)[0]))
+            query = Query(replace(query.text, sql=as_query(work_of(write), traits)), query.version)
+        columns = len(rewriter.session.columns(rewriter.rewrite(query, Purpose.COLUMNS)[0]))
     return traits.row_written + columns * traits.value_written
 
 
 def _first_plan(rewriter: Rewriter, work: Work) -> Plan:
     try:
-        return plan_of(rewriter, work.query, Purpose.PLAN if work.is_charged else Purpose.EMPTY)
+        return plan_of(rewriter, work.query, Purpose.PLAN if work.is_charged else Purpose.COLUMNS)
     except CannotPriceError as error:
         problem = error
     if not rewriter.traits.estimates_rows:
@@ -145,15 +145,15 @@ def _first_plan(rewriter: Rewriter, work: Work) -> Plan:
 
 
 def _fallbacks(rewriter: Rewriter, work: Work) -> Iterator[Purpose]:
-    """A variable that only a query can tell may be what would satisfy a required filter."""
-    if not work.query.moment.is_blank():
-        yield Purpose.THROUGH
+    """Other ways to plan a failed query. A computed variable can fail a required filter."""
+    if not work.query.version.is_blank():
+        yield Purpose.INLINE
     with contextlib.suppress(CannotPriceError):
         write = as_write(work.query.text.sql)
         text = replace(work.query.text, sql=work_of(write)) if write else work.query.text
         if (
             COMPUTED
-            in rewriter.rewrite(Query(text, work.query.moment), Purpose.UNFILTERED)[1].notes
+            in rewriter.rewrite(Query(text, work.query.version), Purpose.UNFILTERED)[1].notes
         ):
             yield Purpose.UNFILTERED
 
@@ -171,44 +171,44 @@ def plan_of(rewriter: Rewriter, query: Query, purpose: Purpose) -> Plan:
         notes, whole_rows = (*notes, *[_DENIED] * (write.verb != "INSERT")), True
     sql = as_query(work_of(write, whole_rows), rewriter.traits)
     work = replace(query.text, sql=sql, notes=notes)
-    return _planned(rewriter, Query(work, query.moment), purpose)
+    return _planned(rewriter, Query(work, query.version), purpose)
 
 
 def _planned(rewriter: Rewriter, query: Query, purpose: Purpose) -> Plan:
     traits = rewriter.traits
-    statement, piece = rewriter.rewrite(query, purpose)
+    statement, fragment = rewriter.rewrite(query, purpose)
     plan = rewriter.session.plan(statement)
     if purpose is Purpose.PLAN:
-        plan = rewriter.with_spread(query, piece, plan)
-    words, notes = outline(piece.sql), [*piece.notes, *plan.notes]
+        plan = rewriter.with_spread(query, fragment, plan)
+    words, notes = outline(fragment.sql), [*fragment.notes, *plan.notes]
     if "WITH RECURSIVE" in words:
         notes.append("No plan knows how deep a recursive query goes, so it may cost far more.")
     if traits.estimates_rows and _MAKES_ROWS.search(words):
         notes.append("No plan knows how long a list or a series is, so it may cost far more.")
-    return Plan(total([plan.figure, piece.extra]), plan.rows, tuple(notes))
+    return Plan(total([plan.figure, fragment.extra]), plan.rows, tuple(notes))
 
 
 def _is_planned_whole(rewriter: Rewriter, query: Query, write: Write, purpose: Purpose) -> bool:
-    """Whether the engine can plan a write itself, having its table with the same columns."""
+    """Whether the engine can plan the write: its target must be stored, with the same columns."""
     if not rewriter.traits.plans_writes or purpose is Purpose.UNFILTERED:
         return False
-    if query.moment.is_blank():
+    if query.version.is_blank():
         return True
-    name = query.moment.resolve(name_of(write.target, rewriter.traits), query.text.place)
-    if not isinstance(entry := query.moment.get(name), Table):
+    name = query.version.resolve(name_of(write.target, rewriter.traits), query.text.scope)
+    if not isinstance(entry := query.version.get(name), Table):
         return not isinstance(entry, View)
     if first_state(entry.contents) != Stored(name) or alterations(entry.contents):
         return False
-    if write.verb == "INSERT" or not rewriter.read(name, query.moment, purpose).sql:
+    if write.verb == "INSERT" or not rewriter.read(name, query.version, purpose).sql:
         return True
     # Made-up rows cannot be a target. The write is still planned, so that a trigger is refused.
-    rewriter.session.plan(rewriter.rewrite(query, Purpose.EMPTY)[0])
+    rewriter.session.plan(rewriter.rewrite(query, Purpose.COLUMNS)[0])
     return False
 
 
 def _nests_recursion(rewriter: Rewriter, write: Query, purpose: Purpose) -> bool:
     """Whether a write reads a recursive query, on an engine that takes one only in a query."""
-    if rewriter.traits.nests_recursion or write.moment.is_blank():
+    if rewriter.traits.nests_recursion or write.version.is_blank():
         return False
     return "( WITH RECURSIVE" in outline(rewriter.rewrite(write, purpose)[1].sql)
 
@@ -218,7 +218,7 @@ def require_prices(
 ) -> None:
     """Raise one error that gives each cause once, and has every item's in `unpriced`.
 
-    `above` maps an item to the failed one that it is built on, and is only counted under.
+    `above` maps an item to the failed one that it is built on. It is listed under that one.
     """
     if not (failed := {name: item for name, item in items.items() if item.problem}):
         return

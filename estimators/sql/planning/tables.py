@@ -9,16 +9,16 @@ from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.estimators.base import reachable
 from kapso_cost.estimators.interface import Name, Plan, Statement, Traits
 from kapso_cost.estimators.sql.overlay.entries import (
-    Borrowed,
     Changed,
     Contents,
     Created,
+    FromOtherFile,
     Query,
     Stored,
 )
 from kapso_cost.estimators.sql.overlay.session import Session
 from kapso_cost.estimators.sql.planning import stand_ins
-from kapso_cost.estimators.sql.planning.fragments import Piece, with_recursion_on_top
+from kapso_cost.estimators.sql.planning.fragments import Fragment, with_recursion_on_top
 from kapso_cost.estimators.sql.planning.memo import Memo, remembered
 from kapso_cost.estimators.sql.planning.stand_ins import Columns
 from kapso_cost.estimators.sql.reading.creates import with_names
@@ -34,26 +34,26 @@ from kapso_cost.estimators.sql.reading.tokens import (
 )
 
 _MADE_UP = "<made-up rows>"
-_COLUMN_WORDS = 12  # that it takes to make one column up
-_REPEATS = 2  # times, on average, for a column's values to count as few
+_COLUMN_WORDS = 12  # the tokens of one made-up column
+_REPEATS = 2  # a column has few values if each occurs more often than this, on average
 _FEW_ROWS = 100  # in a smaller table, repeats cannot make a join dear
-_FAR_DEARER = 3  # times. Less may be only the noise of taking one plan's figure from another's.
+_FAR_DEARER = 3  # a factor. A smaller one may be noise from subtracting two plans.
 
 
 class Purpose(enum.Enum):
     """What a statement is rewritten for."""
 
-    PLAN = enum.auto()
-    THROUGH = enum.auto()  # to plan, with tables as their definitions
+    PLAN = enum.auto()  # to plan, with tables as stand-ins
+    INLINE = enum.auto()  # to plan, with tables as their definitions
     UNFILTERED = enum.auto()  # to plan, where a table demands a filter that we cannot give
-    RUN = enum.auto()
-    EMPTY = enum.auto()  # to learn its columns
+    RUN = enum.auto()  # to answer a macro's query, with tables as their definitions
+    COLUMNS = enum.auto()  # to learn its columns
 
 
 class Tables:
     """Asks the warehouse about the overlay's tables. `expand` writes the overlay into a query."""
 
-    def __init__(self, session: Session, expand: Callable[[Query, Purpose], Piece]) -> None:
+    def __init__(self, session: Session, expand: Callable[[Query, Purpose], Fragment]) -> None:
         self.session, self.expand = session, expand
         self.memo, self._traits = Memo(), session.traits
         self._made_up: list[tuple[Columns, float | None, Contents | None]] = []
@@ -61,7 +61,7 @@ class Tables:
     @remembered
     def columns(self, contents: Contents) -> Columns:
         match contents:
-            case Borrowed():
+            case FromOtherFile():
                 return self.columns(contents.contents)
             case Stored(name):
                 if not (stored := self.session.describe(name)):
@@ -70,8 +70,8 @@ class Tables:
             case Created():
                 if contents.declared:
                     return contents.declared
-                piece = self.expand(contents.query, Purpose.EMPTY)
-                statement = self.statement(piece, contents.query.text.place.setup)
+                fragment = self.expand(contents.query, Purpose.COLUMNS)
+                statement = self.statement(fragment, contents.query.text.scope.setup)
                 return dict(self.session.columns(statement))
             case Changed():
                 before = self.columns(contents.before)
@@ -80,7 +80,7 @@ class Tables:
     @remembered
     def rows(self, contents: Contents) -> float:
         match contents:
-            case Borrowed():
+            case FromOtherFile():
                 return self.rows(contents.contents)
             case Stored():
                 return self.plan_of_stored(contents.name).rows
@@ -95,32 +95,32 @@ class Tables:
 
     @remembered
     def plan(self, query: Query) -> Plan:
-        piece = self.expand(query, Purpose.PLAN)
-        plan = self.session.plan(self.statement(piece, query.text.place.setup))
-        return self.with_spread(query, piece, plan)
+        fragment = self.expand(query, Purpose.PLAN)
+        plan = self.session.plan(self.statement(fragment, query.text.scope.setup))
+        return self.with_spread(query, fragment, plan)
 
-    def with_spread(self, query: Query, piece: Piece, plan: Plan) -> Plan:
+    def with_spread(self, query: Query, fragment: Fragment, plan: Plan) -> Plan:
         """A join's plan on stand-ins or, if that is far dearer, through their definitions.
 
         A stand-in has the right size, but only a definition shows the planner the values.
         """
-        if not (self._traits.estimates_rows and piece.is_changed and piece.has_join):
+        if not (self._traits.estimates_rows and fragment.is_changed and fragment.has_join):
             return plan
-        setup = query.text.place.setup
+        setup = query.text.scope.setup
         try:
-            through = self.expand(query, Purpose.THROUGH)
+            through = self.expand(query, Purpose.INLINE)
             if not through.built:
                 return plan
             other = self.session.plan(self.statement(through, setup))
             building = self.cost_of_building(through, setup)
         except CannotPriceError:
             return plan
-        figure = round(other.figure - building + through.extra - piece.extra, 2)
+        figure = round(other.figure - building + through.extra - fragment.extra, 2)
         return replace(other, figure=figure) if figure > _FAR_DEARER * plan.figure else plan
 
-    def cost_of_building(self, piece: Piece, setup: tuple[str, ...]) -> float:
-        """The work of the tables' definitions inside a piece, which their own items pay for."""
-        return sum(self.session.plan(self.statement(each, setup)).figure for each in piece.built)
+    def cost_of_building(self, fragment: Fragment, setup: tuple[str, ...]) -> float:
+        """The work of the tables' definitions inside a fragment, which their own items pay for."""
+        return sum(self.session.plan(self.statement(each, setup)).figure for each in fragment.built)
 
     def plan_of_stored(self, name: Name, growth: float = 1) -> Plan:
         sql = compose("SELECT * FROM {}", quoted(name, self._traits))
@@ -147,17 +147,17 @@ class Tables:
         names = [name for name in columns if name.lower() in read] or list(columns)[:1]
         return self.rows_of({name: columns[name] for name in names}, rows, contents)
 
-    def statement(self, piece: Piece, setup: tuple[str, ...]) -> Statement:
-        """A whole piece as a statement. Rows are made up only now, when their keys are known."""
+    def statement(self, fragment: Fragment, setup: tuple[str, ...]) -> Statement:
+        """A fragment as a statement. Rows are made up only now, when their keys are known."""
         tokens: list[Token] = []
-        for token in piece.sql:
+        for token in fragment.sql:
             if token.word == _MADE_UP:
                 columns, rows, contents = self._made_up[int(token.text)]
                 if rows is None:
                     tokens += stand_ins.no_rows(columns, self._traits)
                     continue
                 few: dict[str, float] = {}
-                for key in (key for key in columns if key.lower() in piece.keys):
+                for key in (key for key in columns if key.lower() in fragment.keys):
                     count = self._values(contents, key, rows)
                     few |= {key: count} if count * _REPEATS < rows else {}
                 tokens += stand_ins.made_up(columns, rows, few, self._traits)
@@ -165,7 +165,7 @@ class Tables:
                 tokens.append(token)
         sql = tuple(tokens)
         sql = sql if self._traits.nests_recursion else with_recursion_on_top(sql, self._traits)
-        return self.session.statement(sql, (*setup, *piece.preamble), piece.growth)
+        return self.session.statement(sql, (*setup, *fragment.preamble), fragment.growth)
 
     def _values(self, contents: Contents | None, column: str, rows: float) -> float:
         if contents and rows >= _FEW_ROWS:
@@ -178,22 +178,22 @@ class Tables:
         listed = compose("DISTINCT {}", quoted(column, self._traits))
         try:
             match contents:
-                case Borrowed():
+                case FromOtherFile():
                     return self._distinct(contents.contents, column)
                 case Created(is_empty=False):
-                    piece = self.expand(contents.query, Purpose.PLAN)
-                    if copied := self._distinct_in_sources(piece, column):
+                    fragment = self.expand(contents.query, Purpose.PLAN)
+                    if copied := self._distinct_in_sources(fragment, column):
                         return min(copied, self.rows(contents))
-                    rows = _ungrouped(piece.sql, column, self._traits)
+                    rows = _ungrouped(fragment.sql, column, self._traits)
                     sql = compose("SELECT {} FROM ( {} ) AS grouped", listed, rows)
-                    piece = replace(piece, sql=sql, keys=piece.keys | {column.lower()})
-                    statement = self.statement(piece, contents.query.text.place.setup)
+                    fragment = replace(fragment, sql=sql, keys=fragment.keys | {column.lower()})
+                    statement = self.statement(fragment, contents.query.text.scope.setup)
                     return self.session.plan(statement).rows
                 case Changed(added=Query() as added, listed_rows=None) if contents.verb == "INSERT":
                     names = contents.into or list(self.columns(contents.before))
                     quotes = tuple(quoted(each, self._traits) for each in names)
                     text = replace(added.text, sql=with_names(added.text.sql, quotes, self._traits))
-                    new = self._distinct(Created(Query(text, added.moment)), column)
+                    new = self._distinct(Created(Query(text, added.version)), column)
                     return max(new, self._distinct(contents.before, column))
                 case Changed():
                     after = columns_after(contents, self.columns(contents.before))
@@ -205,22 +205,24 @@ class Tables:
             pass
         return self.rows(contents)
 
-    def _distinct_in_sources(self, piece: Piece, column: str) -> float:
+    def _distinct_in_sources(self, fragment: Fragment, column: str) -> float:
         """The values of a column that is only copied from made-up rows, or else 0.
 
         The planner knows no more of those than we told it, so it need not be asked.
         """
-        names = reachable([column.lower()], lambda name: (s for a, s in piece.aliases if a == name))
+        names = reachable(
+            [column.lower()], lambda name: (s for a, s in fragment.aliases if a == name)
+        )
         if "" in names:
             return 0
         counts, unique = [0.0], 0.0
-        for token in (token for token in piece.sql if token.word == _MADE_UP):
+        for token in (token for token in fragment.sql if token.word == _MADE_UP):
             columns, rows, contents = self._made_up[int(token.text)]
             for name in (name for name in columns if name.lower() in names):
                 counts.append(self._values(contents, name, rows or 0))
                 unique += rows if rows and counts[-1] * _REPEATS >= rows else 0
         # Ids are taken to stay apart in a union, and values that repeat to be the same ones.
-        return max(*counts, unique * any(token.word == "UNION" for token in piece.sql))
+        return max(*counts, unique * any(token.word == "UNION" for token in fragment.sql))
 
 
 def _ungrouped(query: Sql, column: str, traits: Traits) -> Sql:

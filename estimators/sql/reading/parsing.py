@@ -26,7 +26,7 @@ _SHAPES |= dict.fromkeys([STRING, "NULL", "TRUE", "FALSE", "-"], "c")
 
 
 @dataclass(frozen=True)
-class Mention:
+class TableRef:
     """A table's name, at `sql[start:end]`."""
 
     start: int
@@ -40,7 +40,7 @@ class Mention:
 
 @dataclass(frozen=True)
 class Parsed:
-    tables: tuple[Mention, ...]
+    tables: tuple[TableRef, ...]
     keys: frozenset[str]  # the columns that it joins or groups by, in lower case
     has_join: bool = False
     aliases: frozenset[tuple[str, str]] = frozenset()  # each with the column that it copies, or ""
@@ -81,7 +81,7 @@ def parse(sql: Sql, traits: Traits) -> Parsed | None:
                 if in_string
                 else name_of(sql[start:end], traits)
             )
-            found[start] = Mention(
+            found[start] = TableRef(
                 start, end, name, has_alias, _is_target(table), _may_rerun(table), _columns(table)
             )
     changes_by_another = isinstance(tree, exp.Update | exp.Delete | exp.Merge) and len(found) > 1

@@ -44,7 +44,7 @@ _WEIGHTED = replace(
     pace=2e8,
 )
 
-_GUESSED = "It pairs up groups whose number no plan knows, so it may cost far less."
+_GUESSED = "The planner cannot count the groups that it joins, so this price may be far too high."
 _COMPRESSED = "The size of a compressed file is a guess, so it may cost far more."
 # One process's connections to a file share their settings.
 _SETTINGS = threading.RLock()

@@ -103,7 +103,7 @@ class Keys:
         return max([matches, *(sizes[at] for at in _KEPT_WHOLE[join.details["Join Type"]])])
 
     def _values(self, key: str, side: Step) -> float | None:
-        """How many different values a key has, at most. None if it has some unknown few."""
+        """A key's distinct values, at most. None if they are few, but their number is not known."""
         [expression, *_] = self.aliases.get(_column(key), [key])
         if remainder := _REMAINDER.search(expression):
             return min(int(remainder[1]), side.rows)
@@ -190,7 +190,7 @@ def _named(key: str, below: Step) -> str:
 
 
 def _steps_under(side: Step) -> list[Step]:
-    """With those of the WITH queries that it reads, once each."""
+    """A step and all under it, including the WITH queries that it reads, once each."""
     return reachable([side], lambda step: [step.origin] if step.origin else step.inputs)
 
 

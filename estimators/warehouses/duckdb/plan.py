@@ -72,7 +72,7 @@ def rows_handled(plan: Step) -> float:
 
 
 def pairs_guessed_groups(plan: Step) -> bool:
-    """Whether much of the price is pairs of groups, each of which the planner gives two rows."""
+    """Whether much of the price is a join of groups whose number the planner only guessed."""
 
     def is_guessed(side: Step) -> bool:
         while not side.name.endswith("GROUP_BY") and (side.origin or len(side.inputs) == 1):
@@ -220,7 +220,7 @@ class PlanReader:
 
 
 def _with_grain(step: Step) -> Step:
-    """Groups stay groups until they are joined to finer rows, or put beside others."""
+    """Mark a step whose rows are still groups: not yet joined to finer rows, or in a union."""
     below = [step.origin] if step.origin else step.inputs[-1 if step.name == "CTE" else 0 :]
     step = replace(step, has_made_up=any(each.has_made_up for each in (step, *below)))
     if step.name.endswith("GROUP_BY"):

@@ -198,7 +198,7 @@ def _calls(code: str) -> list[str]:
 def _recall(
     cursor: "Cursor[Any]", query: str, *values: object, setup: tuple[str, ...] = ()
 ) -> list[str]:
-    """Ask once on a connection. Give `setup` where the search path bears on the answer."""
+    """Ask once for each connection. Give `setup` where the search path bears on the answer."""
     answers = _ANSWERS.setdefault(cursor.connection, {})
     if (key := repr((query, values, setup))) not in answers:
         answers[key] = _ask(cursor, query, *values)

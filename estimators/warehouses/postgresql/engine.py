@@ -1,6 +1,6 @@
 """PostgreSQL's planner, asked through EXPLAIN.
 
-Nothing here trusts the split: a statement goes by the extended protocol, which
+A text may hold two statements despite our split. So it goes by the extended protocol, which
 refuses a second one, after an options list that leaves no place for ANALYZE,
 in a read-only transaction that is rolled back. Such a transaction may also fill
 a temporary table, so `verify` leaves it only to create, alter or drop one.
