@@ -64,3 +64,10 @@ def test_every_link_leads_somewhere(page):
 def test_the_page_on_verifying_works_as_written(project):
     pytest.importorskip("duckdb")
     assert "passed True same" in "".join(follow("docs/verify.md", project))
+
+
+def test_the_page_on_sql_files_works_as_written(project):
+    pytest.importorskip("duckdb")
+    assert "reads kinds at its estimated size, 1,000 rows" in "".join(
+        follow("docs/sql.md", project)
+    )
