@@ -38,7 +38,7 @@ def test_a_query_is_planned_and_not_run(duckdb_file, price):
 
 def test_a_query_cannot_read_other_files(duckdb_file, price, tmp_path):
     (tmp_path / "private.csv").write_text("secret\n1\n")
-    with pytest.raises(ValueError, match="disabled"):
+    with pytest.raises(ValueError, match="private.csv, which is not allowed"):
         price(DuckDB(duckdb_file), f"FROM '{tmp_path}/private.csv'")
 
 
