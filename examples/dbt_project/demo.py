@@ -69,7 +69,7 @@ def make_project(description, branches):
     """The repository in the folder that the command line names, with `main` built by dbt."""
     parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("folder", type=Path, help="a folder to create")
-    parser.add_argument("--orders", type=int, default=4_000_000, help="how many rows of orders")
+    parser.add_argument("--orders", type=int, default=12_000_000, help="how many rows of orders")
     given = parser.parse_args()
     if (folder := given.folder.resolve()).exists():
         parser.error(f"{folder} exists; name a new folder")
