@@ -44,5 +44,5 @@ def scaled(
         return took + rate() * now
     variable = variable_time(took, fixed)
     if variable < fixed and now > 2 * before:  # too quick to show its own rate, but for a bound
-        variable = min(max(variable, rate() * before), took)
+        variable = min(rate() * before, took)
     return took + variable * (now / before - 1)

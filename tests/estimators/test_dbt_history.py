@@ -153,6 +153,10 @@ def test_only_the_time_above_the_fixed_is_scaled(took, before, now, seconds):
     assert scaled(took, 1, before, now, lambda: 0.1) == pytest.approx(seconds)
 
 
+def test_a_quick_nodes_noise_is_not_multiplied_when_it_loses_its_index():
+    assert scaled(1.5, 1, 0.01, 10.01, lambda: 0.1) == pytest.approx(2.5)
+
+
 def test_with_no_view_a_slow_node_is_not_taken_for_the_fixed_time():
     assert (fixed_time([], [600, 900]), fixed_time([2, 3, 9], [600])) == (1, 3)
 
