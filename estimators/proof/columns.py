@@ -54,6 +54,12 @@ def mismatches(base: Columns, ours: Columns, traits: Traits) -> Iterator[tuple[s
 
 
 def are_comparable(before: str, after: str, traits: Traits) -> bool:
+    """Whether a type may take the place of another. It may not cut a text, or round a decimal."""
+    (_, old), (kind, new) = _kind(before, traits), _kind(after, traits)
+    if kind in _TEXTS and new and int(new[0]) < int(next(iter(old), 2**31)):
+        return False
+    if kind in _DECIMALS and len(old) == len(new) == 2 and int(new[1]) < int(old[1]):
+        return False
     return before == after or bool(_families(before, traits) & _families(after, traits))
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from kapso_cost.contract.proof import ItemProof
 from kapso_cost.estimators.dbt.estimator import Dbt
@@ -24,12 +25,16 @@ from kapso_cost.estimators.proof.items import (
     compared_words,
     through_views,
     walk,
+    ways_to_pick_rows,
     work_and_reads,
 )
 from kapso_cost.estimators.sql.reading.tokens import Sql, lex
 
 _BUILT_WHOLE = ("table", "view", "seed", "materialized_view", "dynamic_table", "external")
-_PICKS_ROWS = ("unique_key", "incremental_predicates", "predicates", "lookback", "batch_size")
+_PICKS_ROWS = (
+    *("unique_key", "incremental_predicates", "predicates", "lookback", "batch_size"),
+    *("merge_update_columns", "merge_exclude_columns", "strategy", "check_cols", "updated_at"),
+)
 _SEES_THE_PROJECT = re.compile(r"\b(graph|selected_resources|context)\b")
 _COMPARED_TARGET = re.compile(r"""target\.name\W{1,8}(?:not )?(?:in)?\W*['"](\w+)['"]""")
 
@@ -92,10 +97,8 @@ def read_nodes(
         before,
         items={k: i for k, i in before.items.items() if k in both or not k.startswith("test.")},
     )
-    covered = {node["path"] for side in (base, head) for node in side.written.nodes.values()}
-    covered |= {path for path, _ in unbuilt}
-    covered |= {m["path"] for side in (base, head) for m in side.written.macros.macros if edited}
-    return Refs(before, after, doubts, unbuilt, [path for path in changed if path not in covered])
+    others = [path for path in changed if path not in dict(unbuilt)]
+    return Refs(before, after, doubts, unbuilt, others)
 
 
 def _doubt(
@@ -158,6 +161,18 @@ def _another_target(project: Written) -> str:
     names = collections.Counter(_COMPARED_TARGET.findall(code))
     others = [name for name, _ in names.most_common() if name != project.target]
     return others[0] if others else "another" if names else project.target
+
+
+def _filters(first: NodeRun, later: NodeRun, config: Mapping[str, Any]) -> Iterator[str]:
+    """How a node picks the rows of a later run, and merges them into those that it has."""
+    once, again = (lex(run.code, run.script.traits) for run in (first, later))
+    yield from ways_to_pick_rows(again) - ways_to_pick_rows(once)
+    yield f"has a filter: {words_of(once) != words_of(again)}"
+    strategy = config.get("incremental_strategy")
+    yield "upserts" if strategy in (None, "merge", "delete+insert") else str(strategy)
+    for name in _PICKS_ROWS:
+        listed = config[name] if isinstance(config.get(name), list) else [config.get(name)]
+        yield from (f"{name}: {each}" for each in listed if each is not None)
 
 
 class _Survey:
@@ -234,15 +249,11 @@ class _Survey:
         }
         keeps = own if key in self._keepers else frozenset()
         later = self._later(key) if keeps and not run.problem else run
-        first, then = (
-            collections.Counter(words_of(lex(r.code, run.script.traits))) for r in (run, later)
-        )
-        added = sorted(word for word in (then - first).elements() if re.match(r"'?\d", word))
-        config = written["config"]
         parents = (self._relations.get(parent) for parent in written["parents"])
         return Item(
             name=self._project.labels[key],
             path=written["path"],
+            files=frozenset([written["path"], *self._side.written.macro_files(key)]),
             run=functools.partial(
                 build_node,
                 self._side.runner,
@@ -265,8 +276,9 @@ class _Survey:
             writes=own | others,
             creates=own | {name for name in others if not self._session.describe(name)},
             keeps=keeps | {name for name in others if self._session.describe(name)},
-            filters=(added, [config.get(each) for each in _PICKS_ROWS]) if keeps else (),
+            filters=frozenset(_filters(run, later, written["config"]) if keeps else ()),
             compared=compared_words(later.code) if keeps else frozenset(),
+            asks_for_values=any(each.key for each in run.answered),
             is_view=node.materialized == "view",
             is_check=node.kind in ("test", "operation"),
             is_stale=bool(own)

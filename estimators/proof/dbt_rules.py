@@ -1,5 +1,7 @@
 """What building dbt on one target cannot show. What is not understood must not change."""
 
+import collections
+import functools
 import json
 import os
 import re
@@ -20,7 +22,6 @@ _ONLY_DESCRIBES = {"docs", "meta", "persist_docs", "description", "group", "acce
 _BUILT = {
     *("materialized", "unique_key", "incremental_strategy", "incremental_predicates", "predicates"),
     *(
-        "on_schema_change",
         "merge_update_columns",
         "merge_exclude_columns",
         "event_time",
@@ -51,6 +52,7 @@ class Written:
         def relative(record: Record) -> Record:
             return {**record, "path": os.path.relpath(record["path"], root)}
 
+        self.macro_files = functools.cache(self._macro_files)
         self.root, self.target = root, found["target"]
         self.nodes = {key: relative(node) for key, node in found["nodes"].items()}
         self.folders = [PurePath(os.path.relpath(folder, root)) for folder in found["folders"]]
@@ -64,8 +66,30 @@ class Written:
             found |= self.macros.varying(text, node["is_own"])
         return found
 
+    def _macro_files(self, key: str) -> set[str]:
+        """The files of the macros that a node may call, and of the ephemeral models in it."""
+        inlined = (
+            each
+            for each in self.nodes[key]["parents"]
+            if not self.nodes.get(each, {}).get("relation")
+        )
+        files = {
+            macro["path"]
+            for name in self.macros.reached(self._jinja(key))
+            for macro in self.macros.by_name.get(name, ())
+        }
+        for parent in (each for each in inlined if each in self.nodes):
+            files |= {self.nodes[parent]["path"], *self.macro_files(parent)}
+        return files
+
+    def _jinja(self, key: str) -> str:
+        return " ".join(re.findall(r"\{[{%].*?[%}]\}", self._text(key)))
+
     def source(self, key: str) -> str:
         """All that a node is made from, apart from its name and from what it reads."""
+        return repr([self._text(key), self.macros.closure(self._jinja(key))])
+
+    def _text(self, key: str) -> str:
         node = self.nodes[key]
         config = {k: v for k, v in node["config"].items() if k not in {*_ONLY_DESCRIBES, "alias"}}
         code = (
@@ -73,8 +97,7 @@ class Written:
             if "_test_kwargs" in node["code"]
             else node["code"]
         )
-        text = json.dumps([code.split(), config, node["checks"]], sort_keys=True)
-        return repr([text, self.macros.closure(" ".join(re.findall(r"\{[{%].*?[%}]\}", text)))])
+        return json.dumps([code.split(), config, node["checks"]], sort_keys=True)
 
 
 def doubt_about(key: str, old_key: str, base: Written, head: Written) -> str:
@@ -86,7 +109,11 @@ def doubt_about(key: str, old_key: str, base: Written, head: Written) -> str:
     if old_key not in base.nodes:
         return ""
     before, after = base.nodes[old_key]["config"], head.nodes[key]["config"]
-    for name in sorted({*before, *after} - _BUILT - _ONLY_DESCRIBES):
+    if before.get("contract", {}).get("enforced") and not after.get("contract", {}).get("enforced"):
+        return "its contract is no longer enforced"
+    is_new_kind = before.get("materialized") != after.get("materialized")
+    built = _BUILT | ({"on_schema_change"} if is_new_kind else set())
+    for name in sorted({*before, *after} - built - _ONLY_DESCRIBES):
         if before.get(name) != after.get(name):
             return f"its {name} has changed, and building on one target cannot show what that does"
     return ""
@@ -98,13 +125,14 @@ def _unlike(was: Varying, now: Varying, base: Written) -> str:
     ]
     for _, cause in changed or (now.parts if was.parts != now.parts else ()):
         return f"Jinja that rests on {cause} has changed, and that is not the same on every target"
-    for name in sorted(was.inputs ^ now.inputs):
+    lost = collections.Counter(was.inputs) - collections.Counter(now.inputs)
+    for name in sorted({*lost, *now.inputs} - ({*was.inputs} - {*lost})):
         is_new = name.startswith("var(") and not any(
             re.search(rf"\b{re.escape(name[5:-2])}\b", each["code"])
             for each in (*base.nodes.values(), *base.macros.macros)
         )
         if not is_new:
-            verb = "now uses" if name in now.inputs else "no longer uses"
+            verb = "loses a use of" if name in lost else "now uses"
             return f"it {verb} {name}, which another run may give another value"
     return ""
 

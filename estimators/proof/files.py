@@ -17,6 +17,7 @@ from kapso_cost.estimators.proof.items import (
     compared_words,
     named_by,
     through_views,
+    ways_to_pick_rows,
     work_and_reads,
 )
 from kapso_cost.estimators.proof.reading import clocks_in
@@ -25,8 +26,12 @@ from kapso_cost.estimators.sql.overlay.folder import File, find_files, follow_fo
 from kapso_cost.estimators.sql.overlay.session import Session
 from kapso_cost.estimators.sql.reading.creates import as_create
 from kapso_cost.estimators.sql.reading.kinds import Kind
-from kapso_cost.estimators.sql.reading.tokens import STRING, Sql, render
+from kapso_cost.estimators.sql.reading.tokens import STRING, Sql, outline, render
 from kapso_cost.estimators.sql.reading.writes import as_write
+
+_LEFT_OPEN = re.compile(r"(^|; )(BEGIN|START TRANSACTION)\b(?!.*; (COMMIT|END)\b)")
+_ON_A_KNOWN_KEY = re.compile(r"INSERT OR \w+|DO (?:UPDATE|NOTHING)|WHEN MATCHED")
+_RETURNING = re.compile(r" RETURNING [^;]*")
 
 
 def read_folders(
@@ -51,7 +56,8 @@ def read_folders(
         for path in others
         if path in (*excluded, *old_excluded)
     ]
-    doubts = {}
+    both = old.keys() & new.keys()
+    doubts = {name: doubt for name in both for doubt in _lapses(old[name], new[name])}
     for name, item in new.items():
         strings = {token.text.strip("'") for token in item.tokens if token.word == STRING}
         for path in named_by(strings, others):
@@ -89,9 +95,11 @@ def _item(name: str, file: File, built: set[Name]) -> Item:
     }
     leaves = file.leaves()
     writes = [sql for _, sql in script.statements if _takes_new_rows(sql)]
+    merges = _ON_A_KNOWN_KEY.findall(" ; ".join(outline(sql) for _, sql in script.statements))
     return Item(
         name=name,
         path=name,
+        files=frozenset(),
         run=lambda build: build.follow_all(file.statements),
         words=(file.problem, *(tuple(token.text for token in sql) for _, sql in file.statements)),
         statements=script.statements,
@@ -101,7 +109,7 @@ def _item(name: str, file: File, built: set[Name]) -> Item:
         writes=frozenset(lasting.keys() | once),
         creates=frozenset(leaves.keys() | once),
         keeps=frozenset(edited | once),
-        filters=tuple(sorted(t.text for sql in writes for t in sql if re.match(r"'?\d", t.text))),
+        filters=frozenset([*merges, *(way for sql in writes for way in ways_to_pick_rows(sql))]),
         compared=compared_words(" ".join(map(render, writes))),
         is_view=bool(leaves) and all(isinstance(each, View) for each in leaves.values()),
         is_stale=bool(leaves) and not all(map(script.session.describe, leaves)),
@@ -110,11 +118,38 @@ def _item(name: str, file: File, built: set[Name]) -> Item:
 
 
 def _takes_new_rows(sql: Sql) -> bool:
-    """Whether a write adds rows by the clock, or by what its table already holds."""
+    """Whether a write picks its rows by the clock, or by what its table already holds."""
     if not (write := as_write(sql)) or not write.adds_rows:
         return False
-    names = [token.text.lower() for token in sql]
-    return names.count(write.target[-1].text.lower()) > 1 or any(clocks_in(sql))
+    names, words = [token.text.lower() for token in sql], [token.word for token in sql]
+    condition = sql[words.index("WHERE") :] if "WHERE" in words else ()
+    return names.count(write.target[-1].text.lower()) > 1 or any(clocks_in(condition))
+
+
+def _lapses(old: Item, new: Item) -> Iterator[str]:
+    """What a script no longer takes care of, though a build has no need of it."""
+    was, now = (" ; ".join(outline(sql) for _, sql in item.statements) for item in (old, new))
+    for name in (_never_dropped(new) - _never_dropped(old)) & {n[-1].lower() for n in old.creates}:
+        yield f"it no longer replaces {name}, so its second run fails"
+    if _LEFT_OPEN.search(now) and not _LEFT_OPEN.search(was):
+        yield "it no longer commits its transaction"
+    if now.count(" CASCADE") > was.count(" CASCADE"):
+        yield "it gains a CASCADE, which also drops what no item builds"
+    if _RETURNING.findall(now) != _RETURNING.findall(was):
+        yield "what it returns has changed, and that is not compared"
+
+
+def _never_dropped(item: Item) -> set[str]:
+    """What a script creates, and could not create again."""
+    dropped, names = set[str](), set[str]()
+    for kind, sql in item.statements:
+        words = {token.text.strip('"`').rpartition(".")[2].lower() for token in sql}
+        if kind is Kind.DROP:
+            dropped |= words
+        elif kind is Kind.OTHER and (create := as_create(sql)) and not create.if_missing:
+            name = create.name[-1].text.strip('"`').rpartition(".")[2].lower()
+            names |= set() if sql[1].word == "OR" else {name} - dropped
+    return names
 
 
 def _in_order(items: Mapping[str, Item]) -> dict[str, Item]:

@@ -35,6 +35,11 @@ class Finding:
     def is_fine(self) -> bool:
         return self.status in ("same", "new")
 
+    @property
+    def is_identical(self) -> bool:
+        """Whether no reader can tell the two apart, as it could by the size of a type."""
+        return self.status == "same" and not self.notes
+
     @classmethod
     def of(cls, error: CannotPriceError) -> "Finding":
         """An engine's message is kept with the rows, since it can quote one."""

@@ -1,5 +1,6 @@
 """One ref's files or dbt nodes, as far as a proof needs to know them."""
 
+import collections
 import contextlib
 import fnmatch
 import functools
@@ -13,7 +14,7 @@ from kapso_cost.contract.proof import ItemProof
 from kapso_cost.estimators.base import reachable
 from kapso_cost.estimators.interface import Name
 from kapso_cost.estimators.proof.building import Build
-from kapso_cost.estimators.proof.reading import Stage, stored_view
+from kapso_cost.estimators.proof.reading import Stage, clocks_in, stored_view
 from kapso_cost.estimators.sql.overlay.entries import Entry, Overlay, View, reads_of
 from kapso_cost.estimators.sql.overlay.script import Script
 from kapso_cost.estimators.sql.overlay.session import Session
@@ -22,8 +23,10 @@ from kapso_cost.estimators.sql.planning.items import price_work, total
 from kapso_cost.estimators.sql.planning.rewriting import Rewriter
 from kapso_cost.estimators.sql.reading.kinds import Kind
 from kapso_cost.estimators.sql.reading.routines import Routines
-from kapso_cost.estimators.sql.reading.tokens import Sql
+from kapso_cost.estimators.sql.reading.tokens import STRING, Sql
 
+BY_THE_CLOCK = "the clock"
+_PICKS_ROWS = re.compile(r"MAX \( (?:\w+ \. )*\w+|NOT (?:IN|EXISTS)|'\d[^']*'|\b\d+\b")
 NOTHING: frozenset[Name] = frozenset()
 
 
@@ -33,6 +36,7 @@ class Item:
 
     name: str
     path: str
+    files: frozenset[str]  # its own, and those of its macros
     run: Callable[[Build], None]
     words: Hashable  # all that it sends. An item is unchanged if these are.
     statements: Sequence[tuple[Kind, Sql]] = ()  # of a first run
@@ -43,8 +47,9 @@ class Item:
     writes: frozenset[Name] = NOTHING
     creates: frozenset[Name] = NOTHING  # those of `writes` that a first run makes from nothing
     keeps: frozenset[Name] = NOTHING  # those whose rows last from one run to the next
-    filters: Hashable = ()  # what decides which rows a later run takes in
+    filters: frozenset[str] = frozenset()  # what decides which rows a later run takes in
     compared: frozenset[str] = frozenset()  # the words by which it may do so
+    asks_for_values: bool = False  # whether a macro may write the answer of a query into it
     is_view: bool = False
     is_check: bool = False  # a test or a hook, which is listed only if something is wrong
     is_stale: bool = False  # whether the warehouse may lack what it would build
@@ -113,7 +118,7 @@ class Refs:
     head: Project
     doubts: Mapping[str, str] = field(default_factory=dict)  # by key: what building cannot show
     unbuilt: Sequence[tuple[str, ItemProof]] = ()  # verdicts that need no build, after their paths
-    other_files: Sequence[str] = ()  # that have changed, and cannot alter a build
+    other_files: Sequence[str] = ()  # that have changed, and are listed if no item covers them
 
 
 def walk(keys: Iterable[str], edges: Mapping[str, Iterable[str]]) -> set[str]:
@@ -154,6 +159,14 @@ def named_by(strings: Iterable[str], paths: Sequence[str]) -> list[str]:
     """Those of `paths` that a string may name. An engine would read the caller's copy."""
     names = [posixpath.basename(each) for each in strings if re.search(r"[/.]", each)]
     return [p for p in paths if any(fnmatch.fnmatch(posixpath.basename(p), n) for n in names)]
+
+
+def ways_to_pick_rows(sql: Sql) -> collections.Counter[str]:
+    """What in a statement may decide which rows it takes for new."""
+    words = " ".join(t.text if t.word == STRING else t.text.strip('"`').upper() for t in sql)
+    found = _PICKS_ROWS.findall(re.sub(r"\bBY [\d ,]+|\b1 = 1\b", "", words))
+    ways = [re.sub(r"\w+ \. ", "", way) for way in found]
+    return collections.Counter(ways + [BY_THE_CLOCK for _ in clocks_in(sql)])
 
 
 def compared_words(text: str) -> frozenset[str]:

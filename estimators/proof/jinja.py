@@ -28,6 +28,7 @@ _CALLED_BY_DBT = ("materialization_", "get_incremental_", "snapshot_")
 _BLOCK = re.compile(r"(\{%[-+]?\s*(?:end)?)(?:test|snapshot|materialization)\b([^%]*)")
 _CHOOSES = (nodes.CondExpr, nodes.And, nodes.Or, nodes.Compare, nodes.Test)
 # The SQL on each side of a value gives it its meaning, up to one of these words.
+_STARTS_A_CLAUSE = re.compile(r"(?i)\b(?:select|from|where|group|having|order|union|join)\b")
 _ENDS_A_TERM = re.compile(r"(?i)\b(?:and|or|where|from|join|select|on|as|group|order|union)\b")
 
 
@@ -36,10 +37,10 @@ class Varying:
     """`parts` has each part that depends on the target, and the name that makes it do so."""
 
     parts: tuple[tuple[str, str], ...] = ()
-    inputs: frozenset[str] = frozenset()  # the variables and the like that it writes out
+    inputs: tuple[str, ...] = ()  # each use of a variable or the like, which it writes out
 
     def __or__(self, other: "Varying") -> "Varying":
-        return Varying(self.parts + other.parts, self.inputs | other.inputs)
+        return Varying(self.parts + other.parts, self.inputs + other.inputs)
 
 
 @dataclass
@@ -53,7 +54,7 @@ class Macros:
     _varying: dict[str, Varying] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.known = {*_SAME_EVERYWHERE, *self.packages, *self.built_in}
+        self.known = {*_SAME_EVERYWHERE, *self.packages, *self.built_in} - {"should_full_refresh"}
         self.by_name: dict[str, list[Mapping[str, Any]]] = {}
         for macro in self.macros:
             self.by_name.setdefault(_base(macro["name"]), []).append(macro)
@@ -83,17 +84,23 @@ class Macros:
             self._varying[name] = found
         return self._varying[name]
 
-    def closure(self, text: str) -> list[str]:
-        """The code of every macro that a text may call, and the value of every variable."""
-        found, seen, pending = [], set[str](), [text]
+    def reached(self, text: str) -> set[str]:
+        """Every word of a text, and of the macros and variables that it may use."""
+        seen, pending = set[str](), [text]
         while pending:
             words = set(map(_base, re.findall(r"\w+", pending.pop()))) - seen
             seen |= words
-            for word in sorted(words):
-                codes = [macro["code"] for macro in self.by_name.get(word, ())]
-                pending += (texts := [*codes, *map(repr, self.values.get(word, ()))])
-                found += [" ".join(re.sub(r"(?s)\{#.*?#\}", "", each).split()) for each in texts]
-        return sorted(found)
+            pending += [each for word in words for each in self._texts_of(word)]
+        return seen
+
+    def closure(self, text: str) -> list[str]:
+        """The code of every macro that a text may call, and the value of every variable."""
+        texts = (each for word in self.reached(text) for each in self._texts_of(word))
+        return sorted(" ".join(re.sub(r"(?s)\{#.*?#\}", "", each).split()) for each in texts)
+
+    def _texts_of(self, word: str) -> list[str]:
+        codes = [macro["code"] for macro in self.by_name.get(word, ())]
+        return [*codes, *map(repr, self.values.get(word, ()))]
 
 
 class _Template:
@@ -113,36 +120,43 @@ class _Template:
                     self._given |= self._local_names(statement.target)  # type: ignore[attr-defined]
             parts = tuple(self._parts(self._tree.body))
             if known == (len(self._tainted), len(self._given)):
-                return Varying(parts, frozenset(self._inputs(self._tree)) - self._locals)
+                inputs = (name for name in self._inputs(self._tree) if name not in self._locals)
+                return Varying(parts, tuple(inputs))
 
     def _parts(self, body: Iterable[nodes.Node]) -> Iterator[tuple[str, str]]:
-        for node in body:
+        siblings = list(body)
+        for at, node in enumerate(siblings):
             if isinstance(node, nodes.Output):
                 yield from self._written(node.nodes)
             elif isinstance(node, nodes.If | nodes.For | nodes.Macro | nodes.CallBlock):
-                yield from self._block(node)
+                yield from self._block(node, _clause_around(siblings, at))
             elif cause := self._cause(node):
                 yield self._part(node, cause, is_whole=isinstance(node, nodes.AssignBlock))
 
     def _block(
-        self, node: nodes.If | nodes.For | nodes.Macro | nodes.CallBlock
+        self, node: nodes.If | nodes.For | nodes.Macro | nodes.CallBlock, clause: str
     ) -> Iterator[tuple[str, str]]:
         heads = list(node.iter_child_nodes(only=("test", "iter", "defaults", "call")))
         heads += [branch.test for branch in getattr(node, "elif_", ())]
         causes = (self._cause(head, is_choice=isinstance(node, nodes.If)) for head in heads)
         if cause := next(filter(None, causes), ""):
             returns = any(name.name == "return" for name in node.find_all(nodes.Name))
-            yield self._part(self._tree if returns else node, cause, is_whole=True)
+            part, _ = self._part(self._tree if returns else node, cause, is_whole=True)
+            # A trial takes the other branch of a test on the target's name, and of no other.
+            attributes = (each for head in heads for each in _with(head, nodes.Getattr))
+            is_tried = cause == "target" and any(each.attr == "name" for each in attributes)
+            yield part if is_tried else part + clause, cause
         else:
             yield from self._parts(node.iter_child_nodes(only=("body", "elif_", "else_")))
 
     def _written(self, output: Sequence[nodes.Expr]) -> Iterator[tuple[str, str]]:
         texts = [_ENDS_A_TERM.split(getattr(each, "data", "")) for each in output]
         for at, node in enumerate(output):
-            if cause := self._cause(node):
+            before, after = [[""], *texts][at][-1], [*texts, [""]][at + 1][0]
+            is_quoted = before.endswith("'") and after.startswith("'")
+            if cause := self._cause(node) or is_quoted * next(_relations(node), ""):
                 part, _ = self._part(node, cause)
                 is_call = any(self._macros.varying_of(name).parts for name in self._calls(node))
-                before, after = [[""], *texts][at][-1], [*texts, [""]][at + 1][0]
                 yield part if is_call else repr([before.split(), part, after.split()]), cause
 
     def _part(self, node: nodes.Node, cause: str, is_whole: bool = False) -> tuple[str, str]:
@@ -173,7 +187,7 @@ class _Template:
             for _, cause in self._macros.varying(repr(self._macros.values.get(variable))).parts:
                 return cause
         for choice in [node] if is_choice else _with(node, _CHOOSES):
-            for given in self._inputs(choice):
+            for given in (*self._inputs(choice), *_names_as_text(choice)):
                 return given
         return ""
 
@@ -193,7 +207,7 @@ class _Template:
         for each in _with(node, nodes.Getattr):
             yield from [each.attr] * (each.attr in _OF_THE_RUN and id(each) not in passed)
         for macro in sorted(self._calls(node)):
-            yield from sorted(self._macros.varying_of(macro).inputs)
+            yield from sorted(set(self._macros.varying_of(macro).inputs))
 
     def _calls(self, node: nodes.Node) -> set[str]:
         """The macros that `node` may call: by name, through a package, or by `dispatch`."""
@@ -239,6 +253,29 @@ def _parsed(text: str) -> nodes.Template:
 def _with(node: nodes.Node, kind: Any) -> list[Any]:
     """The nodes of a kind in a tree, its root included."""
     return [*[node] * isinstance(node, kind), *node.find_all(kind)]
+
+
+def _clause_around(siblings: Sequence[nodes.Node], at: int) -> str:
+    """The SQL of the clause that a block stands in, which can bind to what the block adds."""
+    before, after = (
+        _STARTS_A_CLAUSE.split(
+            " ".join(each.data for node in side for each in _with(node, nodes.TemplateData))
+        )
+        for side in (siblings[:at], siblings[at + 1 :])
+    )
+    return " ".join([*before[-1].split(), "|", *after[0].split()])
+
+
+def _relations(node: nodes.Node) -> Iterator[str]:
+    """The names in `node` that give a relation, whose own name differs by the target."""
+    return (each.name for each in _with(node, nodes.Name) if each.name in ("this", "ref", "source"))
+
+
+def _names_as_text(choice: nodes.Node) -> Iterator[str]:
+    """The relations that a choice turns into text, as in `'prod' in this | string`."""
+    for each in _with(choice, (nodes.Filter, nodes.Concat)):
+        if getattr(each, "name", "string") in ("string", "lower", "upper"):
+            yield from _relations(each)
 
 
 def _variables(node: nodes.Node) -> Iterator[str]:

@@ -53,8 +53,8 @@ def prove(refs: Refs, rewriter: Rewriter, account: Account) -> Proof:
     items += [_accepting(item, [item.name, path], terms) for path, item in refs.unbuilt]
     notes = [f"{_name(change, k)}: {note}" for k in keys for note in _notes(findings.get(k))]
     notes += [_SPENT] * (account.is_stopped or (is_run and len(findings) < len(change.reached)))
-    if refs.other_files:
-        others = clip(", ".join(refs.other_files), 500)
+    covered = {path for key in keys for item in change.versions(key) for path in item.files}
+    if others := clip(", ".join(path for path in refs.other_files if path not in covered), 500):
         notes.append(f"Other files have changed too, and nothing is shown about them: {others}.")
     proof = Proof(
         unit=session.warehouse.unit,
@@ -78,7 +78,7 @@ def _prices(change: Change, rewriter: Rewriter, account: Account) -> dict[str, f
     least = max(least, (account.per_second or 0) * _LEAST_SECONDS)
 
     def price(key: str) -> float:
-        trials = 1 + has_base + (key in change.on_stored_rows)
+        trials = 1 + has_base + change.needs_both_earlier_runs + (key in change.on_stored_rows)
         runs = trials * (1 + _COMPARING * (key in compared))
         runs += timing.PRICED_REPEATS * (key in change.timed and not traits.is_the_bill)
         with contextlib.suppress(CannotPriceError):  # its build will say why
@@ -158,14 +158,14 @@ def _verdict(
         found = Finding("not run") if new else Finding("differs", "it is deleted")
     if new and key in change.changed:
         doubt = change.refs.doubts.get(key) or rules.doubt_about(old, new)
-        if old and not terms.append_only and rules.needs_rows_in_order(old, new):
-            if found.status == "differs":
-                found = replace(found, reason=f"{found.reason}. {_APPEND_ONLY}")
+        if old and not terms.append_only and old.filters != new.filters:
             doubt = doubt or f"it may miss rows that come late or change; {_APPEND_ONLY}"
     else:
         doubt = change.refs.doubts.get(key, "")
     if doubt and (found.is_fine or (not was_run and new)):
         found = replace(found, status="unverifiable", reason=doubt, is_failure=not was_run)
+    elif doubt and found.status == "differs":
+        found = replace(found, reason=f"{found.reason}. Also, {doubt}")
     fields = asdict(found) | {"name": _name(change, key), "price": price}
     for side, prefix in ((BASE, "base_"), (HEAD, "")):
         if costs := [each[side, key] for each in rounds if (side, key) in each]:

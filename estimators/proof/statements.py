@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from kapso_cost.estimators.interface import Traits
 from kapso_cost.estimators.sql.reading.creates import Create
 from kapso_cost.estimators.sql.reading.kinds import Kind
-from kapso_cost.estimators.sql.reading.names import column_name, end_of_name, name_at
+from kapso_cost.estimators.sql.reading.names import column_name, dialect_of, end_of_name, name_at
 from kapso_cost.estimators.sql.reading.tokens import (
     Sql,
     bare,
@@ -109,6 +109,8 @@ def sort_keys(query: Sql, columns: Sequence[str], traits: Traits) -> Order:
     while query[0].word == "(" and len(bracketed(query, 0)) == len(query) - 2:
         query = query[1:-1]
     listed = query[find(query, "ORDER BY") + 2 :]
+    if outline(listed[-2:]) == "LIMIT 1":
+        return Order(query)
     names = [name.lower() for name in columns]
     directions, positions, added = list[str](), list[int](), list[Sql]()
     for item in items(listed[: find(listed, "LIMIT", "OFFSET", "FETCH")]):
@@ -122,7 +124,7 @@ def sort_keys(query: Sql, columns: Sequence[str], traits: Traits) -> Order:
             found = [len(names) + len(added)]
             added.append(key)
         positions += found
-        directions += [" ".join(t.text.upper() for t in item[end:] if t.word != "ASC")] * len(found)
+        directions += [_direction(item[end:], traits)] * len(found)
     if added:
         keys = joined(",", (compose(f"{{}} AS sort_key_{n}", key) for n, key in enumerate(added)))
         source = find(query, "FROM")
@@ -131,3 +133,11 @@ def sort_keys(query: Sql, columns: Sequence[str], traits: Traits) -> Order:
         else:
             query = compose("SELECT * , {} FROM ( {} ) AS sorted", keys, query)
     return Order(query, tuple(directions), tuple(positions), tuple(added))
+
+
+def _direction(words: Sql, traits: Traits) -> str:
+    """What follows a sort key, without what only repeats the engine's default."""
+    written = " ".join(token.text.upper() for token in words if token.word != "ASC")
+    first = "nulls_are_large" if "DESC" in written else "nulls_are_small"
+    default = "FIRST" if first == dialect_of(traits).NULL_ORDERING else "LAST"
+    return written.removesuffix(f"NULLS {default}").strip()

@@ -33,6 +33,7 @@ class Clues:
     compared: Collection[str]  # the columns that an incremental filter may compare
     mentioned: Collection[str]
     extremes: Collection[tuple[str, str]]  # each MIN or MAX of a column that the change removes
+    unread: Collection[Name]  # the tables that a changed item no longer rests on
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,14 @@ class Thinner:
             self._tables[text] = self._thin(self._input(text, name), name)
         return self._tables[text]
 
+    def or_empty(self, source: Sql, name: Name) -> Name:
+        """The same, but with no rows if an item no longer reads it, which must then not matter."""
+        thinned, text = self(source, name), f"{render(source)} LIMIT 0"
+        if name in self._clues.unread and text not in self._tables:
+            empty = compose("SELECT * FROM {} LIMIT 0", self._scratch.named(thinned))
+            self._tables[text] = self._scratch.store(empty)
+        return self._tables.get(text, thinned)
+
     def _thin(self, found: _Input, name: Name) -> Name:
         conditions = ["1 = 1"]
         in_order = name in self._clues.in_order
@@ -69,7 +78,8 @@ class Thinner:
         if not in_order:
             share = min(_MOST_KEPT, max(_LEAST_KEPT, _ENOUGH_ROWS / max(found.rows, 1)))
             hashed = types.row_hash(found.columns[:_HASHED_COLUMNS], self._traits)
-            conditions.append(f"ABS(MOD({hashed}, 100)) < {round(share * 100)}")
+            shift = 37 * len(self._tables)  # so that a copy of a table loses other rows
+            conditions.append(f"MOD(ABS(MOD({hashed}, 100)) + {shift}, 100) < {round(share * 100)}")
             conditions += self._without_extremes(found)
         rows = f"SELECT * FROM {found.source} WHERE {' AND '.join(conditions)}"
         return reordered(self._scratch, rows, found.columns, name)

@@ -24,15 +24,20 @@ from kapso_cost.estimators.sql.overlay.entries import Absent, Entry, View
 from kapso_cost.estimators.sql.reading.tokens import Sql, render
 
 BASE, HEAD = 0, 1
-# How long ago the earlier trial runs. A long time shows a month or a year that is written in the
-# place of the clock, but an incremental model may count on running each day.
-_LONG_AGO, _YESTERDAY = datetime.timedelta(days=400), datetime.timedelta(days=1)
+# An incremental model may count on running each day. A long time shows a day, month, quarter or
+# year that is written in the place of the clock.
+_YESTERDAY, _LONG_AGO = datetime.timedelta(days=1), datetime.timedelta(days=500)
 
 
 class Trial(enum.Enum):
-    """Each value starts a reason."""
+    """Each value starts a reason. Today's trial goes on from `EARLIER`.
 
-    EARLIER = "on fewer rows, in another order and at an earlier time, "
+    `LONG_AGO` is the earlier trial at its harshest, which nothing can go on from: dbt renders as
+    for another target, and a table that the change stops reading is empty.
+    """
+
+    EARLIER = "on fewer rows, in another order, "
+    LONG_AGO = "on fewer rows, in another order and at an earlier time, "
     TODAY = ""
     STORED = "starting from the stored table, "
 
@@ -42,11 +47,11 @@ class Trials:
         self._change, self._scratch = change, scratch
         self._judge = Judge(scratch, shows_rows)
         now = datetime.datetime.now(datetime.timezone.utc).replace(microsecond=0)
-        keeps_rows = change.keepers & change.with_what_they_need(change.changed)
-        earlier = now - (_YESTERDAY if keeps_rows else _LONG_AGO)
+        thinned = Thinner(scratch, change.clues())
         self._stages = {
-            Trial.EARLIER: Stage(
-                scratch, earlier, Thinner(scratch, change.clues()), not keeps_rows
+            Trial.EARLIER: Stage(scratch, now - _YESTERDAY, thinned),
+            Trial.LONG_AGO: Stage(
+                scratch, now - _LONG_AGO, thinned.or_empty, is_another_target=True
             ),
             Trial.TODAY: Stage(scratch, now),
             Trial.STORED: Stage(scratch, now),
@@ -59,11 +64,15 @@ class Trials:
 
         Ask for the items in the order of a run. Raises `OverLimit`.
         """
-        today = self._finding(key, Trial.TODAY)
-        others = [Trial.EARLIER, *[Trial.STORED] * (key in self._change.on_stored_rows)]
-        for trial in others if all(self._change.pair(key)) else ():
-            if today.is_fine and not (other := self._finding(key, trial)).is_fine:
-                return replace(other, reason=trial.value + other.reason)
+        change, today = self._change, self._finding(key, Trial.TODAY)
+        if not (today.is_fine and all(change.pair(key))):
+            return today
+        others = [Trial.EARLIER] * change.needs_both_earlier_runs + [Trial.LONG_AGO]
+        for trial in others + [Trial.STORED] * (key in change.on_stored_rows):
+            found = self._finding(key, trial)
+            is_spare = trial is Trial.LONG_AGO and change.needs_both_earlier_runs
+            if not (found.is_fine or (is_spare and self._outcome(BASE, key, trial).failure)):
+                return replace(found, reason=trial.value + found.reason)
         return today
 
     def timed_outcome(self, side: int, key: str) -> Outcome | None:
@@ -126,7 +135,7 @@ class Trials:
 
     def _is_shared(self, key: str, trial: Trial) -> bool:
         change = self._change
-        if key in change.changed:
+        if key in change.changed or key in change.collated_anew:
             return False
         if (
             key in change.keepers
@@ -135,7 +144,7 @@ class Trials:
         ):
             return False
         parents = (each for each in change.refs.head.parents[key] if each in change.buildable)
-        return all(self._finding(parent, trial).status == "same" for parent in parents)
+        return all(self._finding(parent, trial).is_identical for parent in parents)
 
     def _last_to_build(self, key: str, trial: Trial) -> Trial:
         is_as_today = trial is Trial.STORED and key not in self._change.on_stored_rows

@@ -26,6 +26,7 @@ OTHERS = """
     CREATE TABLE small.src AS SELECT n AS id, n % 7 AS k, n * 37 % 101 AS v, 'x' || n % 13 AS x,
         TIMESTAMP '2025-01-01' + n * INTERVAL '95 minutes' AS ts FROM t WHERE n <= 2000;
     CREATE TABLE small.parcels AS SELECT id, ts + id % 30 * INTERVAL '1 day' AS sent FROM small.src;
+    CREATE TABLE small.backup AS SELECT * FROM small.src;
     CREATE TABLE small.totals AS SELECT k, count(*) AS c FROM small.src GROUP BY k
 """
 

@@ -11,9 +11,9 @@ from kapso_cost.estimators import Dbt, Snowflake
 from kapso_cost.estimators.dbt.node_run import NodeRun
 from kapso_cost.estimators.dbt.queries import Queries
 from kapso_cost.estimators.sql.overlay.entries import Overlay
+from kapso_cost.estimators.sql.overlay.session import Session
 from kapso_cost.estimators.sql.planning.rewriting import Rewriter
 from kapso_cost.estimators.sql.reading.routines import Routines
-from kapso_cost.estimators.sql.overlay.session import Session
 from support import branch, init
 
 pytestmark = pytest.mark.heavy

@@ -22,7 +22,7 @@ from kapso_cost.estimators.sql.reading.tokens import (
     starting,
     word_at,
 )
-from kapso_cost.estimators.sql.reading.writes import is_query
+from kapso_cost.estimators.sql.reading.writes import as_write, is_query
 
 CONSTRAINTS = ("CONSTRAINT", "PRIMARY", "UNIQUE", "CHECK", "FOREIGN", "EXCLUDE")
 
@@ -102,7 +102,7 @@ def _is_before_query(sql: Sql, at: int) -> bool:
 
 
 def _select_into(sql: Sql) -> Create | None:
-    if not is_query(sql) or (into := find(sql, "INTO")) == len(sql):
+    if not is_query(sql) or as_write(sql) or (into := find(sql, "INTO")) == len(sql):
         return None
     start = into + starting(sql[into:], f"INTO( ({_TEMPORARY}|UNLOGGED|TABLE))*")
     end = end_of_name(sql, start)

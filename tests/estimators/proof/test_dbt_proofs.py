@@ -185,12 +185,16 @@ def test_incremental_logic_is_run_on_new_rows(tmp_path, on_duckdb):
         **monthly("whole_months", None),
         **monthly("part_months", None),
         **table("shipped", shipped),
+        **table("in_prod", "select n from small.t where kind in (1, 2)" + IN_PROD("n > 50")),
+        **monthly("by_the_clock", None),
     }
     ours = {
         **growing("statuses", paid("{}", "k = 1 or k = 2")),
         **growing("reworded", paid("{}", "(k = 1 or k = 2)")),
         **growing("cast_early", days("<ts>", "cast(ts as date)"), unique_key="id"),
         **monthly("whole_months", last),
+        **table("in_prod", "select n from small.t where kind = 1 or kind = 2" + IN_PROD("n > 50")),
+        **monthly("by_the_clock", "date_trunc('month', current_date) - interval 99 year"),
         **monthly("part_months", f"{last} - interval 45 day"),
         **growing("shipped", shipped + LATER(f"where {NEWER} - interval 3 day"), unique_key="id"),
     }
@@ -200,6 +204,8 @@ def test_incremental_logic_is_run_on_new_rows(tmp_path, on_duckdb):
         reworded="same$",
         cast_early="differs: its rows number .* 0 extra",
         whole_months="same$",
+        in_prod="differs: on fewer rows",
+        by_the_clock="unverifiable: it now picks new rows by the clock",
         shipped="differs: its rows number .* 0 extra",  # a parcel can be weeks later than its order
         part_months="differs: it differs in 1 of 5 rows: see v",
     )
@@ -259,6 +265,9 @@ def test_what_one_target_does_not_show_is_unverifiable(tmp_path, on_duckdb):
         **table("new_hook", ROWS),
         **table("outright", f"select * from {ref('tested')}"),
         **growing("never_refreshed", ROWS, unique_key="n"),
+        **growing("updated", ROWS, unique_key="n"),
+        **growing("listed_key", ROWS, unique_key="n"),
+        **table("twice", ROWS + " and {{ var('m', 0) }} < n + {{ var('m', 0) }}"),
     }
     ours = {
         **project(quoting={"identifier": True}),
@@ -275,14 +284,21 @@ def test_what_one_target_does_not_show_is_unverifiable(tmp_path, on_duckdb):
         **table("new_hook", ROWS, post_hook="drop schema small cascade"),
         **table("outright", "select * from main.tested"),
         **growing("never_refreshed", ROWS, unique_key="n", full_refresh=False),
+        **growing(
+            "updated", ROWS + LATER("and n not in (select n from {{ this }})"), unique_key="n"
+        ),
+        **growing("listed_key", SAME, unique_key=["n"]),
+        **table("twice", ROWS + " and {{ var('m', 0) }} < n + 0"),
         "README.md": "About the shop",
     }
     proof = verified(tmp_path, on_duckdb, base, ours, {"exclude": "excluded"})
     assert_verdicts(
         proof,
-        **dict.fromkeys(["named", "moved", "calling"], "unverifiable: Jinja that rests on target"),
+        **dict.fromkeys(["named", "moved", "calling"], "differs: .*Jinja that rests on target"),
         in_a_schema="unverifiable: its schema has changed",
-        beside_a_branch="same$",
+        **dict.fromkeys(["beside_a_branch", "listed_key"], "same$"),
+        updated="unverifiable: it may miss rows that come late or change",
+        twice=r"unverifiable: it loses a use of var\('m'\)",
         unique_tested_n="differs: the test is deleted",
         excluded="unverifiable: it has changed, and is not selected",
         indexed="unverifiable: it loses a key",

@@ -51,6 +51,59 @@ WRONG = {
     ),
     "a constant": (src("count(*) AS c"), "SELECT CAST(2000 AS BIGINT) AS c", THINNED),
     "a leftover table": (TOTALS, "SELECT k, c FROM small.totals", THINNED),
+    "a leftover copy": (src("sum(v) AS v"), "SELECT sum(v) AS v FROM small.backup", THINNED),
+    "a leftover copy, beside its source": (
+        src("count(*) AS c", "WHERE id IN (SELECT id FROM small.src)"),
+        src("count(*) AS c", "WHERE id IN (SELECT id FROM small.backup)"),
+        THINNED,
+    ),
+    "a looked-up value, written in": (
+        src("id", "WHERE k = (SELECT kind FROM small.t WHERE n = 3)"),
+        src("id", "WHERE k = 3"),
+        THINNED,
+    ),
+    "the latest year, written in": (
+        src(
+            "id", "WHERE extract(year FROM ts) = (SELECT max(extract(year FROM ts)) FROM small.src)"
+        ),
+        src("id", "WHERE extract(year FROM ts) = 2025"),
+        "unverifiable: it loses a MIN or MAX, and gains the value 2025",
+    ),
+    "a date for the clock": (
+        src("id", "WHERE ts > current_date - INTERVAL '900 years'"),
+        src("id", "WHERE ts > '2000-01-01'"),
+        "unverifiable: it no longer reads the clock",
+    ),
+    "a bound on a rank": (
+        src("id", "WHERE v < 10000"),
+        f"SELECT id FROM ({src('id, rank() OVER (ORDER BY id) AS r')}) AS s WHERE r <= 10000",
+        "unverifiable: it gains a limit of 10,000",
+    ),
+    "an update that is ignored": (
+        f"INSERT INTO sink {ROWS} ON CONFLICT (n) DO UPDATE SET kind = excluded.kind",
+        f"INSERT INTO sink {ROWS} ON CONFLICT (n) DO NOTHING",
+        "unverifiable: it may miss rows that come late or change; --append-only",
+    ),
+    "a table that is not replaced": (
+        f"DROP TABLE IF EXISTS made; {MAKE(ROWS)}",
+        MAKE(ROWS),
+        "unverifiable: it no longer replaces made",
+    ),
+    "a lost commit": (
+        f"BEGIN; {DELETE}; COMMIT",
+        f"BEGIN; {DELETE}",
+        "unverifiable: it no longer commits",
+    ),
+    "a wider drop": (
+        *(f"DROP TABLE IF EXISTS made {how}; {MAKE(ROWS)}" for how in ("", "CASCADE")),
+        "unverifiable: it gains a CASCADE",
+    ),
+    "a lost RETURNING": (f"{DELETE} RETURNING n", DELETE, "unverifiable: what it returns"),
+    "a lost setting": (f"SET TimeZone = 'UTC'; {ROWS}", ROWS, "unverifiable: .*SET TimeZone"),
+    "fewer decimals": (
+        *(src(f"CAST(v AS DECIMAL(9, {scale})) AS v") for scale in (2, 1)),
+        "differs: v was",
+    ),
     "a first row for the least": (src("min(id) AS id"), src("id", "LIMIT 1"), THINNED),
 }
 RIGHT = {
@@ -62,6 +115,13 @@ RIGHT = {
         f"UPDATE small.src SET v = v + 1 WHERE {test}" for test in ("k + 0 = 3 OR k = 3", "k = 3")
     ),
     "a simpler delete, and a read after it": (f"{DELETE} OR n = 1; {ROWS}", f"{DELETE}; {SAME}"),
+    "an aggregate for a first row": (src("id", "ORDER BY id LIMIT 1"), src("min(id) AS id")),
+    "the default order of nulls": (src("id", "ORDER BY id"), src("id", "ORDER BY id NULLS LAST")),
+    "a join that adds nothing": (src("id", "LEFT JOIN small.t ON n = id"), src("id")),
+    "a refill for a new table": (
+        f"DELETE FROM small.totals; INSERT INTO small.totals {TOTALS}",
+        f"DROP TABLE small.totals; CREATE TABLE small.totals AS {TOTALS}",
+    ),
     "a limit after an aggregate": (src("min(k) AS k"), src("min(k) AS k", "LIMIT 1")),
     "small floats, regrouped": (
         src(f"CAST({SEVENTHS} AS REAL) AS s"),
@@ -125,7 +185,7 @@ OTHERWISE = {
     ),
     "a dropped schema": (
         ROWS,
-        f"{ROWS}; DROP SCHEMA small CASCADE",
+        f"{ROWS}; DROP SCHEMA small",
         "unverifiable: building cannot show",
     ),
     "a grant": (
@@ -167,6 +227,22 @@ def test_a_wrong_rewrite_is_refused_with_its_reason(estimator, name):
 def test_any_value_is_not_the_value_of_the_first_row(engine):
     base, ours = (src(f"k, {v} AS v", "GROUP BY k") for v in ("arg_min(v, id)", "any_value(v)"))
     assert verdict(engine, base, ours).startswith(THINNED)
+
+
+def test_a_reader_is_compared_if_a_type_or_a_collation_changes_under_it(engine):
+    def read(reader, *columns):
+        base = {"make.sql": MAKE(src(columns[0])), "read.sql": f"SELECT {reader} AS r FROM made"}
+        return list(statuses(verify(engine, base, {"make.sql": MAKE(src(columns[1]))})).values())
+
+    assert read("'$' || v", "v::DECIMAL(9, 1) AS v", "v::DECIMAL(9, 2) AS v") == ["same", "differs"]
+    assert read("x = 'X1'", "x COLLATE NOCASE AS x", "x") == ["same", "differs"]
+
+
+def test_rows_that_one_statement_moves_are_followed(postgresql):
+    move = (
+        "WITH gone AS (DELETE FROM small.t WHERE {} RETURNING *) INSERT INTO small.empty TABLE gone"
+    )
+    assert verdict(PostgreSQL(postgresql), move.format("n + 1 < 9"), move.format("n < 8")) == "same"
 
 
 def test_only_what_the_change_reaches_is_listed(engine):

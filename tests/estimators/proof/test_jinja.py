@@ -13,7 +13,9 @@ def varying(template, macros):
         {"name": name, "code": f"{{% macro {name}(x) %}}{body}{{% endmacro %}}", "is_own": True}
         for name, body in macros.items()
     ]
-    return Macros(listed, ["is_incremental"], ["shop"], [{"all": True}]).varying(template)
+    return Macros(
+        listed, ["is_incremental", "should_full_refresh"], ["shop"], [{"all": True}]
+    ).varying(template)
 
 
 def is_unseen(template, **macros):
@@ -37,6 +39,10 @@ def is_unseen(template, **macros):
         "{% for n in range(var('days')) %}{% if n > 5 %} @ {% endif %}{% endfor %}",
         "where '{{ target.name }}' <> 'prod@'",
         "{% if something_new %} @ {% endif %}",
+        "{% if should_full_refresh() %} @ {% endif %}",
+        "{% if 'prod' in this | string %} @ {% endif %}",
+        "where '{{ this }}' not like '%@%'",
+        "where a = 1 or b = @ {% if var('eu') %} and eu {% endif %}",
     ],
 )
 def test_a_change_to_what_another_target_may_render_is_found(template):
@@ -48,6 +54,7 @@ def test_a_change_to_what_another_target_may_render_is_found(template):
     [
         IN_PROD + " a {% endif %} @",
         "{% if is_incremental() %} @ {% endif %}",
+        "select @ from t {% if var('eu') %} where eu {% endif %}",
         "{% if target.type == 'duckdb' %} @ {% endif %}",
         "{# {% if var('all') %} @ {% endif %} #} {{ var('n') }} + @",
         "{% for n in range(@) %} {{ n }} {% endfor %}",

@@ -27,7 +27,7 @@ ROWS = """SELECT n AS id, n % 7 AS k, n * 37 % 101 AS v, 'x' || n % 13 AS x,
     TIMESTAMP '2025-01-01' + (n % 1000) * INTERVAL '95 minutes' AS ts
     FROM generate_series({}, {}) AS s(n)""".format
 SOURCE = "{{ source('raw', 'src') }}"
-THINNED, DIFFERS, TARGET = "differs: on fewer rows", "differs: it", "unverifiable: Jinja that rests"
+THINNED, DIFFERS, TARGET = "differs: on fewer rows", "differs: it", ".*Jinja that rests on target"
 # Each slot has ways to write one thing, and then wrong ones, each with the reason for its refusal.
 SLOTS = {
     "filter": (

@@ -41,7 +41,7 @@ SAME = {
         "SELECT now() a, current_date b, localtimestamp c, current_time d FROM small.t",
         "SELECT current_timestamp a, now()::DATE b, localtimestamp c, current_time d FROM small.t",
     ),
-    "a limit in order": ("FROM t ORDER BY n LIMIT 3", "FROM small.t ORDER BY n LIMIT 3"),
+    "a limit in order": ("FROM small.upper ORDER BY n LIMIT 3", "FROM small.t ORDER BY n LIMIT 3"),
     "a limit on existence": ("FROM small.t", "FROM small.t WHERE EXISTS (TABLE t LIMIT 1)"),
 }  # fmt: skip
 DIFFERENT = {
@@ -137,7 +137,8 @@ def test_on_postgresql_collations_and_running_clocks_and_shapes_are_compared(pos
     [
         "SELECT n FROM small.t WHERE random() < 2",
         'SELECT n FROM small.t WHERE "random"() < 2',
-        "SELECT n FROM small.t LIMIT 1000",
+        "SELECT n FROM small.t LIMIT 1_000",
+        "SELECT n FROM small.t WHERE n > (SELECT approx_count_distinct(kind) * 0 FROM small.t)",
         "SELECT n FROM small.t FETCH FIRST 1000 ROWS ONLY",
         "SELECT n FROM (SELECT n, rank() OVER (ORDER BY n) FROM small.t LIMIT 1000) s",
         "SELECT n FROM small.t TABLESAMPLE BERNOULLI (100 PERCENT)",
