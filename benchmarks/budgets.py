@@ -21,7 +21,8 @@ from kapso_cost.admission import CostPolicy, MeasuredCost
 from kapso_cost.campaign import Campaign, Judgement, read_campaign, run_campaign
 from kapso_cost.campaign.model import events
 from kapso_cost.campaign.model.book import Book
-from kapso_cost.campaign.model.turns import Guards, Turns
+from kapso_cost.campaign.model.options import RunOptions
+from kapso_cost.campaign.model.turns import Turns
 from kapso_cost.campaign.views import calibration
 
 BUDGET, CAP, CANDIDATES, REPORTS = 100, 12, 300, 10
@@ -64,7 +65,7 @@ def evaluation(turns, node, cost, limit):
         if step == REPORTS or total.amount == limit:
             ended = events.CommandEnd(ending="completed" if cost <= limit else "failed")
             yield events.RunEnded(node_id=node.node_id, exit=ended, measured=total)
-        elif turns.guards.stop_overruns and (overrun := turns.note_total(node, total)):
+        elif turns.options.stop_overruns and (overrun := turns.note_total(node, total)):
             ended = events.CommandEnd(ending="overrun")
             yield events.RunStopped(
                 node_id=node.node_id, exit=ended, measured=total, overrun=overrun
@@ -74,7 +75,7 @@ def evaluation(turns, node, cost, limit):
 
 def simulate(seed, protections, lanes, obeys):
     book = Book(Campaign(goal="", policy=POLICY, maximize=True))
-    turns = Turns(book, Guards(**flags(protections)), lanes, CANDIDATES)
+    turns = Turns(book, RunOptions(lanes=lanes, **flags(protections)), CANDIDATES)
     queue, rng = enumerate(candidates(seed)), random.Random(seed)
     history, ratios = [], []  # of the nodes, only those that calibration looks at
 

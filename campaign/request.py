@@ -4,10 +4,10 @@ import dataclasses
 import math
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -15,9 +15,9 @@ from kapso_cost.admission import CostPolicy
 from kapso_cost.admission.config import Mode
 from kapso_cost.admission.policy import policy_of
 from kapso_cost.campaign.model.campaign import Node
-from kapso_cost.campaign.model.turns import Guards
-from kapso_cost.campaign.store.options import RunOptions
-from kapso_cost.contract.context import Function, NodeFields
+from kapso_cost.campaign.model.options import CampaignOptions
+from kapso_cost.campaign.store.checkpoint import StoredOptions
+from kapso_cost.contract.context import NodeFields
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.proof import Terms
 from kapso_cost.contract.text import brief
@@ -26,9 +26,15 @@ from kapso_cost.engine.options import Options, require_count, require_limit
 from kapso_cost.runner.loading import name_of
 
 DEFAULT_DEADLINE = 3600.0
-DEFAULT_MAX_COMMIT_SIZE = 50 * 2**20
-
-_SWITCHES = ("keep_going", "skip_duplicates", "stop_overruns")  # a caller may pass None for off
+# A caller may pass None for off.
+_SWITCHES = (
+    "keep_going",
+    "skip_duplicates",
+    "skip_over_budget",
+    "stop_overruns",
+    "verify",
+    "show_rows",
+)
 
 
 def _variable(value: object) -> str:
@@ -59,7 +65,7 @@ class Params(BaseModel):
         return {**self.session_env_defaults, **kept, **own}
 
 
-def read_config(
+def _read_config(
     config: str | os.PathLike[str] | CostPolicy, mode: str | None
 ) -> tuple[CostPolicy, Params]:
     if isinstance(config, CostPolicy):
@@ -91,42 +97,28 @@ def _warn_if_off(policy: CostPolicy, name: str) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    policy: CostPolicy
-    params: Params
-    estimating: Options
-    goal: str
-    maximize: bool
-    refs: Sequence[str]
-    builder: str | None
-    iterations: int | None
-    evaluator: str | None
-    judge: Function | None
-    iteration_evaluator: Function | None
-    lanes: int
-    deadline: float | None
-    keep_going: bool
-    resume: bool
-    raise_limits: bool
-    link: Sequence[str | os.PathLike[str]]
-    max_commit_size: int | None
-    max_failures: int | None
-    patience: int | None
-    skip_duplicates: bool
-    skip_over_budget: bool
-    stop_overruns: bool
-    cost_per_hour: float | None
-    verify: bool
-    show_rows: bool
-    accept: Sequence[str]
-    append_only: bool
-    on_line: Callable[[str], object]
-    # Only recorded, for a resume: where the policy came from, and see `RunOptions.typed`.
-    config: str | os.PathLike[str] | None
-    mode: str | None
-    typed: tuple[str, ...] | None = None
+class Request(CampaignOptions):
+    """The options once they are checked, with the config file read."""
+
+    import_from: str | None = None  # the command's current folder, which has the user's functions
+    typed: tuple[str, ...] | None = None  # see `StoredOptions`
+    policy: CostPolicy = field(init=False)
+    params: Params = field(init=False)
+    estimating: Options = field(init=False)
 
     def __post_init__(self) -> None:
+        policy, params = _read_config(self.config, self.mode)
+        estimating = Options(
+            timeout=self.timeout,
+            memory_limit=self.memory_limit,
+            writable=self.writable,
+            import_from=self.import_from,
+        )
+        vars(self).update(policy=policy, params=params, estimating=estimating)
+        vars(self).update({name: bool(getattr(self, name)) for name in _SWITCHES})
+        self._check()
+
+    def _check(self) -> None:
         for name, given in (("refs", self.refs), ("link", self.link), ("accept", self.accept)):
             if isinstance(given, str | os.PathLike):
                 raise TypeError(f"{name} must be a list; write [{given!r}]")
@@ -189,32 +181,20 @@ class Request:
         is_paid_by_time = self.policy.enabled and self.cost_per_hour is not None
         return non_negative(self.cost_per_hour) if is_paid_by_time else None
 
-    @property
-    def guards(self) -> Guards:
-        return Guards(
-            **{each.name: getattr(self, each.name) for each in dataclasses.fields(Guards)}
-        )
+    def to_store(self, repository: Path) -> StoredOptions:
+        def relative(path: str | os.PathLike[str] | None) -> str | None:
+            return os.path.relpath(path, repository) if path else None
 
-    def to_recall(self, repository: Path) -> RunOptions:
-        """The options to store, for a later `--resume`."""
-        estimating, observer = self.estimating, self.iteration_evaluator
-        paths = {"config": self.config, "import_from": estimating.import_from}
-        return RunOptions.model_validate(
-            {
-                **vars(self),
-                **{
-                    name: os.path.relpath(path, repository) if path else None
-                    for name, path in paths.items()
-                },
-                "iteration_evaluator": observer and name_of(observer),
-                "link": [os.fspath(path) for path in self.link],
-                "timeout": estimating.timeout,
-                "memory_limit": estimating.memory_limit and math.ceil(estimating.memory_limit),
-                "confine": estimating.writable is not None,
-                "writable": estimating.writable or (),
-                **{name: bool(getattr(self, name)) for name in _SWITCHES},
-            }
-        )
+        converted: dict[str, Any] = {
+            "config": None if isinstance(self.config, CostPolicy) else relative(self.config),
+            "import_from": relative(self.import_from),
+            "iteration_evaluator": self.iteration_evaluator and name_of(self.iteration_evaluator),
+            "link": [os.fspath(path) for path in self.link],
+            "memory_limit": self.memory_limit and math.ceil(self.memory_limit),
+            "confine": self.writable is not None,
+            "writable": self.estimating.writable or (),
+        }
+        return StoredOptions(**vars(self) | converted)  # which ignores the other fields
 
     def options_for(self, node: Node) -> Options:
         """The options for calling one of the user's functions about a node."""

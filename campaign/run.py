@@ -2,13 +2,12 @@
 
 import contextlib
 import dataclasses
-import os
+import inspect
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec
 
-from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.executor import opening
 from kapso_cost.campaign.executor.briefing import briefing_for
 from kapso_cost.campaign.executor.hints import Hints
@@ -18,8 +17,9 @@ from kapso_cost.campaign.executor.queue import Queue
 from kapso_cost.campaign.executor.threads import orderly_shutdown, run_all
 from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.campaign import Campaign
+from kapso_cost.campaign.model.options import CampaignOptions
 from kapso_cost.campaign.model.turns import Turns
-from kapso_cost.campaign.request import DEFAULT_MAX_COMMIT_SIZE, Request, read_config
+from kapso_cost.campaign.request import Request
 from kapso_cost.campaign.steps.build import Builder
 from kapso_cost.campaign.steps.command_evaluator import CommandEvaluator
 from kapso_cost.campaign.steps.estimate import Pricer
@@ -34,47 +34,27 @@ from kapso_cost.campaign.views import console
 from kapso_cost.contract.context import Function
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.engine.core import Engine
-from kapso_cost.engine.options import DEFAULT_MEMORY_LIMIT, DEFAULT_TIMEOUT, Options
 from kapso_cost.engine.trial import ESTIMATOR, ITERATION_EVALUATOR, JUDGE, Role
 from kapso_cost.worktree.commits import Commits
-from kapso_cost.worktree.pathspecs import Paths
+
+_Arguments = ParamSpec("_Arguments")
 
 
-def run_campaign(
-    repo: str | os.PathLike[str],
-    config: str | os.PathLike[str] | CostPolicy,
-    *,
-    refs: Sequence[str] = (),
-    builder: str | None = None,
-    iterations: int | None = None,
-    mode: str | None = None,
-    goal: str = "",
-    maximize: bool = True,
-    evaluator: str | None = None,
-    judge: Function | None = None,
-    iteration_evaluator: Function | None = None,
-    lanes: int = 1,
-    deadline: float | None = None,
-    timeout: float | None = DEFAULT_TIMEOUT,
-    memory_limit: int | None = DEFAULT_MEMORY_LIMIT,
-    keep_going: bool = False,
-    resume: bool = False,
-    raise_limits: bool = False,
-    on_line: Callable[[str], object] = lambda line: None,
-    link: Sequence[str | os.PathLike[str]] = (),
-    max_commit_size: int | None = DEFAULT_MAX_COMMIT_SIZE,
-    max_failures: int | None = None,
-    skip_duplicates: bool = False,
-    skip_over_budget: bool = False,
-    stop_overruns: bool = False,
-    cost_per_hour: float | None = None,
-    patience: int | None = None,
-    writable: Paths | None = None,
-    verify: bool = False,
-    show_rows: bool = False,
-    accept: Sequence[str] = (),
-    append_only: bool = False,
-) -> Campaign:
+def _with_arguments_of(
+    options: Callable[_Arguments, object],
+) -> Callable[[Callable[..., Campaign]], Callable[_Arguments, Campaign]]:
+    """Give a function the parameters of a dataclass, for type checkers and for `help`."""
+
+    def decorate(function: Callable[..., Campaign]) -> Callable[_Arguments, Campaign]:
+        signature = inspect.signature(options).replace(return_annotation=Campaign)
+        vars(function)["__signature__"] = signature
+        return function
+
+    return decorate
+
+
+@_with_arguments_of(CampaignOptions)
+def run_campaign(*args: Any, **kwargs: Any) -> Campaign:
     """Estimate, admit, evaluate and rank `refs`, and then what `builder` makes.
 
     The options are those of `kapso-cost run`, and `on_line` is handed each line
@@ -87,23 +67,11 @@ def run_campaign(
     Raises `ConfigError`, `CampaignError`, `WorktreeError` or `EstimatorError`,
     and `ValueError` or `TypeError` for a wrong argument.
     """
-    policy, params = read_config(config, mode)
-    request = Request(
-        policy=policy, params=params, goal=goal, maximize=maximize, refs=refs, builder=builder,
-        iterations=iterations, evaluator=evaluator, judge=judge, lanes=lanes, deadline=deadline,
-        iteration_evaluator=iteration_evaluator, keep_going=keep_going, resume=resume,
-        raise_limits=raise_limits, on_line=on_line, link=link, max_commit_size=max_commit_size,
-        max_failures=max_failures, skip_duplicates=skip_duplicates, patience=patience,
-        config=None if isinstance(config, CostPolicy) else config, mode=mode,
-        verify=bool(verify), show_rows=bool(show_rows), accept=accept, append_only=append_only,
-        skip_over_budget=skip_over_budget, stop_overruns=stop_overruns, cost_per_hour=cost_per_hour,
-        estimating=Options(timeout=timeout, memory_limit=memory_limit, writable=writable),
-    )  # fmt: skip
-    return execute(repo, request)
+    return execute(Request(**vars(CampaignOptions(*args, **kwargs))))
 
 
-def execute(repo: str | os.PathLike[str], request: Request) -> Campaign:
-    with orderly_shutdown(), Engine(repo) as engine:
+def execute(request: Request) -> Campaign:
+    with orderly_shutdown(), Engine(request.repo) as engine:
         folder = engine.repository.folder / FOLDER
         with Lock(engine.repository.git_dir, folder) as lock:
             opening.find_ours(folder, required=request.resume)  # before anything is written
@@ -127,7 +95,7 @@ def _run(engine: Engine, request: Request, folder: Path, lock: Lock) -> Book:
     if request.iterations and not setup.baseline_estimate:
         setup = setup.model_copy(update={"baseline_estimate": pricer.baseline()})
     with contextlib.closing(Store(lock, folder, book, setup, journal_bytes)) as store:
-        turns = Turns(book, request.guards, request.lanes, queue.planned)
+        turns = Turns(book, request, queue.planned)
         ledger = Ledger(turns, store, request.on_line)
         hints, briefing = Hints(ledger, links), briefing_for(request, folder, setup, links)
         lanes = [

@@ -42,7 +42,7 @@ def _of_campaign(home: Path) -> tuple[str, Path, dict[str, Any]] | None:
     if not (checkpoint and stored and (estimator := checkpoint.campaign_policy.estimator)):
         return None
     import_from = Path(os.path.normpath(home / (stored.import_from or os.curdir)))
-    return estimator, import_from, stored.model_dump(include=set(_LIMITS))
+    return estimator, import_from, {name: getattr(stored, name) for name in _LIMITS}
 
 
 def _of_settings(folder: Path) -> tuple[str, Path, dict[str, Any]]:

@@ -134,21 +134,22 @@ def either(choice: str, **given: bool) -> tuple[bool, ...]:
     return tuple(name in chosen for name in given)
 
 
-def to_options(
-    *,
-    paths: tuple[str, ...] = (),
-    confine: bool = False,
-    writable: tuple[str, ...] = (),
-    **given: Any,
-) -> Options:
+def writable_paths(confine: bool, writable: tuple[str, ...]) -> tuple[str, ...] | None:
+    """Turn --confine and --writable into the `writable` option, where None is unconfined."""
     if writable and not confine:  # it implies `confine`, unless --no-confine was typed
         if was_typed("confine") and was_typed("writable"):
             raise click.UsageError("give --writable or --no-confine, not both")
         confine = not was_typed("confine")
+    return writable if confine else None
+
+
+def to_options(
+    *, confine: bool, writable: tuple[str, ...], paths: tuple[str, ...] = (), **given: Any
+) -> Options:
     try:
         return Options(
             paths=paths or None,
-            writable=writable if confine else None,
+            writable=writable_paths(confine, writable),
             import_from=os.getcwd(),
             **given,
         )

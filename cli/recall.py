@@ -1,5 +1,6 @@
 """Filling in the parameters of `run --resume` from the campaign."""
 
+import dataclasses
 import os
 import warnings
 from pathlib import Path
@@ -55,7 +56,7 @@ def recall(repo: str, given: dict[str, Any], policy: CostPolicy | None) -> dict[
 
 
 def _stored(setup: Setup, home: Path) -> dict[str, Any]:
-    options = setup.options.model_dump() if setup.options else {"config": None}
+    options = dataclasses.asdict(setup.options) if setup.options else {"config": None}
     for name in ("config", "import_from"):
         if path := options.get(name):
             options[name] = os.path.normpath(home / path)

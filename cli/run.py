@@ -10,7 +10,7 @@ import click
 from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.model.campaign import FAILURE_STOP, Campaign, time_building
 from kapso_cost.campaign.model.spend import PlatformBudget
-from kapso_cost.campaign.request import Request, read_config
+from kapso_cost.campaign.request import Request
 from kapso_cost.campaign.run import execute
 from kapso_cost.campaign.store.files import folder_of
 from kapso_cost.campaign.views.wording import (
@@ -124,10 +124,10 @@ def command(*, repo: str, **given: Any) -> int:
     if folder and os.path.isdir(folder) and not os.path.samefile(folder, os.curdir):
         repo = os.path.abspath(repo)
         os.chdir(folder)  # where the campaign's estimator and judge were imported from
-    show_rows = bool(proving.get("show_rows"))
-    request = _request(source=given.pop("config") or policy, show_rows=show_rows, **given)
+    given["config"] = given["config"] or policy
+    request = _request(repo=repo, show_rows=proving.get("show_rows"), **given)
     try:
-        campaign = execute(repo, request)
+        campaign = execute(request)
     except EstimatorError as error:
         complain(f"error: {error}\n")
         complain("The candidate is kept. Add --resume to go on, and --keep-going to pass over it.")
@@ -145,25 +145,20 @@ def command(*, repo: str, **given: Any) -> int:
 
 
 def _request(
-    *, source: str | CostPolicy | None, minimize: bool, typed: set[str], **given: Any
+    *, minimize: bool, confine: bool, writable: tuple[str, ...], typed: set[str], **given: Any
 ) -> Request:
-    if source is None:
+    if given["config"] is None:
         raise click.UsageError(
             f"give --config, or a [cost] table in {FILE}, which `kapso-cost init` writes"
         )
-    config = source if isinstance(source, str) else None
-    if not config and params.was_typed("mode"):
+    if isinstance(given["config"], CostPolicy) and params.was_typed("mode"):
         raise click.UsageError("--mode names a part of the file that --config gives")
-    policy, others = read_config(source, given["mode"])
-    limits = {name: given.pop(name) for name in ("timeout", "memory_limit", "confine", "writable")}
     try:
         return Request(
-            policy=policy,
-            params=others,
-            estimating=params.to_options(**limits),
             maximize=not minimize,
+            writable=params.writable_paths(confine, writable),
             on_line=_say_unless_closed,
-            config=config,
+            import_from=os.getcwd(),
             typed=tuple(sorted(typed)),
             **given,
         )

@@ -21,13 +21,8 @@ def briefing_for(request: Request, folder: Path, setup: Setup, links: Links) -> 
         pricing=_pricing_command(program, request),
         baseline_estimate=setup.baseline_estimate,
         folder=folder.parent,
-        has_evaluator=setup.evaluator is not None,
-        verifies=setup.verify,
-        accepted=setup.accept,
-        is_append_only=setup.append_only,
+        options=request,
         links=links.paths,
-        max_commit_size=request.max_commit_size,
-        skips_over_budget=request.skip_over_budget,
     )
 
 

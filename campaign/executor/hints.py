@@ -56,14 +56,14 @@ class Hints:
 
 def _from_the_state(turns: Turns, event: events.Event, node: Node) -> dict[str, str]:
     hints, original = {}, turns.book.original_of(node)
-    if turns.failures >= _MANY_FAILURES and turns.guards.max_failures is None:
+    if turns.failures >= _MANY_FAILURES and turns.options.max_failures is None:
         hints["max_failures"] = (
             f"{turns.failures} candidates in a row have failed; "
             f"--max-failures {_MANY_FAILURES} would stop here"
         )
     if (
         turns.without_gain >= _MANY_WITHOUT_GAIN
-        and turns.guards.patience is None
+        and turns.options.patience is None
         and node.built_commit
     ):
         hints["patience"] = (

@@ -83,7 +83,7 @@ def _start(commits: Commits, request: Request) -> Opened:
         verify=request.verify,
         accept=tuple(request.accept),
         append_only=request.append_only,
-        options=request.to_recall(commits.repository.folder),
+        options=request.to_store(commits.repository.folder),
     )
     campaign = Campaign(goal=request.goal, policy=_policy(request), maximize=request.maximize)
     return Opened(campaign, setup)
@@ -127,7 +127,7 @@ def _resume(
     updates = {
         "raised_limits": (*setup.raised_limits, *raised),
         "skip_over_budget": request.skip_over_budget,
-        "options": request.to_recall(commits.repository.folder),
+        "options": request.to_store(commits.repository.folder),
         "named_branches": tuple(sorted(set(filter(setup.owns, named)))),
     }
     campaign = dataclasses.replace(campaign, policy=policy, stopped_reason=None)

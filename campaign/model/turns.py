@@ -3,7 +3,6 @@
 import decimal
 import functools
 import sys
-from dataclasses import dataclass
 from decimal import Decimal
 
 from kapso_cost.admission import MeasuredCost
@@ -17,21 +16,11 @@ from kapso_cost.campaign.model.campaign import (
     QUEUE_STOP,
     Node,
 )
+from kapso_cost.campaign.model.options import RunOptions
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import exact
 
 _ROUND_DOWN = decimal.Context(prec=15, rounding=decimal.ROUND_DOWN)  # a float keeps 15 digits
-
-
-@dataclass(frozen=True, kw_only=True)
-class Guards:
-    """The protections that a user can add to Kapso's rules."""
-
-    max_failures: int | None = None
-    patience: int | None = None
-    skip_duplicates: bool = False
-    skip_over_budget: bool = False
-    stop_overruns: bool = False
 
 
 class Turns:
@@ -40,15 +29,13 @@ class Turns:
     `planned` is how many nodes the campaign will have if nothing stops it.
     """
 
-    def __init__(
-        self, book: Book, guards: Guards, lanes: int = 1, planned: int = sys.maxsize
-    ) -> None:
+    def __init__(self, book: Book, options: RunOptions, planned: int = sys.maxsize) -> None:
         self.book = book
-        self.guards = guards
+        self.options = options
         self.failures = 0  # in a row
         self.without_gain = 0  # candidates in a row that have not beaten the best
         self.stop: str | None = None  # why no more candidates are admitted
-        self._lanes, self._planned = lanes, planned
+        self._planned = planned
         self._best_value = self._value(book.best)
         self._in_lanes: set[int] = set()
         # For each run, above its estimate: what it has reported, and what is set aside for it.
@@ -69,7 +56,7 @@ class Turns:
             return
         elif node.stage == "evaluated" and node.ending not in ("interrupted", "overrun"):
             self.failures = 0 if node.evaluation_valid else self.failures + 1
-            if self.failures == self.guards.max_failures:
+            if self.failures == self.options.max_failures:
                 self.stop = self.stop or FAILURE_STOP
         elif node.stage == "done" and node.ending != "interrupted":
             value = self._value(node)
@@ -85,7 +72,7 @@ class Turns:
         return None if self.book.is_spent and self.book.running else not self.book.is_spent
 
     def repeat(self, node: Node) -> events.Repeated | None:
-        may_skip = self.guards.skip_duplicates and not node.is_baseline
+        may_skip = self.options.skip_duplicates and not node.is_baseline
         original = self.book.original_of(node) if may_skip else None
         return (
             None if original is None else events.Repeated(node_id=node.node_id, original=original)
@@ -102,7 +89,7 @@ class Turns:
             return None
         if repeat := self.repeat(node):
             return repeat
-        used = self._reported() if self.guards.stop_overruns else book.used
+        used = self._reported() if self.options.stop_overruns else book.used
         if not (refusal := estimate and refusal_after(book.policy, estimate, used)):
             if estimate and book.running and not self._has_room_for(estimate):
                 return None
@@ -112,7 +99,7 @@ class Turns:
             )
         if refusal.stops_campaign and book.running:
             return None
-        if refusal.stops_campaign and self.guards.skip_over_budget:
+        if refusal.stops_campaign and self.options.skip_over_budget:
             return events.Skipped(node_id=number, refusal=refusal, left=book.left or 0)
         return events.Refused(node_id=number, refusal=refusal)
 
@@ -137,12 +124,12 @@ class Turns:
         refusal = next((node.cost_refusal for node in decided), None)  # perhaps an earlier run's
         budget = self.book.policy.campaign_budget  # which may have been raised since
         is_refused = refusal and refusal.stops_campaign and refusal.cap == budget
-        is_exhausted = self.book.is_spent or (is_refused and not self.guards.skip_over_budget)
+        is_exhausted = self.book.is_spent or (is_refused and not self.options.skip_over_budget)
         otherwise = PATIENCE_STOP if self._is_out_of_patience() else QUEUE_STOP
         return self.stop or (BUDGET_STOP if is_exhausted else otherwise)
 
     def _is_out_of_patience(self) -> bool:
-        return self.guards.patience is not None and self.without_gain >= self.guards.patience
+        return self.options.patience is not None and self.without_gain >= self.options.patience
 
     def _value(self, node: Node | None) -> Decimal:
         return selection(self.book.policy, node, self.book.maximize) if node else Decimal("-inf")
@@ -176,7 +163,7 @@ class Turns:
         cap, budget = self.book.policy.cap_per_candidate, self.book.policy.campaign_budget
         if budget is None:
             return cap
-        sharers = min(self._lanes - len(self.book.running), self._planned - node.node_id)
+        sharers = min(self.options.lanes - len(self.book.running), self._planned - node.node_id)
         share = _ROUND_DOWN.divide(self._free(budget), sharers)
         limit = max(estimate.amount, as_float(share))
         return limit if cap is None else min(cap, limit)

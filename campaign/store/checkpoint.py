@@ -22,11 +22,12 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.dataclasses import dataclass
 
 from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.campaign import BUDGET_STOP, Campaign, EndReason, Node
-from kapso_cost.campaign.store.options import RunOptions
+from kapso_cost.campaign.model.options import RunOptions
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import brief
 from kapso_cost.contract.values import Amount
@@ -56,6 +57,23 @@ class RaisedLimit(BaseModel):
     at: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class StoredOptions(RunOptions):
+    """The options of the last run, for `--resume` to recall.
+
+    `config` and `import_from` are relative to the repository, so that it can be moved.
+    """
+
+    config: str | None = None
+    import_from: str | None = None
+    iteration_evaluator: str | None = None
+    confine: bool = False
+    writable: tuple[str, ...] = ()
+    link: tuple[str, ...] = ()
+    typed: tuple[str, ...] | None = None  # the options that a command line gave; None means all
+    skip_over_budget: Annotated[bool, Field(exclude=True)] = False  # `Setup` stores this one
+
+
 class Setup(BaseModel):
     """What a campaign of ours was started with, beyond what Kapso records."""
 
@@ -71,7 +89,7 @@ class Setup(BaseModel):
     skip_over_budget: bool = False  # in the last run
     named_branches: tuple[str, ...] = ()  # of its own, that were given as refs
     baseline_estimate: CostEstimate | None = None  # made before the first build, for its brief
-    options: RunOptions | None = None
+    options: StoredOptions | None = None
     verify: bool = False
     accept: tuple[str, ...] = ()
     append_only: bool = False

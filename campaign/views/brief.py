@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, EVALUATION_SCRIPT, MARKER, Node
+from kapso_cost.campaign.model.options import CampaignOptions
 from kapso_cost.campaign.views import history, items
 from kapso_cost.campaign.views.proving import own_amount
 from kapso_cost.campaign.views.wording import cost, count
@@ -43,19 +44,14 @@ class Briefing:
 
     program: str  # the way to start kapso-cost
     folder: Path
-    has_evaluator: bool
-    verifies: bool = False
-    accepted: Sequence[str] = ()
-    is_append_only: bool = False
+    options: CampaignOptions
     pricing: str | None = None  # a shell command that prices the current folder; lacks --base
     baseline_estimate: CostEstimate | None = None
     links: Sequence[str] = ()
-    max_commit_size: int | None = None
-    skips_over_budget: bool = False
 
     def brief(self, book: Book, node: Node) -> str:
         sections = self._whole_history(book) or self._digest(book, node)
-        goal = {"": book.goal or (_SAVING if self.verifies else "None given.")}
+        goal = {"": book.goal or (_SAVING if self.options.verify else "None given.")}
         task = "\n".join(self._task(book, node))
         pricing = "\n\n".join(self._cost(book, node))
         self._fit(goal, sections, _MOST_BYTES - _bytes(task) - _bytes(pricing))
@@ -149,19 +145,19 @@ class Briefing:
             "afterwards, and no result that you report counts."
         )
         yield f"A {'higher' if book.maximize else 'lower'} score is better."
-        if self.verifies:
-            yield from (_VERIFYING, _ARRIVALS[self.is_append_only])
-            if self.accepted:
-                globs = clip(", ".join(self.accepted), 2000)
+        if self.options.verify:
+            yield from (_VERIFYING, _ARRIVALS[self.options.append_only])
+            if self.options.accept:
+                globs = clip(", ".join(self.options.accept), 2000)
                 yield f"These may differ or go, if their readers stay the same: {globs}."
-        elif self.has_evaluator:
+        elif self.options.evaluator:
             yield f"Leave {EVALUATION_FOLDER}/ as it is, or the candidate is invalid."
         else:
             example = {"score": 0.9, **({"cost": f"2.5 {policy.unit}"} if policy.enabled else {})}
             line = f"{MARKER} {json.dumps(example)}"
             yield f"{EVALUATION_SCRIPT} must print what it measured, on a line like {line}"
-        if self.max_commit_size:
-            limit = size(self.max_commit_size)
+        if self.options.max_commit_size:
+            limit = size(self.options.max_commit_size)
             yield f"At most {limit} of changed files is committed, and no virtual environment."
         if self.links:
             yield (
@@ -170,7 +166,7 @@ class Briefing:
             )
         if policy.enabled and policy.cap_per_candidate is not None:
             yield f"An estimate over {policy.cap_per_candidate} {policy.unit} is refused."
-        if self.skips_over_budget and book.left is not None:
+        if self.options.skip_over_budget and book.left is not None:
             left = f"{book.left} {policy.unit}"
             yield f"Only {left} of the budget is left, and an estimate over that is refused."
         if policy.enabled and policy.weight:

@@ -8,6 +8,8 @@ import pytest
 
 from kapso_cost import estimate_in_worktree, isolated
 from kapso_cost.campaign import run_campaign
+from kapso_cost.campaign.model.options import CampaignOptions
+from kapso_cost.cli import run
 from kapso_cost.cli.params import estimate_options, to_options
 from kapso_cost.engine.options import Keywords, Options
 
@@ -35,3 +37,11 @@ def test_the_flags_are_options_with_the_same_defaults():
     given = command(["costs.estimate"], standalone_mode=False)
     flags = {name: given[name] for name in given.keys() - {"estimator", "refs", "repo"}}
     assert dataclasses.replace(to_options(**flags), import_from=None) == Options()
+
+
+def test_the_flags_of_run_are_a_campaigns_options_with_the_same_defaults():
+    given = run.command.make_context("run", []).params
+    options = vars(CampaignOptions(".", None))
+    assert given.keys() - options.keys() == {"minimize", "confine"}
+    assert options.keys() - given.keys() == {"maximize", "show_rows", "on_line"}
+    assert {name for name in given.keys() & options if given[name] != options[name]} == {"writable"}

@@ -3,6 +3,7 @@
 From format 2, their checkpoints lag behind their journals, as a large campaign's does.
 """
 
+import json
 import shutil
 
 import pytest
@@ -61,3 +62,10 @@ def test_a_stored_saving_of_time_opens_with_its_terms(tmp_path):
     assert [item.status for item in proof.items] == ["accepted", "same"]
     setup = find_ours(tmp_path / ".kapso", required=True)[1]
     assert (setup.accept, setup.append_only) == (("old.sql",), True)
+
+
+def test_the_options_are_stored_under_the_keys_of_format_4(repo):
+    sample = ROOT / "tests/campaign/format_4/verified/run_state.json"
+    run(repo, ["main"])
+    stored = json.loads(sample.read_text())["setup"]["options"]
+    assert saved(repo)["setup"]["options"].keys() == stored.keys()

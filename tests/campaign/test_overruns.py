@@ -11,7 +11,8 @@ from kapso_cost.admission import MeasuredCost
 from kapso_cost.campaign import Campaign, Node, read_campaign
 from kapso_cost.campaign.model import events
 from kapso_cost.campaign.model.book import Book
-from kapso_cost.campaign.model.turns import Guards, Turns
+from kapso_cost.campaign.model.options import RunOptions
+from kapso_cost.campaign.model.turns import Turns
 
 TELL = 'echo "${KAPSO_COST_LIMIT-absent}"'
 
@@ -68,7 +69,7 @@ def test_lanes_pass_the_budget_together_but_not_one_that_keeps_to_its_estimate()
     start = Campaign(
         goal="", policy=policy(campaign_budget=10), maximize=True, nodes=(*nodes, waiting)
     )
-    turns = Turns(Book(start), Guards(stop_overruns=True))
+    turns = Turns(Book(start), RunOptions(stop_overruns=True))
     reports = [(0, 4), (1, 4), (1, 4.1), (2, 2)]
     passed = [
         turns.note_total(nodes[n], MeasuredCost(amount=x, unit="credits")) for n, x in reports
@@ -99,7 +100,10 @@ def test_runs_that_keep_to_their_limits_never_pass_the_budget(lanes, stops):
     for rng in map(random.Random, range(20)):
         limits = policy(campaign_budget=25, cap_per_candidate=rng.choice([None, 7]))
         book = Book(Campaign(goal="", policy=limits, maximize=True))
-        turns, told = Turns(book, Guards(stop_overruns=stops, skip_over_budget=True), lanes), {}
+        turns, told = (
+            Turns(book, RunOptions(stop_overruns=stops, skip_over_budget=True, lanes=lanes)),
+            {},
+        )
         for _ in range(150):
             if event := next_event(rng, turns, told, lanes):
                 book.enter(node := book.after(event))

@@ -12,7 +12,8 @@ from kapso_cost.admission import MeasuredCost, budget_spent, cost_used, rank
 from kapso_cost.campaign import Campaign, Judgement, Node
 from kapso_cost.campaign.model import events, table
 from kapso_cost.campaign.model.book import Book
-from kapso_cost.campaign.model.turns import Guards, Turns
+from kapso_cost.campaign.model.options import RunOptions
+from kapso_cost.campaign.model.turns import Turns
 from kapso_cost.campaign.store import journal
 
 KINDS = sorted({kind for _, kind in table.TABLE}, key=str)
@@ -23,7 +24,9 @@ class World:
         self.rng = rng = random.Random(seed)
         limits = policy(cap_per_candidate=0.8, campaign_budget=rng.choice([None, 3.0]), weight=0.3)
         self.start = Campaign(goal="", policy=limits, maximize=rng.random() < 0.5)
-        self.guards = Guards(skip_duplicates=seed % 2 > 0, skip_over_budget=seed % 3 > 0)
+        self.options = RunOptions(
+            lanes=150, skip_duplicates=seed % 2 > 0, skip_over_budget=seed % 3 > 0
+        )
         self.lines, self.launches, self.bills = [], [], {}
         self.resume()
 
@@ -31,7 +34,7 @@ class World:
         self.book, self.alive = Book(self.start), set()
         for line in self.lines:
             self.book.enter(self.book.after(journal.decode(json.loads(line))))
-        self.turns = Turns(self.book, self.guards, lanes=150)
+        self.turns = Turns(self.book, self.options)
 
     def step(self):
         unfinished = [node for node in self.book.nodes if node.stage != "done"]
