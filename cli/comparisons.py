@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kapso_cost.cli.output import complain, say, say_table
 from kapso_cost.compare import Comparison, Proof, Side, cells, proofs
 from kapso_cost.compare.caveats import caveats
-from kapso_cost.compare.markup import NUMBER_COLUMNS
+from kapso_cost.compare.cells import NUMBER_COLUMNS
 from kapso_cost.contract.errors import EstimatorError
 from kapso_cost.contract.text import clip, one_line
 

@@ -14,9 +14,8 @@ from kapso_cost.cli.configured import Configured
 from kapso_cost.cli.output import Exit, complain, say, say_json, to_stderr
 from kapso_cost.compare import Comparison, Side
 from kapso_cost.compare.comment import comment
+from kapso_cost.compare.comparison import Pairs, price_pairs
 from kapso_cost.compare.gates import Gates, Limit
-from kapso_cost.compare.pairs import Pairs
-from kapso_cost.compare.pricing import price_pairs
 from kapso_cost.compare.records import base_record, record
 from kapso_cost.contract.errors import UnknownRefError
 from kapso_cost.engine.core import Engine

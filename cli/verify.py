@@ -9,8 +9,8 @@ from kapso_cost.cli.comparisons import explain_failure, show_proof
 from kapso_cost.cli.configured import Configured, is_from_file
 from kapso_cost.cli.output import Exit, complain, say, say_json, to_stderr
 from kapso_cost.compare import Comparison
+from kapso_cost.compare.proof_run import DEFAULT_DEADLINE, verify_pair
 from kapso_cost.compare.records import proof_record
-from kapso_cost.compare.verifying import DEFAULT_DEADLINE, verify_pair
 from kapso_cost.contract.proof import Terms
 from kapso_cost.engine.core import Engine
 from kapso_cost.worktree.uncommitted import has_changes

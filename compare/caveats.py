@@ -3,13 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from kapso_cost.compare.items import breakdown_of, notes_of
-from kapso_cost.compare.side import Side
-
-if TYPE_CHECKING:
-    from kapso_cost.compare.comparison import Comparison
+from kapso_cost.compare.outcome import Outcome, Side
 
 # Notes that differ only in which table is read, and in its size, are one caveat.
 _TABLE = re.compile(r"^It reads [^\s,]+")
@@ -23,7 +19,7 @@ class Caveat:
     refs: Sequence[str]  # empty if every ref that is not a base has it
 
 
-def caveats(comparisons: Sequence["Comparison"]) -> list[Caveat]:
+def caveats(comparisons: Sequence[Outcome]) -> list[Caveat]:
     """Those about a whole estimate first, then those about a change, then the widest."""
     found: dict[str, list[tuple[str, str, str]]] = {}
     edited = {name for comparison in comparisons for name in comparison._causes}
@@ -40,7 +36,7 @@ def caveats(comparisons: Sequence["Comparison"]) -> list[Caveat]:
     return sorted(merged, key=lambda c: (bool(c.items), not edited >= {*c.items}, -len(c.items)))
 
 
-def _relevant(comparison: "Comparison") -> Iterator[tuple[str, str, str]]:
+def _relevant(comparison: Outcome) -> Iterator[tuple[str, str, str]]:
     """A ref, an item and a note. One that both sides have, on an item that stays, is left out."""
     sides = [comparison.head, *filter(None, [comparison.base])]
     notes = [list(_notes(side)) for side in sides]

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING
 
 from kapso_cost.compare.figures import figure, percent, rounded, with_unit
 from kapso_cost.compare.items import (
@@ -16,17 +15,19 @@ from kapso_cost.compare.items import (
     numbers_of,
     other_metadata,
 )
-from kapso_cost.compare.markup import READER
-from kapso_cost.compare.side import Side
+from kapso_cost.compare.outcome import Outcome, Side
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip
-
-if TYPE_CHECKING:
-    from kapso_cost.compare.comparison import Comparison
 
 Row = dict[str, str]
 
 WIDTH = 200
+READER = "↳ "  # before an item that is listed under its cause
+NUMBER_COLUMNS = (
+    *("rows", "base", "base a month", "a month", "measured", "amount", "share", "change"),
+    *("a run", "runs a month", "trend"),
+)
+
 _DEAREST = 10
 _COLUMNS = (
     *("ref", "commit", "item", "was", "result", "rows", "base", "base a month", "a month"),
@@ -42,12 +43,12 @@ def table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     return header, [[row.get(name, "") for name in header] for row in rows]
 
 
-def sides(comparisons: Sequence["Comparison"]) -> list[Side]:
+def sides(comparisons: Sequence[Outcome]) -> list[Side]:
     """Each base once, and then the refs."""
     return [*_bases(comparisons), *(comparison.head for comparison in comparisons)]
 
 
-def summaries(comparisons: Sequence["Comparison"], width: int = WIDTH) -> list[Row]:
+def summaries(comparisons: Sequence[Outcome], width: int = WIDTH) -> list[Row]:
     """A row for each of the `sides`."""
     rows = [_summary(base, width) | {"change": "base"} for base in _bases(comparisons)]
     for comparison in comparisons:
@@ -60,11 +61,11 @@ def summaries(comparisons: Sequence["Comparison"], width: int = WIDTH) -> list[R
     return rows
 
 
-def _ruling(comparison: "Comparison") -> str:
+def _ruling(comparison: Outcome) -> str:
     return "refused" if comparison._is_over else "approved"
 
 
-def _bases(comparisons: Sequence["Comparison"]) -> list[Side]:
+def _bases(comparisons: Sequence[Outcome]) -> list[Side]:
     return list({each.base.ref: each.base for each in comparisons if each.base}.values())
 
 
@@ -93,7 +94,7 @@ def metadata(estimate: CostEstimate, width: int) -> str:
     return f"{clip(', '.join(rest), width)} (see --json)"
 
 
-def changed_items(comparison: "Comparison", names: Collection[str] | None = None) -> list[Row]:
+def changed_items(comparison: Outcome, names: Collection[str] | None = None) -> list[Row]:
     """Rows for the edited items, each followed by its readers. With `names`, only for those."""
     head, items = comparison.head, comparison._leading.items
     over = {name: breach.limit for breach in comparison._breaches for name in breach.items}
@@ -121,7 +122,7 @@ def changed_items(comparison: "Comparison", names: Collection[str] | None = None
     return rows
 
 
-def lead(comparison: "Comparison", name: Callable[[str], str], words: Callable[[str], str]) -> str:
+def lead(comparison: Outcome, name: Callable[[str], str], words: Callable[[str], str]) -> str:
     """The change and its causes, if the estimates give a month or causes. The functions mark up."""
     total = comparison._leading.total
     causes = _largest_first(comparison) if causes_of(comparison.head.estimate) else []
@@ -134,7 +135,7 @@ def lead(comparison: "Comparison", name: Callable[[str], str], words: Callable[[
     return f"Changing {some(causes, name)}: {words(f'{outcome}.')}"
 
 
-def _largest_first(comparison: "Comparison") -> list[str]:
+def _largest_first(comparison: Outcome) -> list[str]:
     """The edited items: those behind a breach, and then by how much they move."""
     items, groups = comparison._leading.items, comparison._causes
     over = {name for breach in comparison._breaches for name in breach.items}
@@ -147,7 +148,7 @@ def _largest_first(comparison: "Comparison") -> list[str]:
     return sorted(groups, key=weight, reverse=True)
 
 
-def tally(comparison: "Comparison") -> str:
+def tally(comparison: Outcome) -> str:
     changed = len(comparison.changes)
     return f"{count(changed, 'item')} changed, {len(comparison.items or {}) - changed:,} unchanged"
 
@@ -183,7 +184,7 @@ def cost(side: Side, amount: float | None) -> str:
     return with_unit(amount, clip(side.estimate.unit, 40))
 
 
-def total_change(comparison: "Comparison") -> str:
+def total_change(comparison: Outcome) -> str:
     period = " a month" * bool(comparison._month)
     return change(comparison.head, comparison._leading.total, period)
 

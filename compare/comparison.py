@@ -1,146 +1,230 @@
-"""What is concluded about one ref."""
+"""`compare_refs`: finding each ref's base, and pricing the two."""
 
-import collections
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Literal
+import contextlib
+import dataclasses
+import os
+import warnings
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from kapso_cost.compare.comment import comment
-from kapso_cost.compare.gates import Breach, Changes, Gates
-from kapso_cost.compare.items import (
-    Change,
-    breakdown_of,
-    causes_of,
-    monthly_of,
-    monthly_total,
-    pair_items,
-)
-from kapso_cost.compare.side import Side
-from kapso_cost.contract.errors import KapsoCostError
-from kapso_cost.contract.proof import Proof
+from kapso_cost.compare.gates import Gates
+from kapso_cost.compare.items import renamed_items, require_new_files
+from kapso_cost.compare.outcome import Outcome, Side
+from kapso_cost.contract.context import Estimator
+from kapso_cost.contract.errors import KapsoCostError, WorktreeError
+from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.text import clip
+from kapso_cost.engine.core import Engine
+from kapso_cost.engine.options import Keywords, Options, from_keywords
+from kapso_cost.engine.trial import Trial
+from kapso_cost.runner.reply import found_nothing
+from kapso_cost.worktree import ancestry
+from kapso_cost.worktree.refs import Refs
+from kapso_cost.worktree.renames import renamed_files
+from kapso_cost.worktree.repository import Repository
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+_EMPTY = {
+    "breakdown": {},
+    "notes": ["It has nothing to price, so it costs 0, and only limits that are amounts apply."],
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class Comparison(Outcome):
     """A ref beside its base, as `compare_refs` returns it. Their estimates are in one unit."""
-
-    head: Side
-    base: Side | None = None  # None for a ref that is priced alone, or has no merge base
-    proof: Proof | None = None  # from `verify_refs`
-    _is_verified: bool = field(default=False, repr=False)  # or was meant to be
-    _gates: Gates = field(default_factory=Gates, repr=False)
-    _renames: Mapping[str, str] = field(default_factory=dict, repr=False)
-
-    @property
-    def total(self) -> Change | None:
-        """The two totals, or None if a side has no estimate. Against an empty base, it is new."""
-        if self.head.estimate and self.base and self.base.estimate:
-            before = None if self.base.empty else self.base.estimate.amount
-            return Change(self.head.estimate.amount, before)
-        return None
-
-    @cached_property
-    def items(self) -> Mapping[str, Change] | None:
-        """Every item of either side, the largest rise first. None unless both have a breakdown."""
-        ours = breakdown_of(self.head.estimate)
-        theirs = breakdown_of(self.base.estimate) if self.base else None
-        return None if ours is None or theirs is None else pair_items(ours, theirs, self._renames)
-
-    @cached_property
-    def changes(self) -> Mapping[str, Change]:
-        """The items that were added, removed or renamed, or whose cost changed."""
-        return {name: item for name, item in (self.items or {}).items() if item._is_change}
-
-    @property
-    def monthly(self) -> Change | None:
-        """The two totals for 30 days, or None unless both sides have `metadata["monthly"]`."""
-        return self._month.total if self._month else None
-
-    @property
-    def verdict(self) -> Literal["passed", "refused", "unchecked"]:
-        """Whether the ref is within every limit, and has the same results if it was verified.
-
-        If it is "unchecked", `error` says why.
-        """
-        if self.error:
-            return "unchecked"
-        is_disproved = self.proof and not self.proof.same_results
-        return "refused" if self._is_over or is_disproved else "passed"
-
-    @property
-    def error(self) -> KapsoCostError | None:
-        """Why there is no verdict: a side or the proof failed, or a limit on items has no items."""
-        if self.base and self._lacks_breakdown:
-            lacking = self.head if breakdown_of(self.head.estimate) is None else self.base
-            return KapsoCostError(
-                f"--max-item-increase has nothing to check: the estimate of {lacking.name!r} "
-                'has no metadata["breakdown"] that maps names to amounts'
-            )
-        return self.head.error or (self.base.error if self.base else None)
 
     @property
     def markdown(self) -> str:
         """The comment for a pull request. It fits GitHub's limit, and quotes no error."""
         return comment([self])
 
-    @cached_property
-    def _breaches(self) -> list[Breach]:
-        if not self.head.estimate:
-            return []
-        return list(self._gates.breaches(self.head.estimate.amount, self._run, self._month))
 
-    @property
-    def _is_over(self) -> bool:
-        return bool(self._breaches) and not self._gates.approved
+@dataclass(frozen=True)
+class Pairs:
+    """The refs to price, and for each its base, or the error that says why it has none."""
 
-    @cached_property
-    def _run(self) -> Changes:
-        return Changes(self.total, self.items or {})
+    refs: Sequence[str]
+    base_of: Mapping[str, str | WorktreeError]  # empty when no base was asked for
 
-    @cached_property
-    def _month(self) -> Changes | None:
-        sides = self.head.estimate, self.base.estimate if self.base else None
-        ours, theirs = map(monthly_of, sides)
-        if ours is None or theirs is None:
-            return None
-        total = Change(monthly_total(sides[0]), monthly_total(sides[1]))
-        return Changes(total, pair_items(ours, theirs, self._renames))
+    @classmethod
+    def find(
+        cls,
+        repository: Repository,
+        refs: Sequence[str],
+        base: str | None,
+        *,
+        merge_base: bool,
+        uncommitted: bool = False,
+    ) -> "Pairs":
+        """Pair each ref with `base`, or with the commit where it left `base`.
 
-    @property
-    def _leading(self) -> Changes:
-        """The figures that people are shown."""
-        return self._month or self._run
-
-    @cached_property
-    def _causes(self) -> Mapping[str, list[str]]:
-        """Each edited item, with the readers that moved because of it.
-
-        The rises come first and then the savings, each with the largest first.
+        With `uncommitted`, a merge in progress counts as part of the ref's history.
         """
-        if not self.base or self.items is None:
-            return {}
-        ours, theirs = (causes_of(side.estimate) or {} for side in (self.head, self.base))
-        items = self._leading.items
-        moved = [name for name in items if name in self.changes or items[name]._is_change]
-        causes = {name: ours.get(name) or theirs.get(name) or [name] for name in moved}
-        causes |= {name: [name] for name in items if ours.get(name) == [name] != theirs.get(name)}
-        # A reader of several edited items goes under the one that moves the most by itself.
-        own: dict[str, float] = collections.defaultdict(float)
-        for name, [cause, *others] in causes.items():
-            own[cause] += 0 if others else abs(items[name].rise)
-        groups: dict[str, list[str]] = {}
-        for name in causes:
-            cause = max(causes[name], key=own.__getitem__)
-            groups.setdefault(cause, []).extend([name] * (name != cause))
-
-        def rank(*names: str) -> tuple[bool, float]:
-            rise = sum(items[name].rise for name in names if name in items)
-            return rise <= 0, -abs(rise)
-
-        ranked = sorted(groups, key=lambda cause: rank(cause, *groups[cause]))
-        return {cause: sorted(groups[cause], key=rank) for cause in ranked}
+        if base is None:
+            return cls(refs, {})
+        forks = _merge_bases(repository, refs, base, uncommitted)
+        if merge_base:
+            return cls(refs, forks)
+        if behind := [ref for ref, fork in forks.items() if isinstance(fork, str) and fork != base]:
+            warnings.warn(
+                f"{base} has commits that are not in {clip(', '.join(behind), 200)}, so what "
+                "they saved or added shows as a change here; --merge-base leaves them out",
+                stacklevel=1,
+            )
+        return cls(refs, dict.fromkeys(refs, base))
 
     @property
-    def _lacks_breakdown(self) -> bool:
-        return bool(self._gates.max_item_increase and self.total and self.items is None)
+    def bases(self) -> list[str]:
+        return list(dict.fromkeys(base for base in self.base_of.values() if isinstance(base, str)))
+
+
+def compare_refs(
+    estimator: Estimator,
+    *,
+    base: str,
+    ref: str = "HEAD",
+    repo: str | os.PathLike[str] = ".",
+    merge_base: bool = False,
+    cap: float | None = None,
+    max_increase: str | float | Iterable[str | float] = (),
+    max_item_increase: str | float | Iterable[str | float] = (),
+    ignore_below: float = 0,
+    **options: "Unpack[Keywords]",
+) -> Comparison:
+    """Price `base` and `ref`, and hold the change to the limits, as `try --base` does.
+
+    A limit on an increase is an amount, a percentage such as "10%", or a list of
+    those. With `merge_base`, the base is the commit where `ref` left `base`. The
+    options are those of `estimate_in_worktree`; `uncommitted` applies to `ref` alone.
+
+    A ref that cannot be priced raises nothing: the verdict is "unchecked", and
+    `error` says why. Raises `WorktreeError` if `repo` is no repository.
+    """
+    gates = Gates.parse(cap, max_increase, max_item_increase, ignore_below)
+    checked = from_keywords(options)
+    with Engine(repo) as engine:
+        pairs = Pairs.find(
+            engine.repository, [ref], base, merge_base=merge_base, uncommitted=checked.uncommitted
+        )
+        results = price_pairs(engine, estimator, pairs, checked, gates)
+        [comparison] = (result for result in results if isinstance(result, Comparison))
+    return comparison
+
+
+def price_pairs(
+    engine: Engine,
+    estimator: Estimator,
+    pairs: Pairs,
+    options: Options,
+    gates: Gates,
+    jobs: int = 1,
+) -> Generator[Side | Comparison, None, None]:
+    """Yield each base, then a comparison for each ref. Closing it ends the estimates under way."""
+    bases: dict[object, Side] = {}
+    empty: list[Side] = []
+    with contextlib.closing(_price_bases(engine, estimator, pairs.bases, options, jobs)) as sides:
+        for base in sides:
+            if _is_empty(base):
+                empty.append(base)
+                continue
+            if base.estimate:
+                options = dataclasses.replace(options, unit=base.estimate.unit)
+            bases[base.ref] = base
+            yield base
+    with contextlib.closing(_price_heads(engine, estimator, pairs, options, jobs)) as sides:
+        heads = list(sides) if empty else sides  # an empty base takes its unit from them
+        for base in empty:
+            bases[base.ref] = at_zero(base, options.unit or _first_unit(heads))
+            yield bases[base.ref]
+        for head in heads:
+            yield _compare(engine, head, bases.get(pairs.base_of.get(head.ref)), options, gates)
+
+
+def _price_bases(
+    engine: Engine, estimator: Estimator, refs: Sequence[str], options: Options, jobs: int
+) -> Generator[Side, None, None]:
+    """Price each ref as committed. The first estimate sets the unit that the rest must have."""
+    options = dataclasses.replace(options, uncommitted=False)
+    while refs:
+        batch = refs if options.unit else refs[:1]
+        refs = refs[len(batch) :]
+        with contextlib.closing(engine.estimate_many(estimator, batch, options, jobs)) as trials:
+            for trial in trials:
+                if isinstance(trial.result, CostEstimate):
+                    options = dataclasses.replace(options, unit=trial.result.unit)
+                yield _side(trial, options)
+
+
+def _price_heads(
+    engine: Engine, estimator: Estimator, pairs: Pairs, options: Options, jobs: int
+) -> Generator[Side, None, None]:
+    """Price each ref. One whose base could not be found gets that error, and is not priced."""
+    errors = {ref: base for ref, base in pairs.base_of.items() if isinstance(base, WorktreeError)}
+    ready = [ref for ref in pairs.refs if ref not in errors]
+    with contextlib.closing(engine.estimate_many(estimator, ready, options, jobs)) as trials:
+        for ref in pairs.refs:
+            yield _side(Trial(ref, None, errors[ref]) if ref in errors else next(trials), options)
+
+
+def _first_unit(sides: Iterable[Side]) -> str:
+    return next((side.estimate.unit for side in sides if side.estimate), "units")
+
+
+def _is_empty(side: Side) -> bool:
+    """Whether a ref has nothing to price. One that lacks a submodule may have it there."""
+    return bool(side.error and found_nothing(side.error) and not side._missing_submodules)
+
+
+def at_zero(side: Side, unit: str) -> Side:
+    estimate = CostEstimate(0, unit, "Nothing to price", _EMPTY)
+    return dataclasses.replace(side, estimate=estimate, error=None, empty=True)
+
+
+def _compare(
+    engine: Engine, head: Side, base: Side | None, options: Options, gates: Gates
+) -> Comparison:
+    if not (head.estimate and base and base.estimate):
+        return Comparison(head=head, base=base, _gates=gates)
+
+    def ask_git() -> dict[str, str]:
+        with engine.pinned(head.commit or head.ref, options) as pinned:
+            return renamed_files(base.commit or base.ref, pinned)
+
+    try:
+        if base.empty:
+            require_new_files(head.estimate, ask_git())
+        renames = renamed_items(head.estimate, base.estimate, ask_git)
+    except KapsoCostError as error:  # a renamed item would pass for a new one
+        return Comparison(head=dataclasses.replace(head, estimate=None, error=error), base=base)
+    return Comparison(head=head, base=base, _gates=gates, _renames=renames)
+
+
+def _side(trial: Trial[CostEstimate], options: Options) -> Side:
+    return Side(
+        ref=trial.ref,
+        commit=None if options.uncommitted else trial.commit,  # which is gone with its estimate
+        estimate=trial.result if isinstance(trial.result, CostEstimate) else None,
+        error=None if isinstance(trial.result, CostEstimate) else trial.result,
+        seconds=trial.seconds,
+        uncommitted=options.uncommitted,
+        _missing_submodules=tuple(dict.fromkeys(trial.observed("lacked"))),
+    )
+
+
+def _merge_bases(
+    repository: Repository, refs: Sequence[str], base: str, uncommitted: bool
+) -> dict[str, str | WorktreeError]:
+    known = Refs(repository)
+    found: dict[str, str | WorktreeError] = {}
+    for ref in refs:
+        try:
+            found[ref] = ancestry.merge_base(repository, known, base, ref, uncommitted=uncommitted)
+        except WorktreeError as error:
+            found[ref] = error
+    return found

@@ -1,10 +1,12 @@
-"""The parts of an estimate, and how they differ from another's."""
+"""An estimate's items (its files or models), and matching them with those of another estimate."""
 
 import math
+import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
+from kapso_cost.contract.errors import KapsoCostError
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.values import exact, finite, non_negative
 
@@ -137,3 +139,36 @@ def pair_items(ours: Breakdown, base: Breakdown, renames: Mapping[str, str]) -> 
         for name in names
     }
     return dict(sorted(items.items(), key=lambda item: (-item[1].rise, item[0])))
+
+
+def renamed_items(
+    ours: CostEstimate, base: CostEstimate, renamed_files: Callable[[], Mapping[str, str]]
+) -> dict[str, str]:
+    """The old name of each renamed item, by its new one.
+
+    An item was renamed if it is the only new one in a renamed file, and that file
+    has lost exactly one. `renamed_files` is called only if items both came and went.
+    """
+    added, removed = _unmatched(ours, base), _unmatched(base, ours)
+    if not (added and removed):
+        return {}
+    pairs = ((added.get(new, []), removed.get(old, [])) for new, old in renamed_files().items())
+    return {new[0]: old[0] for new, old in pairs if len(new) == len(old) == 1}
+
+
+def require_new_files(ours: CostEstimate, renamed_files: Mapping[str, str]) -> None:
+    """Refuse to take a base for empty if it has these files, where the estimator did not look."""
+    if moved := sorted(_unmatched(ours, None).keys() & renamed_files.keys()):
+        raise KapsoCostError(
+            f"the estimator finds nothing to price at the base, yet {moved[0]!r} was moved from "
+            f"{renamed_files[moved[0]]!r}; have it look in both places, or merge the move alone"
+        )
+
+
+def _unmatched(estimate: CostEstimate, other: CostEstimate | None) -> dict[str, list[str]]:
+    """The items of `estimate` that `other` lacks, by the path of their file."""
+    paths = paths_of(estimate) or {}
+    by_file: dict[str, list[str]] = {}
+    for name in (breakdown_of(estimate) or {}).keys() - (breakdown_of(other) or {}).keys():
+        by_file.setdefault(posixpath.normpath(paths.get(name, name)), []).append(name)
+    return by_file

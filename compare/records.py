@@ -2,7 +2,7 @@
 
 from kapso_cost.compare.comparison import Comparison
 from kapso_cost.compare.items import Change
-from kapso_cost.compare.side import Side
+from kapso_cost.compare.outcome import Side
 from kapso_cost.contract.errors import EstimatorError
 
 Record = dict[str, object]

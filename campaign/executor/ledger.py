@@ -13,7 +13,7 @@ from kapso_cost.campaign.store.files import STATUS
 from kapso_cost.campaign.store.status import INTERRUPTED
 from kapso_cost.campaign.store.writer import Store
 from kapso_cost.campaign.views import console
-from kapso_cost.campaign.views.proving import measured_baseline
+from kapso_cost.campaign.views.proof_scores import measured_baseline
 from kapso_cost.contract.errors import CampaignError
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.proof import Proof

@@ -13,8 +13,8 @@ from kapso_cost.campaign.steps import machine
 from kapso_cost.campaign.steps.estimate import Pricer
 from kapso_cost.campaign.steps.evaluator import OnTotal, Run
 from kapso_cost.campaign.store.files import NodeFiles
-from kapso_cost.campaign.views import proving
-from kapso_cost.compare.verifying import verify
+from kapso_cost.campaign.views import proof_scores
+from kapso_cost.compare.proof_run import verify
 from kapso_cost.contract.errors import (
     EstimatorError,
     EstimatorTimeoutError,
@@ -39,7 +39,7 @@ class VerifyingPricer(Pricer):
         if found.head.unit != (unit := self.request.policy.unit):
             problem = f"its unit is {found.head.unit!r:.200}, but {unit!r} is expected"
             raise InvalidEstimateError(f"the estimator gave an invalid result: {problem}")
-        return proving.estimate_of(found.head, found.proof)
+        return proof_scores.estimate_of(found.head, found.proof)
 
     def baseline(self) -> CostEstimate | None:
         return Pricer(**vars(self)).baseline()
@@ -76,7 +76,7 @@ class Verifier:
     ) -> events.RunEnded:
         node, start = self.node_of(number), time.monotonic()
         assert node.estimated_cost
-        price, before = proving.parts_of(node.estimated_cost)
+        price, before = proof_scores.parts_of(node.estimated_cost)
         terms = self.pricer.request.terms(max(price, (limit or 0) - before), price)
         try:
             proof = self.pricer.verify(node, pinned, terms).proof
@@ -93,7 +93,7 @@ class Verifier:
             exit=events.CommandEnd(
                 ending="completed", returncode=0, seconds=time.monotonic() - start
             ),
-            manifest=proving.verdict(node, proof, self.baseline()),
+            manifest=proof_scores.verdict(node, proof, self.baseline()),
             measured=spent if is_measured else None,
             priced=None if is_measured else spent.amount,
             proof=proof,

@@ -10,7 +10,7 @@ from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, EVALUATION_SCRIPT, MARKER, Node
 from kapso_cost.campaign.model.options import CampaignOptions
 from kapso_cost.campaign.views import history, items
-from kapso_cost.campaign.views.proving import own_amount
+from kapso_cost.campaign.views.proof_scores import own_amount
 from kapso_cost.campaign.views.wording import cost, count
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip, one_line, size

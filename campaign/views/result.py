@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from kapso_cost.admission.rules import EXACT, as_float, charge
 from kapso_cost.campaign.model.campaign import Campaign, Node, refusals
-from kapso_cost.campaign.views import proving
+from kapso_cost.campaign.views import proof_scores
 from kapso_cost.campaign.views.calibration import raw_amount, raw_items
 from kapso_cost.campaign.views.history import top
 from kapso_cost.campaign.views.wording import outcome
@@ -67,9 +67,9 @@ def saving_of(
     is_valid = outcome(node) in ("ok", "unscored")
     if not (campaign.policy.enabled and is_valid) or node.commit == baseline_commit:
         return None
-    if node.proof and (whole := proving.measured_baseline(campaign.nodes)):
-        total = proving.whole_cost(node.proof, whole)
-        after = float(f"{total * (1 - proving.share_saved(node.proof, whole)):.12g}")
+    if node.proof and (whole := proof_scores.measured_baseline(campaign.nodes)):
+        total = proof_scores.whole_cost(node.proof, whole)
+        after = float(f"{total * (1 - proof_scores.share_saved(node.proof, whole)):.12g}")
         unit = "seconds" if node.proof.saving_of == "seconds" else None
         return Saving(total, after, is_measured=True, unit=unit)
     before = baseline.measured_cost if baseline and baseline.ending == "completed" else None

@@ -2,11 +2,11 @@
 
 from kapso_cost.testing.conformance.folders import FolderChecks
 from kapso_cost.testing.conformance.methods import MethodChecks
+from kapso_cost.testing.conformance.same_results import SameResultsChecks
 from kapso_cost.testing.conformance.scripts import ScriptChecks
-from kapso_cost.testing.conformance.verifying import VerifyChecks
 
 
-class WarehouseSuite(MethodChecks, ScriptChecks, FolderChecks, VerifyChecks):
+class WarehouseSuite(MethodChecks, ScriptChecks, FolderChecks, SameResultsChecks):
     """The conformance suite, for pytest. Subclass it, and add a fixture named `warehouse`.
 
     That fixture gives a `Warehouse` whose default schema holds what the statements in `SETUP`

@@ -5,8 +5,8 @@ import pytest
 
 from kapso_cost import CostEstimate, WorktreeError
 from kapso_cost.compare import Change, compare_refs
+from kapso_cost.compare.items import renamed_items
 from kapso_cost.compare.records import record
-from kapso_cost.compare.renames import renamed_items
 from support import branch, commit, git, init, snapshot, write
 
 

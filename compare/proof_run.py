@@ -7,11 +7,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kapso_cost.compare.comparison import Comparison
-from kapso_cost.compare.pairs import Pairs
-from kapso_cost.compare.pricing import at_zero
-from kapso_cost.compare.renames import renamed_items, require_new_files
-from kapso_cost.compare.side import Side
+from kapso_cost.compare.comparison import Comparison, Pairs, at_zero
+from kapso_cost.compare.items import renamed_items, require_new_files
+from kapso_cost.compare.outcome import Side
 from kapso_cost.contract import errors
 from kapso_cost.contract.context import Estimator
 from kapso_cost.contract.errors import KapsoCostError, WorktreeError

@@ -18,7 +18,7 @@ from kapso_cost.testing.conformance.fixtures import BIG, LITTLE, Fixtures
 Verify = Callable[..., Proof]
 
 
-class VerifyChecks(Fixtures):
+class SameResultsChecks(Fixtures):
     @pytest.fixture
     def verify(self, warehouse: Warehouse, tmp_path: Path) -> Verify:
         """Verify one script against another. `<DOUBLE>` stands for that type in the dialect."""
