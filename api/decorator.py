@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypedDict, overload
 
 from kapso_cost.contract.context import Estimator, Function
 from kapso_cost.contract.errors import EstimatorCrashedError, UnknownRefError
@@ -27,36 +27,28 @@ from kapso_cost.worktree.pathspecs import Paths
 from kapso_cost.worktree.refs import Pinned, Refs
 from kapso_cost.worktree.repository import Repository
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 Adapted = Callable[[Any], Any]
 
 
+class _Keywords(TypedDict, total=False):
+    timeout: float | None
+    memory_limit: int | None
+    env: Env | None
+    paths: Paths | None
+    retries: int
+    fallback: Estimator | None
+    writable: Paths | None
+    unit: str | None
+    refuse_at: float | None
+
+
 @overload
-def isolated(
-    estimator: Estimator,
-    *,
-    timeout: float | None = ...,
-    memory_limit: int | None = ...,
-    env: Env | None = ...,
-    paths: Paths | None = ...,
-    retries: int = ...,
-    fallback: Estimator | None = ...,
-    writable: Paths | None = ...,
-    unit: str | None = ...,
-    refuse_at: float | None = ...,
-) -> Adapted: ...
+def isolated(estimator: Estimator, **options: "Unpack[_Keywords]") -> Adapted: ...
 @overload
-def isolated(
-    *,
-    timeout: float | None = ...,
-    memory_limit: int | None = ...,
-    env: Env | None = ...,
-    paths: Paths | None = ...,
-    retries: int = ...,
-    fallback: Estimator | None = ...,
-    writable: Paths | None = ...,
-    unit: str | None = ...,
-    refuse_at: float | None = ...,
-) -> Callable[[Estimator], Adapted]: ...
+def isolated(**options: "Unpack[_Keywords]") -> Callable[[Estimator], Adapted]: ...
 def isolated(
     estimator: Estimator | None = None,
     *,

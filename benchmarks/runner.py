@@ -10,7 +10,7 @@ import pebble
 from harness import git, medians, table
 from kapso_cost import CostEstimate, IterationEvaluationContext
 from kapso_cost.contract.context import PlainNode
-from kapso_cost.engine.confinement import confined
+from kapso_cost.engine.core import confined
 from kapso_cost.runner.call import Conditions, call
 from kapso_cost.runner.client import ForkServer, absolute_sys_path
 from kapso_cost.worktree.repository import Repository

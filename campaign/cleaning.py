@@ -52,7 +52,7 @@ def clean(given: str | os.PathLike[str], *, keep: int, delete: bool) -> list[Los
 
 def _best(campaign: Campaign, commits: Commits) -> list[Node]:
     """The ranked candidates whose commits still exist, and so can be merged."""
-    ranked = history.top(campaign, len(campaign.nodes))
+    ranked = history.top(campaign)
     existing = commits.trees(node.commit for node in ranked)
     return [node for node in ranked if node.commit in existing]
 

@@ -12,8 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from kapso_cost.admission import CostPolicy
-from kapso_cost.admission.config import Mode
-from kapso_cost.admission.policy import policy_of
+from kapso_cost.admission.policy import Mode, policy_of
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.model.options import CampaignOptions
 from kapso_cost.campaign.store.checkpoint import StoredOptions

@@ -9,20 +9,18 @@ from pathlib import Path
 from typing import Any, ParamSpec
 
 from kapso_cost.campaign.executor import opening
-from kapso_cost.campaign.executor.briefing import briefing_for
 from kapso_cost.campaign.executor.hints import Hints
-from kapso_cost.campaign.executor.lane import Lane
+from kapso_cost.campaign.executor.lane import Lane, orderly_shutdown, run_all
 from kapso_cost.campaign.executor.ledger import Ledger
 from kapso_cost.campaign.executor.queue import Queue
-from kapso_cost.campaign.executor.threads import orderly_shutdown, run_all
 from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.campaign import Campaign
 from kapso_cost.campaign.model.options import CampaignOptions
 from kapso_cost.campaign.model.turns import Turns
 from kapso_cost.campaign.request import Request
-from kapso_cost.campaign.steps.build import Builder
-from kapso_cost.campaign.steps.command_evaluator import CommandEvaluator
+from kapso_cost.campaign.steps.build import Builder, briefing_for
 from kapso_cost.campaign.steps.estimate import Pricer
+from kapso_cost.campaign.steps.evaluator import CommandEvaluator
 from kapso_cost.campaign.steps.judge import Judge
 from kapso_cost.campaign.steps.links import Links
 from kapso_cost.campaign.steps.shell import Shell, require_runnable

@@ -6,6 +6,7 @@ from kapso_cost.cli.output import complain, say, say_table
 from kapso_cost.compare import Comparison, Proof, Side, cells, proofs
 from kapso_cost.compare.caveats import caveats
 from kapso_cost.compare.cells import NUMBER_COLUMNS
+from kapso_cost.compare.figures import count
 from kapso_cost.contract.errors import EstimatorError
 from kapso_cost.contract.text import clip, one_line
 
@@ -25,7 +26,7 @@ def show(comparisons: Sequence[Comparison]) -> None:
         items = f"{cells.some(note.items, _short)}: " if note.items else ""
         say(one_line(f"note{refs}: {items}{clip(note.text, _LONGEST_TEXT)}"))
     if more := notes[_MOST_NOTES:]:
-        say(f"and {cells.count(len(more), 'more note')}, which --json and --markdown have")
+        say(f"and {count(len(more), 'more note')}, which --json and --markdown have")
 
 
 def show_proof(proof: Proof) -> None:

@@ -64,8 +64,8 @@ def _find_settings() -> Settings | None:
     """The working copy's settings. A builder gets the user's, and so the user's estimator."""
     here, building = root(), os.environ.get("KAPSO_BUILDER_WORKTREE")
     if building and os.path.realpath(building) == str(here):
-        *_, users = Repository.open(here).with_lenders()
-        return Settings.find(users.folder) or Settings.find(here)
+        original = Repository.open(here).original
+        return Settings.find(original.folder) or Settings.find(here)
     return Settings.find(here)
 
 

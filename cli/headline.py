@@ -13,9 +13,8 @@ from kapso_cost.campaign.views.result import (
     monthly_saving_of,
     saving_of,
 )
-from kapso_cost.campaign.views.wording import cost, count
-from kapso_cost.compare import Proof, cells, proofs
-from kapso_cost.compare.figures import percent, plain_unit, rounded
+from kapso_cost.compare import Proof, proofs
+from kapso_cost.compare.figures import count, percent, plain_unit, rounded, with_unit
 from kapso_cost.contract.errors import CampaignError, KapsoCostError
 from kapso_cost.contract.text import clip, one_line
 from kapso_cost.worktree.commits import Commits
@@ -28,9 +27,9 @@ _CHANGES = {"A": "added", "D": "deleted"}
 def headline(checkpoint: Checkpoint, node: Node) -> Iterator[tuple[str, str]]:
     """The labelled facts that decide whether to merge a candidate."""
     campaign = checkpoint.campaign
-    if run := saving(checkpoint, node):
+    if run := saving_of(checkpoint, node):
         unit, how = campaign.policy.unit, "as measured" if run.is_measured else "as estimated"
-        if month := monthly_saving(checkpoint, node):
+        if month := monthly_saving_of(checkpoint, node):
             yield "Saving", _describe(month, unit, "a month", "as forecast")
         yield "For one run" if month else "Saving", _describe(run, run.unit or unit, "a run", how)
     if node.proof and not node.is_baseline:
@@ -40,21 +39,8 @@ def headline(checkpoint: Checkpoint, node: Node) -> Iterator[tuple[str, str]]:
                 yield "Accepted", f"{item.name}: {item.reason}" if item.reason else item.name
     if node == campaign.best and (tie := cheaper_tie(campaign)) and tie.cost:
         name = f"{tie.branch_name} (node {tie.node_id})"
-        less = cost(tie.cost.amount, tie.cost.unit)
+        less = with_unit(tie.cost.amount, tie.cost.unit)
         yield "Cheaper", f"{name} scores the same for {less}; at weight 0, the earlier one wins"
-
-
-def saving(checkpoint: Checkpoint, node: Node) -> Saving | None:
-    if not (setup := checkpoint.setup):  # Kapso records no baseline
-        return None
-    return saving_of(checkpoint.campaign, node, setup.baseline_commit, setup.baseline_estimate)
-
-
-def monthly_saving(checkpoint: Checkpoint, node: Node) -> Saving | None:
-    if not (setup := checkpoint.setup):
-        return None
-    commit, estimate = setup.baseline_commit, setup.baseline_estimate
-    return monthly_saving_of(checkpoint.campaign, node, commit, estimate)
 
 
 def changed_files(repo: Path, checkpoint: Checkpoint, node: Node) -> dict[str, str]:
@@ -109,15 +95,15 @@ def _proof(proof: Proof) -> str:
     same = [item for item in proof.items if item.status == "same" and item.rows is not None]
     if not (proof.same_results and same):
         return f"none, as {proofs.title(proof).lower().removesuffix('.')}"
-    listed = ", ".join(f"{item.name} ({cells.count(item.rows or 0, 'row')})" for item in same)
+    listed = ", ".join(f"{item.name} ({count(item.rows or 0, 'row')})" for item in same)
     return f"the same results in {clip(listed, 500)}, on the data of the day that it ran"
 
 
 def _describe(saving: Saving, unit: str, period: str, how: str) -> str:
     if not saving.amount:
-        return f"none, as it costs the baseline's {cost(saving.before, unit)} {period}, {how}"
+        return f"none, as it costs the baseline's {with_unit(saving.before, unit)} {period}, {how}"
     share = f" ({percent(abs(saving.amount) / saving.before)})" if saving.before else ""
-    size = f"{cost(abs(saving.amount), unit)} {period}{share}"
+    size = f"{with_unit(abs(saving.amount), unit)} {period}{share}"
     factor, _ = plain_unit(unit)
     change = f"from {rounded(saving.before * factor)} to {rounded(saving.after * factor)}, {how}"
     return f"{size}, {change}" if saving.amount > 0 else f"none, as it costs {size} more, {change}"

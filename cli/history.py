@@ -5,13 +5,12 @@ from typing import Any
 
 import click
 
+from kapso_cost.campaign.model.book import PlatformBudget
 from kapso_cost.campaign.model.campaign import Campaign, Node
-from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.store.checkpoint import COST_FIELDS
-from kapso_cost.campaign.store.reader import read_campaign
+from kapso_cost.campaign.store.reader import campaign_home, read_campaign
 from kapso_cost.campaign.views import history
 from kapso_cost.campaign.views.wording import describe_spend, outcome, standing
-from kapso_cost.cli.location import folder_argument
 from kapso_cost.cli.output import say, say_csv, say_json, say_table
 from kapso_cost.compare.figures import figure
 from kapso_cost.contract.text import one_line
@@ -19,6 +18,8 @@ from kapso_cost.contract.text import one_line
 _FIELDS = {"node_id", "parent_node_id", "branch_name", "score", "solution", "feedback", "metrics"}
 _FIELDS |= {"commit", "started_at", "duration_seconds", "manifest", "build_seconds"}
 _SHORT_REASONS = {"cap_per_candidate": "refused: cap", "campaign_budget": "refused: budget"}
+
+folder_argument = click.argument("folder", metavar="[DIR]", default=".", type=campaign_home)
 
 
 @click.command("history", short_help="List a campaign's candidates.")

@@ -9,9 +9,8 @@ from pathlib import Path
 import click
 
 from kapso_cost.cli.output import Exit, say
-from kapso_cost.cli.scaffold import files
 from kapso_cost.cli.scaffold.kinds import KINDS, detect
-from kapso_cost.cli.scaffold.recipe import Recipe
+from kapso_cost.cli.scaffold.recipe import Recipe, contract_test_file, costs_file, settings_file
 from kapso_cost.cli.scaffold.workflow import workflow
 from kapso_cost.cli.settings import FILE, Settings, root
 from kapso_cost.contract.errors import ConfigError
@@ -46,9 +45,9 @@ def command(*, kind: str | None, github: bool) -> int:
         )
     recipe = KINDS[kind](top)
     texts = {
-        "costs.py": files.costs(recipe),
-        FILE: files.settings(recipe, _CONFIG if (top / _CONFIG).is_file() else None),
-        "test_costs.py": files.contract_test(recipe),
+        "costs.py": costs_file(recipe),
+        FILE: settings_file(recipe, _CONFIG if (top / _CONFIG).is_file() else None),
+        "test_costs.py": contract_test_file(recipe),
         **recipe.history,
     }
     if github:

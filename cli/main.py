@@ -10,7 +10,7 @@ import warnings
 
 import click
 
-from kapso_cost.cli.output import Exit, complain
+from kapso_cost.cli.output import Exit, complain, discard_stdout
 from kapso_cost.contract.errors import KapsoCostError
 from kapso_cost.runner import progress
 from kapso_cost.runner.client import shared_server
@@ -45,7 +45,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except BrokenPipeError:  # click would exit 1, which here means a refusal
-            _discard_stdout()
+            discard_stdout()
             raise KapsoCostError(_NO_STDOUT) from None
 
 
@@ -75,19 +75,13 @@ def main() -> int:
         return Exit.of(error)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            _discard_stdout()
+            discard_stdout()
         remedy = "; raise the limit with `ulimit -n`" * (error.errno == errno.EMFILE)
         complain(f"error: {error}{remedy}")
         return Exit.USAGE
     except (click.Abort, KeyboardInterrupt):
         complain("interrupted")
         return Exit.INTERRUPTED
-
-
-def _discard_stdout() -> None:
-    """Point stdout at /dev/null, or Python's flush at exit fails and changes the exit code."""
-    with open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 def _check_surroundings() -> None:

@@ -1,10 +1,12 @@
 """kapso-cost mcp"""
 
 import contextlib
+import os
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import click
 from pydantic import Field
@@ -12,17 +14,22 @@ from pydantic import Field
 from kapso_cost.campaign.model.campaign import Campaign
 from kapso_cost.campaign.store.files import folder_of
 from kapso_cost.campaign.store.reader import (
+    campaign_home,
     read_campaign,
     read_checkpoint,
 )
 from kapso_cost.campaign.views import history
-from kapso_cost.cli import mcp_pricing
-from kapso_cost.cli.location import campaign_home
+from kapso_cost.campaign.views.items import dearest_items
+from kapso_cost.cli import try_
 from kapso_cost.cli.output import needing_extra
-from kapso_cost.contract.errors import KapsoCostError
+from kapso_cost.cli.settings import FILE, Settings
+from kapso_cost.compare import compare_refs
+from kapso_cost.contract.errors import ConfigError, KapsoCostError
+from kapso_cost.worktree.repository import Repository
 
 _Count = Annotated[int, Field(ge=0, description="How many experiments to return")]
 _Base = Annotated[str, Field(description="The branch, tag or commit to compare with")]
+_LIMITS = ("timeout", "memory_limit", "confine", "writable")
 
 
 @click.command("mcp", short_help="Let an agent price its edit, and read a campaign's history.")
@@ -66,7 +73,7 @@ def command(folder: Path) -> None:
         Nothing is run. If the files cannot be priced, the error says why.
         """
         with telling_the_agent(), one_at_a_time:
-            return mcp_pricing.price_working_copy(folder, home, base)
+            return _price(folder, home, base)
 
     @server.tool()
     def get_top_experiments(k: _Count = 5) -> str:
@@ -87,3 +94,46 @@ def command(folder: Path) -> None:
         return history.describe(campaign, history.similar(campaign, query, k), query)
 
     server.run()
+
+
+def _price(folder: Path, home: Path, base: str) -> str:
+    """Compare the files in `folder` with `base`, as text. `home` would hold the campaign.
+
+    This changes to the folder that the estimator is imported from. Raises `KapsoCostError`.
+    """
+    estimator, import_from, options = _of_campaign(home) or _of_settings(folder)
+    os.chdir(import_from)
+    if str(import_from) not in sys.path:
+        sys.path.insert(0, str(import_from))
+    confine, writable = options.pop("confine", False), options.get("writable", ())
+    options["writable"] = writable if confine or writable else None
+    comparison = compare_refs(estimator, base=base, repo=folder, uncommitted=True, **options)
+    if comparison.error:
+        raise comparison.error
+    estimate = comparison.head.estimate
+    return f"{comparison.markdown}\n\n{dearest_items(estimate) if estimate else ''}".strip()
+
+
+def _of_campaign(home: Path) -> tuple[str, Path, dict[str, Any]] | None:
+    checkpoint = read_checkpoint(home)
+    stored = checkpoint.setup.options if checkpoint and checkpoint.setup else None
+    if not (checkpoint and stored and (estimator := checkpoint.campaign_policy.estimator)):
+        return None
+    import_from = Path(os.path.normpath(home / (stored.import_from or os.curdir)))
+    return estimator, import_from, {name: getattr(stored, name) for name in _LIMITS}
+
+
+def _of_settings(folder: Path) -> tuple[str, Path, dict[str, Any]]:
+    original = Repository.open(folder).original
+    settings, command = Settings.find(original.folder), try_.command
+    given = settings.defaults(command) if settings else {}
+    if "estimator" not in given:
+        raise ConfigError(
+            f"{original.folder / FILE} names no estimator; `kapso-cost init` writes one"
+        )
+    options = {
+        str(param.name): param.type_cast_value(click.Context(command), given[str(param.name)])
+        for param in command.params
+        if param.name in given and param.name in (*_LIMITS, "unit", "paths", "merge_base")
+    }
+    return given["estimator"], original.folder, options

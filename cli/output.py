@@ -6,6 +6,7 @@ import csv
 import enum
 import itertools
 import json
+import os
 import shutil
 import sys
 import textwrap
@@ -122,3 +123,9 @@ def say_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     # Quoted, or a spreadsheet that splits at semicolons would find new cells inside the text.
     writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([header, *(map(inert, row) for row in rows)])
+
+
+def discard_stdout() -> None:
+    """Point stdout at /dev/null, or Python's flush at exit fails and changes the exit code."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())

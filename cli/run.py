@@ -1,35 +1,35 @@
 """kapso-cost run"""
 
 import contextlib
+import dataclasses
 import os
 import shlex
+import warnings
+from pathlib import Path
 from typing import Any
 
 import click
 
 from kapso_cost.admission import CostPolicy
+from kapso_cost.campaign.executor.opening import find_ours
+from kapso_cost.campaign.model.book import PlatformBudget
 from kapso_cost.campaign.model.campaign import FAILURE_STOP, Campaign, time_building
-from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.request import Request
 from kapso_cost.campaign.run import execute
-from kapso_cost.campaign.store.files import folder_of
-from kapso_cost.campaign.views.wording import (
-    count,
-    count_candidates,
-    describe_spend,
-    duration,
-    no_winner,
-)
+from kapso_cost.campaign.store.checkpoint import Setup
+from kapso_cost.campaign.store.files import FOLDER, folder_of
+from kapso_cost.campaign.views.wording import count_candidates, describe_spend, duration, no_winner
 from kapso_cost.cli import params, verify
 from kapso_cost.cli.configured import Configured, grouped, is_from_file
-from kapso_cost.cli.output import Exit, complain, say
-from kapso_cost.cli.recall import recall, typed_parameters
+from kapso_cost.cli.output import Exit, complain, discard_stdout, say
 from kapso_cost.cli.settings import FILE, Settings
 from kapso_cost.compare import proofs
-from kapso_cost.compare.figures import percent
+from kapso_cost.compare.figures import count, percent
 from kapso_cost.contract.errors import EstimatorError
 from kapso_cost.contract.text import one_line
 from kapso_cost.worktree.repository import Repository
+
+_TOGETHER = {"confine": "writable", "writable": "confine"}
 
 
 def _deadline(text: str) -> float:
@@ -118,7 +118,7 @@ def command(*, repo: str, **given: Any) -> int:
     for name in proving.keys() & {"accept", "append_only"} if given["verify"] else ():
         given[name] = given[name] if params.was_typed(name) or is_from_file(name) else proving[name]
     given = (
-        recall(repo, given, policy) if given["resume"] else given | {"typed": typed_parameters()}
+        _recall(repo, given, policy) if given["resume"] else given | {"typed": _typed_parameters()}
     )
     folder = given.pop("import_from", None)
     if folder and os.path.isdir(folder) and not os.path.samefile(folder, os.curdir):
@@ -192,5 +192,50 @@ def _say_unless_closed(line: str) -> None:
     try:
         say(line)
     except OSError:
-        with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 1)
+        with contextlib.suppress(OSError):
+            discard_stdout()
+
+
+def _typed_parameters() -> set[str]:
+    """The names of the running command's parameters that its command line gave."""
+    return set(filter(params.was_typed, click.get_current_context().params))
+
+
+def _recall(repo: str, given: dict[str, Any], policy: CostPolicy | None) -> dict[str, Any]:
+    """The parameters to resume with, and `typed`. `policy` is the settings file's, if it has one.
+
+    This command line comes first, then the earlier ones, then the settings file, and then the rest
+    of the last run. `config` is a path or a policy. `import_from` is set if the policy is recalled.
+    """
+    home = Repository.open(repo).folder
+    found = find_ours(home / FOLDER, required=True)
+    assert found
+    campaign, setup, _ = found
+    stored = {"goal": campaign.goal, "minimize": not campaign.maximize, **_stored(setup, home)}
+    import_from, typed_before = stored.pop("import_from", None), stored.pop("typed", ())
+    typed_before = set(stored if typed_before is None else typed_before)
+    typed = _typed_parameters()
+    in_file = set(filter(is_from_file, given)) | ({"config"} if policy else set())
+    recalled = {}
+    for name, value in stored.items():
+        names = {name, _TOGETHER.get(name, name)}
+        if not names & typed and (names & typed_before or not names & in_file):
+            recalled[name] = value
+    if "config" in recalled:
+        recalled |= {"config": recalled["config"] or campaign.policy, "import_from": import_from}
+        if not setup.options:
+            warnings.warn(
+                "an earlier version began this campaign, and stored neither its config's "
+                "search_strategy.params nor most options; give again those that it needs",
+                stacklevel=1,
+            )
+    return given | recalled | {"typed": typed | typed_before}
+
+
+def _stored(setup: Setup, home: Path) -> dict[str, Any]:
+    options = dataclasses.asdict(setup.options) if setup.options else {"config": None}
+    for name in ("config", "import_from"):
+        if path := options.get(name):
+            options[name] = os.path.normpath(home / path)
+    fixed = {"evaluator", "judge", "cost_per_hour", "verify", "accept", "append_only"}
+    return options | setup.model_dump(include={*fixed, "skip_over_budget"})

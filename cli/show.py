@@ -14,7 +14,6 @@ from kapso_cost.campaign.store.reader import require_checkpoint
 from kapso_cost.campaign.views.history import entry
 from kapso_cost.campaign.views.result import lineage
 from kapso_cost.campaign.views.wording import (
-    cost,
     count_candidates,
     duration,
     no_winner,
@@ -29,10 +28,9 @@ from kapso_cost.cli.headline import (
     short_diff,
     whole_diff,
 )
-from kapso_cost.cli.history import as_record
-from kapso_cost.cli.location import folder_argument
+from kapso_cost.cli.history import as_record, folder_argument
 from kapso_cost.cli.output import say, say_json
-from kapso_cost.compare.figures import figure
+from kapso_cost.compare.figures import figure, with_unit
 from kapso_cost.contract.errors import CampaignError, WorktreeError
 from kapso_cost.contract.text import one_line
 from kapso_cost.worktree.commits import Commits
@@ -94,11 +92,11 @@ def _facts(campaign: Campaign, node: Node) -> Iterator[tuple[str, str]]:
     yield "Lineage", " -> ".join(names[is_from_the_baseline:])
     yield "Score", "none" if node.score is None else figure(node.score)
     if estimate := node.estimated_cost:
-        yield "Estimate", f"{cost(estimate.amount, estimate.unit)} ({estimate.basis})"
+        yield "Estimate", f"{with_unit(estimate.amount, estimate.unit)} ({estimate.basis})"
     if node.cost and not node.cost_refusal:
         kind = "measured" if node.measured_cost else "its estimate"
         label = "Cost of verifying" if node.proof else "Cost"
-        yield label, f"{cost(node.cost.amount, node.cost.unit)} ({kind})"
+        yield label, f"{with_unit(node.cost.amount, node.cost.unit)} ({kind})"
     if node.build_seconds is not None:
         yield "Time building", duration(node.build_seconds)
     yield "Metrics", ", ".join(f"{name} {figure(value)}" for name, value in node.metrics.items())

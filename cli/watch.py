@@ -1,5 +1,6 @@
 """kapso-cost watch"""
 
+import collections
 import shutil
 import sys
 import textwrap
@@ -9,19 +10,19 @@ from dataclasses import dataclass
 
 import click
 
+from kapso_cost.campaign.model.book import PlatformBudget
 from kapso_cost.campaign.model.campaign import Campaign, Node
-from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.store.reader import no_campaign, read_checkpoint, read_status
 from kapso_cost.campaign.store.status import Status, seconds_since
-from kapso_cost.campaign.views.wording import describe_spend, duration
-from kapso_cost.cli.history import as_record
-from kapso_cost.cli.location import folder_argument
+from kapso_cost.campaign.views.wording import describe_spend, duration, standing
+from kapso_cost.cli.history import as_record, folder_argument
 from kapso_cost.cli.output import say, say_json
-from kapso_cost.cli.tree import score_text, tree_rows
+from kapso_cost.compare.figures import figure
 from kapso_cost.contract.text import one_line
 
 _POLL_SECONDS = 0.5
 _BAR_CELLS = 20
+_MAX_DEPTH = 8
 
 
 @click.command("watch", short_help="Show what a campaign is doing, and has spent.")
@@ -93,7 +94,7 @@ class _View:
             lines = [part for line in lines for part in wrapper.wrap(line)]
         if not tree:
             return lines
-        rows = tree_rows(self.campaign) if self.campaign else []
+        rows = _tree_rows(self.campaign) if self.campaign else []
         if fit and len(rows) > (room := max(1, height - len(lines) - 4)):
             rows = [f"  ({len(rows) - room} rows above)", *rows[-room:]]
         return [*lines, "", "campaign tree:", *(rows or ["  no candidates yet"])]
@@ -121,7 +122,7 @@ class _View:
         if self.campaign:
             for label, node in (("best", self.campaign.best), ("last", _last_done(self.campaign))):
                 if node:
-                    score = score_text(node)
+                    score = _score_text(node)
                     yield f"{label}: {score}, node {node.node_id} ({one_line(node.branch_name)})"
         if status and status.stopped_reason:
             yield f"stopped: {one_line(status.stopped_reason)}"
@@ -142,3 +143,42 @@ def _bar(used: float, total: float) -> str:
 
 def _last_done(campaign: Campaign) -> Node | None:
     return next((node for node in reversed(campaign.nodes) if node.stage == "done"), None)
+
+
+def _tree_rows(campaign: Campaign) -> list[str]:
+    """A row for each node. A branch too deep for a terminal goes on in a block further down."""
+    children = collections.defaultdict(list)
+    for node in campaign.nodes:
+        children[node.parent_node_id].append(node)
+    rows: list[str] = []
+    continued: collections.deque[Node] = collections.deque()
+
+    def draw(siblings: list[Node], indent: str, depth: int) -> None:
+        for node in siblings:
+            is_last = node is siblings[-1]
+            rows.append(f"{indent}{'└─' if is_last else '├─'} {_row(campaign, node)}")
+            if depth < _MAX_DEPTH:
+                draw(children[node.node_id], indent + ("  " if is_last else "│ "), depth + 1)
+            elif children[node.node_id]:
+                rows[-1] += " ↓"
+                continued.append(node)
+
+    draw(children[None], "  ", 1)
+    while continued:
+        parent = continued.popleft()
+        rows.append(f"  under {_name(parent)}:")
+        draw(children[parent.node_id], "  ", 1)
+    return rows
+
+
+def _score_text(node: Node) -> str:
+    return "unscored" if node.score is None else figure(node.score)
+
+
+def _row(campaign: Campaign, node: Node) -> str:
+    cost = f" cost: {node.cost.amount}" if campaign.policy.enabled and node.cost else ""
+    return f"{_name(node)} (score={_score_text(node)}, {standing(node)}){cost}"
+
+
+def _name(node: Node) -> str:
+    return one_line(node.branch_name) or f"node-{node.node_id}"

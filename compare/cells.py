@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Sequence
 
-from kapso_cost.compare.figures import figure, percent, rounded, with_unit
+from kapso_cost.compare.figures import count, figure, percent, rounded, with_unit
 from kapso_cost.compare.items import (
     Change,
     breakdown_of,
@@ -209,7 +209,3 @@ def some(names: Sequence[str], shown: Callable[[str], str], most: int = _NAMED) 
     more = [f"{len(names) - most:,} more"] * (len(names) > most)
     *others, last = [*map(shown, names[:most]), *more]
     return f"{', '.join(others)} and {last}" if others else last
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from kapso_cost.compare import cells, proofs
 from kapso_cost.compare.caveats import Caveat, caveats
 from kapso_cost.compare.cells import NUMBER_COLUMNS, READER
+from kapso_cost.compare.figures import count
 from kapso_cost.compare.gates import Breach
 from kapso_cost.compare.items import monthly_total
 from kapso_cost.compare.outcome import Outcome
@@ -66,7 +67,7 @@ def _blocks(comparisons: Sequence[Outcome], most: int) -> Iterator[str]:
     yield from itertools.islice(_missing_submodules(comparisons), most)
     if notes := caveats(comparisons):
         lines = "\n".join(_caveat(caveat, most) for caveat in notes[:most])
-        yield _details(cells.count(len(notes), "note"), lines)
+        yield _details(count(len(notes), "note"), lines)
         yield _left_out(len(notes) - most, "note")
 
 
@@ -186,7 +187,7 @@ def _changed_items(comparison: Outcome, most: int) -> Iterator[str]:
     yield _table(cells.changed_items(comparison, set(ranked[: min(most, _UNFOLDED_ITEMS)])))
     if rest := set(ranked[_UNFOLDED_ITEMS:most]):
         rows = cells.changed_items(comparison, rest)
-        yield _details(cells.count(len(rest), "more item"), _table(rows))
+        yield _details(count(len(rest), "more item"), _table(rows))
     yield _left_out(len(ranked) - most, "item")
 
 
@@ -194,7 +195,7 @@ def _folded(rows: Sequence[cells.Row]) -> Iterator[str]:
     """A table of the first rows, and one of the rest that a reader can open."""
     yield _table(rows[:_UNFOLDED_ITEMS])
     if rest := rows[_UNFOLDED_ITEMS:]:
-        yield _details(cells.count(len(rest), "more item"), _table(rest))
+        yield _details(count(len(rest), "more item"), _table(rest))
 
 
 def _details(title: str, body: str) -> str:
@@ -211,7 +212,7 @@ def _name(text: str) -> str:
 
 
 def _left_out(number: int, noun: str) -> str:
-    return f"{cells.count(number, noun)} left out: `--json` has all." if number > 0 else ""
+    return f"{count(number, noun)} left out: `--json` has all." if number > 0 else ""
 
 
 def _code(text: str) -> str:

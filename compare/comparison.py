@@ -20,8 +20,8 @@ from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import Keywords, Options, from_keywords
 from kapso_cost.engine.trial import Trial
 from kapso_cost.runner.reply import found_nothing
-from kapso_cost.worktree import ancestry
 from kapso_cost.worktree.refs import Refs
+from kapso_cost.worktree.refs import merge_base as find_merge_base
 from kapso_cost.worktree.renames import renamed_files
 from kapso_cost.worktree.repository import Repository
 
@@ -224,7 +224,7 @@ def _merge_bases(
     found: dict[str, str | WorktreeError] = {}
     for ref in refs:
         try:
-            found[ref] = ancestry.merge_base(repository, known, base, ref, uncommitted=uncommitted)
+            found[ref] = find_merge_base(repository, known, base, ref, uncommitted=uncommitted)
         except WorktreeError as error:
             found[ref] = error
     return found

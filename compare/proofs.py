@@ -4,7 +4,7 @@ import collections
 import math
 
 from kapso_cost.compare import cells
-from kapso_cost.compare.figures import percent, with_unit
+from kapso_cost.compare.figures import count, percent, with_unit
 from kapso_cost.contract.proof import ItemProof, Proof
 from kapso_cost.contract.text import clip
 
@@ -34,7 +34,7 @@ def summary(proof: Proof) -> str:
         return "The change reaches no item."
     counts = collections.Counter(item.status for item in worst_first(proof))
     found = ", ".join(f"{n:,} {_COUNTED.get(status, status)}" for status, n in counts.items())
-    sentence = f"The change reaches {cells.count(len(proof.items), 'item')}: {found}."
+    sentence = f"The change reaches {count(len(proof.items), 'item')}: {found}."
     is_timed = any(item.seconds is not None for item in proof.items)
     return f"{sentence} {_costs(proof)}" if proof.same_results and is_timed else sentence
 

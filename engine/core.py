@@ -12,11 +12,21 @@ from pathlib import Path
 from kapso_cost.contract.context import Function, IterationEvaluationContext, NodeFields, PlainNode
 from kapso_cost.contract.errors import EstimatorError, WorktreeError
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.engine.confinement import confined, opened
-from kapso_cost.engine.hints import explain_denied_write, explain_missing_file
 from kapso_cost.engine.options import Options, require_count, require_function
-from kapso_cost.engine.trial import ESTIMATOR, Result, Role, Trial
-from kapso_cost.estimators.confinement import remove_abandoned_folders, writable_here
+from kapso_cost.engine.trial import (
+    ESTIMATOR,
+    Result,
+    Role,
+    Trial,
+    explain_denied_write,
+    explain_missing_file,
+)
+from kapso_cost.estimators.confinement import (
+    remove_abandoned_folders,
+    rules,
+    shared_memory,
+    writable_here,
+)
 from kapso_cost.runner.call import Conditions, call
 from kapso_cost.runner.client import (
     ForkServer,
@@ -215,7 +225,7 @@ class Engine:
             with confined(conditions, [*options.writable, *lent], self.repository) as conditions:
                 reply = call(self.server, function, argument, conditions, role.accept)
             return reply and explain_denied_write(reply)
-        conditions = opened(conditions, [*writable_here(), *lent], self.repository)
+        conditions = _with_writable(conditions, [*writable_here(), *lent], self.repository)
         may_be_killed = True
         try:
             reply = call(self.server, function, argument, conditions, role.accept)
@@ -254,3 +264,25 @@ def _context(pinned: Pinned, workspace: Path, options: Options) -> IterationEval
         node=node,
         commit=pinned.commit,
     )
+
+
+def _with_writable(
+    conditions: Conditions, writable: Iterable[str | os.PathLike[str]], repository: Repository
+) -> Conditions:
+    """Conditions that open `writable` to a candidate's code. The child itself is not confined."""
+    original = repository.original
+    shared = shared_memory([original.folder, original.common_dir, os.getcwd()])
+    return dataclasses.replace(conditions, writable=(*map(str, writable), *shared))
+
+
+@contextlib.contextmanager
+def confined(
+    conditions: Conditions, writable: Iterable[str | os.PathLike[str]], repository: Repository
+) -> Iterator[Conditions]:
+    """Yield conditions that let a child write only to `writable`, devices and its TMPDIR."""
+    allowed = _with_writable(conditions, writable, repository).writable
+    with rules(allowed) as (ruleset, temporary):
+        env = {**conditions.env, "TMPDIR": temporary}
+        yield dataclasses.replace(
+            conditions, env=env, ruleset=ruleset, writable=(*allowed, temporary)
+        )

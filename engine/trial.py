@@ -1,7 +1,10 @@
-"""What comes of calling one of the user's functions."""
+"""What comes of calling one of the user's functions, with the likely cause of a failure."""
 
+import contextlib
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel
@@ -10,7 +13,11 @@ from kapso_cost.contract.context import Function
 from kapso_cost.contract.errors import EstimatorError, KapsoCostError
 from kapso_cost.contract.estimate import CostEstimate, as_estimate
 from kapso_cost.contract.judging import Judgement, Metrics, as_judgement, as_metrics
+from kapso_cost.engine.options import Options
+from kapso_cost.estimators.confinement import HINT, mentions_denial
 from kapso_cost.runner.reply import Observation, Reply
+from kapso_cost.worktree.command import GitFailure
+from kapso_cost.worktree.refs import Pinned
 
 Result = TypeVar("Result", bound=BaseModel)
 
@@ -63,3 +70,37 @@ class Trial(Generic[Result]):
         if isinstance(self.result, KapsoCostError):
             raise self.result
         return self.result
+
+
+def explain_denied_write(reply: Reply) -> Reply:
+    """Name the option, if a confined child's failure speaks of a denial."""
+    said = f"{reply.problem}\n{reply.traceback}\n{reply.output}"
+    if reply.failure and mentions_denial(said) and HINT not in reply.problem:
+        return dataclasses.replace(reply, problem=reply.problem.rstrip(". \n") + HINT)
+    return reply
+
+
+def explain_missing_file(
+    reply: Reply, workspace: Path, ref: str, pinned: Pinned, options: Options
+) -> Reply:
+    """Say why a file was not in the worktree, if the failure came of that."""
+    if not reply.missing:
+        return reply
+    problem, missing = reply.problem.replace(f"{workspace}/", ""), Path(reply.missing)
+    if workspace in missing.parents:
+        problem += _why_missing(str(missing.relative_to(workspace)), ref, pinned, options)
+    return dataclasses.replace(reply, problem=problem)
+
+
+def _why_missing(path: str, ref: str, pinned: Pinned, options: Options) -> str:
+    if options.paths is not None and "*" in path:
+        return f". Only these paths were checked out: {', '.join(map(str, options.paths))}"
+    original = pinned.repository.original
+    with contextlib.suppress(GitFailure):  # a partial clone may lack the trees
+        if pinned.repository.entry(pinned.commit, path):
+            if options.paths is not None:
+                return f". {path} exists at {ref!r}, but is outside paths; add it there"
+        elif original.working_copy and (original.working_copy / path).exists():
+            why = "git ignores it" if options.uncommitted else f"is not committed at {ref!r}"
+            return f". {path} is in your working copy, but {why}"
+    return ""

@@ -1,9 +1,8 @@
 """Calling a function in a child, as the host sees it."""
 
-import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +16,7 @@ from kapso_cost.contract.values import MAX_BYTES, TOO_LARGE
 from kapso_cost.runner import frames, progress
 from kapso_cost.runner.client import ForkServer, Sink, Stop, do_nothing, never
 from kapso_cost.runner.invocation import Call
-from kapso_cost.runner.job import Ending, Job
+from kapso_cost.runner.job import Ending, Job, pipe
 from kapso_cost.runner.loading import pack
 from kapso_cost.runner.reply import Reply
 
@@ -87,7 +86,7 @@ def _run(server: ForkServer, program: Call, conditions: Conditions) -> Reply:
             stage = progress.take_stage(answer) or stage
 
     job = Job(program, os.getcwd(), conditions.env, conditions.timeout, conditions.memory_limit)
-    with open(os.devnull, "rb") as nothing, _pipe() as output, _pipe() as reply:
+    with open(os.devnull, "rb") as nothing, pipe() as output, pipe() as reply:
         streams = [0, 2, 2] if conditions.debug else [nothing.fileno(), output[1], output[1]]
         sinks = {output[0]: on_output, reply[0]: on_reply}
         rulesets = [] if conditions.ruleset is None else [conditions.ruleset]
@@ -117,13 +116,3 @@ def _interpret(ending: Ending, answer: bytes, conditions: Conditions, stage: str
         except (ValueError, TypeError, RecursionError):
             kind, problem = "crash", "it wrote to the descriptor that carries its answer"
     return {"failure": kind, "problem": problem, "traceback": frames.own_stacks(ending.stacks)}
-
-
-@contextlib.contextmanager
-def _pipe() -> Iterator[tuple[int, int]]:
-    ends = os.pipe()
-    try:
-        yield ends
-    finally:
-        for end in ends:
-            os.close(end)

@@ -5,7 +5,7 @@ import os
 import pickle
 import signal
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NoReturn, Protocol
 
@@ -123,3 +123,13 @@ class Ending:
             return f"exit code {self.returncode}"
         names = {known.value: known.name for known in signal.Signals}
         return f"killed by {names.get(-self.returncode, f'signal {-self.returncode}')}"
+
+
+@contextlib.contextmanager
+def pipe() -> Iterator[tuple[int, int]]:
+    ends = os.pipe()
+    try:
+        yield ends
+    finally:
+        for end in ends:
+            os.close(end)

@@ -8,12 +8,14 @@ import os
 import pickle
 import select
 import signal
+import site
 import socket
 import sys
 from dataclasses import dataclass
-from typing import NoReturn
+from importlib.machinery import SourceFileLoader
+from typing import Any, NoReturn
 
-from kapso_cost.runner import bytecode, frames, invocation, processes, script
+from kapso_cost.runner import frames, invocation, processes, script
 from kapso_cost.runner.job import (
     ACCEPTED,
     PRELOAD,
@@ -38,7 +40,7 @@ def serve() -> NoReturn:
     processes.survive_shutdown_signals()
     for _ in range(20):
         invocation.warm_up()
-    bytecode.keep_to_installed_packages()
+    limit_bytecode()
     _serve(socket_from(descriptor))
 
 
@@ -163,3 +165,19 @@ def _close_control(control: socket.socket) -> None:
     # Unlike `close`, this reaches the host even if a fork of it holds a copy.
     with control, contextlib.suppress(OSError):
         control.shutdown(socket.SHUT_RDWR)
+
+
+def limit_bytecode() -> None:
+    """Write bytecode only for installed packages, and so never in the user's repository.
+
+    uv compiles nothing as it installs, so a library that only
+    children import would be compiled anew for every estimate.
+    """
+    installed = tuple(os.path.join(folder, "") for folder in site.getsitepackages())
+    write = SourceFileLoader.set_data
+
+    def write_if_installed(loader: SourceFileLoader, *args: Any, **options: Any) -> None:
+        if loader.path.startswith(installed):
+            write(loader, *args, **options)
+
+    SourceFileLoader.set_data = write_if_installed  # type: ignore[assignment,method-assign]

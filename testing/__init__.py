@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from kapso_cost.contract import lazy
+
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
@@ -18,13 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = ["ContractWarning", "WarehouseSuite", "assert_contract"]
 
-
-def __getattr__(name: str) -> object:
-    if name != "WarehouseSuite":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from kapso_cost.testing.conformance import WarehouseSuite
-
-    return WarehouseSuite
+__getattr__ = lazy.on_first_use(__name__, {"WarehouseSuite": "conformance"})
 
 
 class ContractWarning(UserWarning):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kapso_cost.contract.errors import WorktreeError
-from kapso_cost.worktree import lfs, placeholders, submodules
+from kapso_cost.worktree import lfs, submodules
 from kapso_cost.worktree.batch import Batches
 from kapso_cost.worktree.command import Git, GitFailure
 from kapso_cost.worktree.index import Index
@@ -120,7 +120,7 @@ class Checkout:
 
     def _complete(self, git: Git, git_dir: Path, fresh: Index) -> list[bytes]:
         """Add large files and submodules to what was just written, and take note of it all."""
-        self.missing = placeholders.fill_in(git, self._repository, fresh)
+        self.missing = lfs.replace_pointers(git, self._repository, fresh)
         self.index.update(fresh)
         written = list(fresh.paths)
         for path in fresh.submodules():

@@ -41,6 +41,13 @@ class Git:
     def text(self, *args: str, stdin: bytes = b"") -> str:
         return os.fsdecode(self(*args, stdin=stdin)).removesuffix("\n")
 
+    def text_or_empty(self, *args: str) -> str:
+        """A command's output, or nothing if it fails."""
+        try:
+            return self.text(*args)
+        except GitFailure:
+            return ""
+
     def start(self, *args: str) -> "Process":
         """Start a command without waiting for it."""
         command = ["git", "-C", str(self.cwd), *_NO_HOOKS, *self.options, *args]

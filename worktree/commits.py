@@ -12,11 +12,10 @@ from pathlib import Path
 from kapso_cost.worktree import lfs
 from kapso_cost.worktree.command import IDENTITY, Git, GitFailure
 from kapso_cost.worktree.config import quote
-from kapso_cost.worktree.refs import Refs
+from kapso_cost.worktree.refs import LOOK_UP, Refs
 from kapso_cost.worktree.repository import Repository
 from kapso_cost.worktree.trees import Worktree
 
-_LOOK_UP = ("cat-file", "--batch-check=%(objectname)")
 _FEW = 100  # as many questions as surely fit in a pipe
 
 
@@ -86,8 +85,8 @@ class Commits:
     def _objects(self, names: list[str]) -> list[str | None]:
         """Look up object ids. The names must be unable to move, as a running git may answer."""
         questions = "".join(f"{name}\n" for name in names).encode()
-        answers = self.repository.ask(_LOOK_UP, questions, None) if len(names) <= _FEW else None
-        answers = self.repository.git(*_LOOK_UP, stdin=questions) if answers is None else answers
+        answers = self.repository.ask(LOOK_UP, questions, None) if len(names) <= _FEW else None
+        answers = self.repository.git(*LOOK_UP, stdin=questions) if answers is None else answers
         return [None if b" " in answer else answer.decode() for answer in answers.splitlines()]
 
     @functools.cached_property

@@ -1,6 +1,5 @@
 """Reaching other files of the repository from inside a lent worktree."""
 
-import contextlib
 from pathlib import Path
 
 from kapso_cost.contract.errors import WorktreeError
@@ -11,7 +10,10 @@ from kapso_cost.worktree.repository import Repository
 
 def resolve(root: Path, revision: str) -> str | None:
     """The id of the object that a revision names, or None."""
-    return _answer(root, "rev-parse", "--verify", "--quiet", "--end-of-options", revision)
+    return (
+        Git(root).text_or_empty("rev-parse", "--verify", "--quiet", "--end-of-options", revision)
+        or None
+    )
 
 
 def export(root: Path, commit: str, folder: Path) -> None:
@@ -30,7 +32,7 @@ def export(root: Path, commit: str, folder: Path) -> None:
 
 def working_copies(root: Path) -> list[Path]:
     """The one that the caller is in, then the one that the worktree at `root` was made from."""
-    here = Path(_answer(Path.cwd(), "rev-parse", "--show-toplevel") or Path.cwd())
+    here = Path(Git(Path.cwd()).text_or_empty("rev-parse", "--show-toplevel") or Path.cwd())
     folder = git_dir(root)
     alternates = folder / "objects/info/alternates"
     if folder.name != ".git" and alternates.exists():  # it borrows the repository's objects
@@ -39,10 +41,6 @@ def working_copies(root: Path) -> list[Path]:
 
 
 def git_dir(root: Path) -> Path:
-    return Path(_answer(root, "rev-parse", "--path-format=absolute", "--git-common-dir") or root)
-
-
-def _answer(folder: Path, *args: str) -> str | None:
-    with contextlib.suppress(GitFailure):
-        return Git(folder).text(*args)
-    return None
+    return Path(
+        Git(root).text_or_empty("rev-parse", "--path-format=absolute", "--git-common-dir") or root
+    )

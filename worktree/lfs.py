@@ -1,11 +1,14 @@
-"""Large files, from the stores on this machine. Needs no git-lfs, and never downloads."""
+"""Replacing LFS pointers with files from this machine. Needs no git-lfs, and never downloads."""
 
 import codecs
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from kapso_cost.worktree.command import Git
+from kapso_cost.worktree.index import Index
 from kapso_cost.worktree.repository import Repository
 
 FILTER_OFF = (
@@ -17,17 +20,19 @@ FILTER_OFF = (
     "filter.lfs.required=false",
 )
 
-POINTER = re.compile(
+_POINTER = re.compile(
     rb"version https?://(git-lfs|hawser|git-media)\S+\s+(?P<extensions>(ext-\S+ \S+\s+)*)"
     rb"oid sha256:(?P<digest>[0-9a-f]{64})\s+size (?P<size>\d+)\s*"
 )
+_SIZES = range(20, 1024)  # the specification of an LFS pointer sets the upper one
+_ANNEXED = re.compile(rb"((\.\./)*\.git)?/annex/objects/\S*--.*\s*")  # a link's target, or a file
 
 
 def store(repository: Repository) -> Path:
     return repository.common_dir / repository.git.text("config", "--default=lfs", "lfs.storage")
 
 
-def stores(repository: Repository) -> Iterator[Path]:
+def _stores(repository: Repository) -> Iterator[Path]:
     """Yield a repository's LFS store and, as git-lfs does, those beside borrowed objects."""
     for each in repository.with_lenders():
         yield store(each)
@@ -37,7 +42,7 @@ def stores(repository: Repository) -> Iterator[Path]:
             yield Path(objects).parent / "lfs"
 
 
-def find(pointer: re.Match[bytes], stores: list[Path]) -> Path | None:
+def _find(pointer: re.Match[bytes], stores: list[Path]) -> Path | None:
     """The stored file with all of a pointer's content, if any store has one."""
     if pointer["extensions"]:  # what is stored would need the extension's own program
         return None
@@ -47,3 +52,42 @@ def find(pointer: re.Match[bytes], stores: list[Path]) -> Path | None:
         if file.is_file() and file.stat().st_size == int(pointer["size"]):
             return file
     return None
+
+
+def replace_pointers(git: Git, repository: Repository, index: Index) -> dict[bytes, str]:
+    """Replace the LFS pointers just checked out. Returns the kind of each placeholder left."""
+    root, pointers, missing = os.fsencode(git.cwd), {}, {}
+    for path in index.small_files(_SIZES):
+        content = _read(root + b"/" + path)
+        if pointer := _POINTER.fullmatch(content):
+            pointers[path] = pointer
+        elif _ANNEXED.fullmatch(content):
+            missing[path] = "git-annex file"
+    tracked = _tracked_by_lfs(git, list(pointers)) if pointers else []
+    stores = list(_stores(repository)) if tracked else []
+    for path in tracked:
+        if stored := _find(pointers[path], stores):
+            index.restat(path, _replace(git.cwd / os.fsdecode(path), stored))
+        else:
+            missing[path] = "LFS file"
+    return missing
+
+
+def _read(path: bytes) -> bytes:
+    if os.path.islink(path):
+        return os.readlink(path)
+    with open(path, "rb", buffering=0) as file:
+        return file.read(_SIZES.stop)
+
+
+def _tracked_by_lfs(git: Git, paths: list[bytes]) -> list[bytes]:
+    words = git("check-attr", "-z", "--stdin", "filter", stdin=b"\0".join(paths)).split(b"\0")
+    return [path for path, name in zip(words[::3], words[2::3], strict=False) if name == b"lfs"]
+
+
+def _replace(file: Path, content: Path) -> os.stat_result:
+    shutil.copyfile(content, file)
+    # git compares a file as new as its index by content, and this is not the blob's.
+    earlier = file.stat().st_mtime - 2
+    os.utime(file, (earlier, earlier))
+    return file.stat()

@@ -1,4 +1,4 @@
-"""From the names that people type to commits that cannot move."""
+"""Resolving the names that people type to commits, and finding where a branch left its base."""
 
 import contextlib
 import copy
@@ -18,7 +18,7 @@ from kapso_cost.worktree.repository import Repository
 _PLACES = ("{}", "refs/{}", "refs/tags/{}", "refs/heads/{}", "refs/remotes/{}")
 # Lines of `packed-refs`. That of a symbolic ref goes on, after a NUL.
 _LISTING = "%(objectname) %(refname)%(if)%(symref)%(then)%00%(refname) %(symref)%(end)"
-_LOOK_UP = ("cat-file", "--batch-check=%(objectname)")
+LOOK_UP = ("cat-file", "--batch-check=%(objectname)")
 # A git that is kept running would answer other names from what it has read before.
 _ALWAYS_FRESH = re.compile(r"([0-9a-f]{40}|[0-9a-f]{64}|HEAD)\^+\{commit\}")
 
@@ -54,7 +54,7 @@ class GitQueries(contextlib.ExitStack):
         with contextlib.ExitStack() as started:
             self.refs = started.enter_context(git.start("for-each-ref", f"--format={_LISTING}"))
             self.config = started.enter_context(git.start(*LIST))
-            self.look_ups = [started.enter_context(git.start(*_LOOK_UP))] if look_up else []
+            self.look_ups = [started.enter_context(git.start(*LOOK_UP))] if look_up else []
             self.push(started.pop_all())
 
 
@@ -167,11 +167,11 @@ class Refs:
         questions = os.fsencode("".join(f"{revision}\n" for revision in revisions))
         answers = None
         if all(map(_ALWAYS_FRESH.fullmatch, revisions)):
-            answers = self._repository.ask(_LOOK_UP, questions, self._state)
+            answers = self._repository.ask(LOOK_UP, questions, self._state)
         try:
             if self._waiting:
                 answers = self._waiting.pop().finish(questions)
-            answers = answers or self._repository.git(*_LOOK_UP, stdin=questions)
+            answers = answers or self._repository.git(*LOOK_UP, stdin=questions)
         except GitFailure as failure:  # `@{upstream}` with none set is fatal, for one
             asked = revisions[0].removesuffix("^{commit}")
             raise UnknownRefError(f"cannot resolve {asked!r}: {failure}") from None
@@ -194,3 +194,33 @@ class Refs:
         else:
             remedy = "see `git branch --all` for the names, or fetch it first"
         return UnknownRefError(f"{ref!r} names no commit in {self._repository.folder}; {remedy}")
+
+
+def merge_base(
+    repository: Repository, refs: Refs, base: str, ref: str, *, uncommitted: bool = False
+) -> str:
+    """The commit where `ref` left `base`, or `base` as it was given if `ref` has all of it.
+
+    With `uncommitted`, `ref` stands for the working copy, which also has what is being merged.
+    """
+    theirs = refs.pin(base).commit
+    ours = [refs.pin(ref).commit, *(repository.merge_heads() if uncommitted else ())]
+    try:
+        fork = repository.git.text("merge-base", theirs, *ours)
+    except GitFailure:  # it exits 1 when there is none
+        fork = None
+    if fork != theirs and ours != [fork] and _is_cut_between(repository, theirs, ours):
+        raise UnknownRefError(
+            f"this clone is too shallow to tell where {ref!r} left {base!r}; run "
+            "`git fetch --unshallow origin`, or give actions/checkout `fetch-depth: 0`"
+        )
+    if fork is None:
+        raise UnknownRefError(f"{ref!r} has no history in common with {base!r}")
+    return base if fork == theirs else fork
+
+
+def _is_cut_between(repository: Repository, theirs: str, ours: list[str]) -> bool:
+    """Whether a shallow clone's cut may hide a later common commit than git can see."""
+    cuts = set(repository.read("shallow").decode().split())
+    ranges = [f"{theirs}...{commit}" for commit in ours]
+    return bool(cuts and cuts & set(repository.git.text("rev-list", *ranges).split()))

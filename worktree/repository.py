@@ -27,6 +27,7 @@ _LOCATE = (
     "--is-inside-work-tree",
     "--show-cdup",
 )
+_ORIGIN = "refs/remotes/origin/"
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,11 @@ class Repository:
         yield self
         if self.loan:
             yield from self.loan.lender.with_lenders()
+
+    @property
+    def original(self) -> "Repository":
+        """The user's own repository, even if this is one of our private git directories."""
+        return self.loan.lender.original if self.loan else self
 
     def config(self) -> Config:
         return Config.parse(self.git(*LIST))
@@ -184,3 +190,17 @@ def _as_typed(git_dir: Path, folder: str | os.PathLike[str]) -> Path:
     """git also tries `includeIf "gitdir:..."` on the path with the links that the user came by."""
     typed = Path(os.path.normpath(Path(os.environ.get("PWD", os.sep), folder, ".git")))
     return typed if typed.is_absolute() and Path(os.path.realpath(typed)) == git_dir else git_dir
+
+
+def default_branch(folder: Path) -> str:
+    """Guess the main branch: the remote's, else one with a usual name, else the current one."""
+    if remote := Git(folder).text_or_empty("symbolic-ref", f"{_ORIGIN}HEAD"):
+        return remote.removeprefix(_ORIGIN)
+    for name in ("main", "master", "trunk"):
+        if Git(folder).text_or_empty("for-each-ref", f"refs/heads/{name}", f"{_ORIGIN}{name}"):
+            return name
+    return Git(folder).text_or_empty("branch", "--show-current") or "main"
+
+
+def is_ignored(file: Path) -> bool:
+    return bool(Git(file.parent).text_or_empty("check-ignore", file.name))

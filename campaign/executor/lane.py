@@ -1,9 +1,14 @@
-"""Taking one candidate at a time to its end, by the steps that the model names."""
+"""Lanes: threads that each take one candidate at a time through the steps that the model names.
+
+Meanwhile, the caller's thread keeps the files up to date and handles signals.
+"""
 
 import contextlib
 import functools
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +19,7 @@ from kapso_cost.campaign.executor.queue import Queue
 from kapso_cost.campaign.model import events, table
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.request import Request
+from kapso_cost.campaign.steps import machine
 from kapso_cost.campaign.steps.build import Builder
 from kapso_cost.campaign.steps.estimate import Pricer
 from kapso_cost.campaign.steps.evaluator import Evaluator
@@ -24,6 +30,8 @@ from kapso_cost.campaign.views.brief import Briefing
 from kapso_cost.contract.errors import CampaignError, EstimatorError, WorktreeError
 from kapso_cost.engine.core import Engine
 from kapso_cost.worktree.commits import Commits
+
+_REFRESH_SECONDS = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,3 +143,47 @@ class Lane:
         node = self.ledger.record(event)
         self.hints.observe(event, node)
         return node
+
+
+def run_all(tasks: Sequence[Callable[[], object]], ledger: Ledger, stop: threading.Event) -> None:
+    """Run each task in a thread, and wait. An exception or Ctrl-C becomes the ledger's error."""
+
+    def attempt(task: Callable[[], object]) -> None:
+        try:
+            with contextlib.suppress(Halted):
+                task()
+        except BaseException as error:
+            ledger.halt(machine.fault(error) if isinstance(error, OSError) else error)
+
+    with futures.ThreadPoolExecutor(len(tasks)) as threads:
+        try:
+            ledger.refresh_files()
+            running = [threads.submit(attempt, task) for task in tasks]
+            while futures.wait(running, _REFRESH_SECONDS).not_done:
+                ledger.refresh_files()
+        except BaseException as error:
+            ledger.halt(error, overriding=True)
+            stop.set()
+
+
+@contextlib.contextmanager
+def orderly_shutdown() -> Iterator[None]:
+    """Treat a signal that would kill this process as Ctrl-C, and then let it kill the process."""
+    received: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) == 1:  # systemd can send SIGHUP right after SIGTERM
+            raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    for number in fatal * is_main:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number in fatal * is_main:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, Campaign, now
 from kapso_cost.campaign.request import Request
-from kapso_cost.campaign.steps.command_evaluator import tampering
+from kapso_cost.campaign.steps.evaluator import tampering
 from kapso_cost.campaign.store.checkpoint import RaisedLimit, Setup
 from kapso_cost.campaign.store.files import CHECKPOINT, JOURNAL, STATUS
 from kapso_cost.campaign.store.reader import read_checkpoint

@@ -8,10 +8,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from kapso_cost.campaign.model.book import Book
+from kapso_cost.campaign.model.book import Book, PlatformBudget
 from kapso_cost.campaign.model.campaign import BUDGET_STOP, Node, now
 from kapso_cost.campaign.model.events import Event
-from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.store import files, status
 from kapso_cost.campaign.views import console
 

@@ -5,11 +5,13 @@ import dataclasses
 from collections.abc import Iterator
 from decimal import Decimal
 
+from pydantic import BaseModel
+
 from kapso_cost.admission import rules
 from kapso_cost.campaign.model import table
-from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.model.campaign import Campaign, Node, refusals
 from kapso_cost.campaign.model.events import Event
-from kapso_cost.contract.values import exact
+from kapso_cost.contract.values import Amount, exact
 
 
 class Book:
@@ -99,3 +101,22 @@ class Book:
             bisect.insort(self._ranking, (value.copy_negate(), node.node_id))
         else:
             bisect.insort(self.failures, node.node_id)
+
+
+class PlatformBudget(BaseModel):
+    used: Amount
+    budget: Amount | None
+    unit: str
+    refused: int
+
+    @classmethod
+    def of(cls, campaign: Campaign | Book) -> "PlatformBudget | None":
+        if not (policy := campaign.policy).enabled:
+            return None
+        refused = campaign.refused if isinstance(campaign, Book) else refusals(campaign.nodes)
+        return cls(
+            used=campaign.cost_used,
+            budget=policy.campaign_budget,
+            unit=policy.unit,
+            refused=len(refused),
+        )

@@ -1,19 +1,26 @@
-"""Having a command build a candidate, and committing what it leaves."""
+"""Briefing a builder command, running it, and committing what it leaves."""
 
+import os
+import shlex
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from kapso_cost.campaign.model import events, feedback
 from kapso_cost.campaign.model.campaign import Node
+from kapso_cost.campaign.request import Request
 from kapso_cost.campaign.steps import machine
 from kapso_cost.campaign.steps.harvest import Harvest
 from kapso_cost.campaign.steps.links import Links
 from kapso_cost.campaign.steps.output import opened
 from kapso_cost.campaign.steps.shell import Shell
+from kapso_cost.campaign.store.checkpoint import Setup
 from kapso_cost.campaign.store.files import NodeFiles, writing
+from kapso_cost.campaign.views.brief import Briefing
 from kapso_cost.contract.errors import CampaignError
-from kapso_cost.runner.client import Stopped
+from kapso_cost.engine.options import DEFAULT_MEMORY_LIMIT, DEFAULT_TIMEOUT
+from kapso_cost.runner.client import Stopped, absolute_sys_path
 from kapso_cost.worktree.command import GitFailure
 from kapso_cost.worktree.commits import Commits
 from kapso_cost.worktree.trees import Worktree
@@ -76,3 +83,35 @@ class Builder:
                 "worktree, so give an uncommitted script's absolute path, and resume."
             )
         return exit, logs[0].tail(_SOLUTION_BYTES)
+
+
+def briefing_for(request: Request, folder: Path, setup: Setup, links: Links) -> Briefing:
+    script = Path(sys.executable).with_name("kapso-cost")  # a builder's PATH may lack it
+    program = str(script) if script.exists() else script.name
+    return Briefing(
+        program=program,
+        pricing=_pricing_command(program, request),
+        baseline_estimate=setup.baseline_estimate,
+        folder=folder.parent,
+        options=request,
+        links=links.paths,
+    )
+
+
+def _pricing_command(program: str, request: Request) -> str | None:
+    """A `try` of the caller's working copy, which imports and limits the estimator as we do."""
+    policy, options = request.policy, request.estimating
+    if not (policy.enabled and policy.estimator):
+        return None
+    words = [program, "try", policy.estimator, "--uncommitted"]
+    if options.timeout != DEFAULT_TIMEOUT:
+        words.append(f"--timeout={options.timeout or 'none'}")
+    if options.memory_limit != DEFAULT_MEMORY_LIMIT:
+        words.append(f"--memory={options.memory_limit or 'none'}")
+    if options.writable is not None:
+        words += ["--confine", *(f"--writable={path}" for path in options.writable)]
+    if not options.import_from:  # a Python caller's estimator is on its own `sys.path`
+        installed = (f"{sys.prefix}/lib", f"{sys.base_prefix}/lib")
+        own = (entry for entry in absolute_sys_path() if not entry.startswith(installed))
+        words = ["env", f"PYTHONPATH={os.pathsep.join(own)}", *words]
+    return f'cd {shlex.quote(os.getcwd())} && {shlex.join(words)} --repo "$OLDPWD"'

@@ -9,7 +9,7 @@ from pathlib import Path
 from kapso_cost.campaign.steps.harvest import is_inside
 from kapso_cost.campaign.store.files import FOLDER
 from kapso_cost.contract.errors import ConfigError
-from kapso_cost.worktree.command import Git, GitFailure
+from kapso_cost.worktree.command import Git
 from kapso_cost.worktree.repository import Repository
 from kapso_cost.worktree.scratch import remove
 
@@ -59,10 +59,8 @@ class Links:
 
     def _ignored_at(self, given: str | os.PathLike[str]) -> list[str]:
         """The path itself, or else what is ignored in a folder that also has tracked files."""
-        path, start = (
-            os.path.relpath(self._working_copy / given, self._working_copy),
-            f"cannot link {given}",
-        )
+        path = os.path.relpath(self._working_copy / given, self._working_copy)
+        start = f"cannot link {given}"
         if path.split(os.sep)[0] in (os.curdir, os.pardir, ".git", FOLDER):
             raise ConfigError(
                 f"{start}: name one of your own files or folders in {self._working_copy}"
@@ -72,15 +70,10 @@ class Links:
         if self._is_ignored(path):
             return [path]
         listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        with contextlib.suppress(GitFailure):
-            found = Git(self._working_copy).text("--literal-pathspecs", *listing, "--", path)
-            if found:
-                return [name.removesuffix("/") for name in found.split("\0")[:-1]]
+        git = Git(self._working_copy)
+        if found := git.text_or_empty("--literal-pathspecs", *listing, "--", path):
+            return [name.removesuffix("/") for name in found.split("\0")[:-1]]
         raise ConfigError(f"{start}: git does not ignore it; commit it, or add it to .gitignore")
 
     def _is_ignored(self, path: str) -> bool:
-        try:
-            Git(self._working_copy)("check-ignore", "--quiet", f"./{path}")
-        except GitFailure:
-            return False
-        return True
+        return bool(Git(self._working_copy).text_or_empty("check-ignore", f"./{path}"))

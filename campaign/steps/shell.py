@@ -1,6 +1,5 @@
 """Running a builder or an evaluator: supervised, under a deadline, and logged to files."""
 
-import contextlib
 import os
 import re
 import shutil
@@ -8,7 +7,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
@@ -21,6 +20,7 @@ from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import one_line
 from kapso_cost.runner import job, pipelines
 from kapso_cost.runner.client import ForkServer, Sink, Stop, Stopped, never
+from kapso_cost.runner.job import pipe
 from kapso_cost.worktree.command import clean_environment
 
 _QUOTED_BYTES = 500
@@ -68,7 +68,7 @@ class Shell:
                 log.failed_at and log.failed_at < since for log in logs
             )
 
-        with open(os.devnull, "rb") as nothing, _pipe() as out, _pipe() as err, _pipe() as reply:
+        with open(os.devnull, "rb") as nothing, pipe() as out, pipe() as err, pipe() as reply:
             streams = [(stdin or nothing).fileno(), out[1], err[1], reply[1]]
             sinks: dict[int, Sink] = {
                 out[0]: logs[0].feed,
@@ -99,13 +99,6 @@ class Shell:
             last_error=error,
             last_output="" if error else one_line(logs[0].tail(_QUOTED_BYTES)),
         )
-
-
-@contextlib.contextmanager
-def _pipe() -> Iterator[tuple[int, int]]:
-    reader, writer = os.pipe()
-    with open(reader, "rb", buffering=0), open(writer, "wb", buffering=0):
-        yield reader, writer
 
 
 def require_runnable(request: Request) -> None:

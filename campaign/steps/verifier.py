@@ -11,7 +11,8 @@ from kapso_cost.campaign.model import events
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.steps import machine
 from kapso_cost.campaign.steps.estimate import Pricer
-from kapso_cost.campaign.steps.evaluator import OnTotal, Run
+from kapso_cost.campaign.steps.evaluator import Run
+from kapso_cost.campaign.steps.meter import OnTotal
 from kapso_cost.campaign.store.files import NodeFiles
 from kapso_cost.campaign.views import proof_scores
 from kapso_cost.compare.proof_run import verify

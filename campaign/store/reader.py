@@ -16,8 +16,9 @@ from kapso_cost.campaign.store import journal
 from kapso_cost.campaign.store.checkpoint import FORMAT_VERSION, KAPSO_SCHEMA_VERSION, Checkpoint
 from kapso_cost.campaign.store.files import CHECKPOINT, FOLDER, JOURNAL, STATUS, corrupt, folder_of
 from kapso_cost.campaign.store.status import Status
-from kapso_cost.contract.errors import CampaignError
+from kapso_cost.contract.errors import CampaignError, WorktreeError
 from kapso_cost.contract.values import explain
+from kapso_cost.worktree.repository import Repository
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -108,3 +109,16 @@ def _require_known_version(path: Path, content: Any) -> None:
             raise CampaignError(
                 f"{path} has {key} {version}, which is newer than {known}; upgrade kapso-cost"
             )
+
+
+def campaign_home(given: str) -> str:
+    """The folder that would hold the campaign meant by a DIR.
+
+    From a builder's worktree, that is the user's repository, and from `.`, the top of it.
+    """
+    if not folder_of(given).exists() and Path(given).is_dir():
+        with contextlib.suppress(WorktreeError):
+            *borrowers, users = Repository.open(given).with_lenders()
+            if borrowers or (given == os.curdir and folder_of(users.folder).exists()):
+                return str(users.folder)
+    return given

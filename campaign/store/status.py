@@ -7,7 +7,7 @@ from typing import Annotated
 import psutil
 from pydantic import AwareDatetime, BaseModel, ConfigDict, PlainSerializer
 
-from kapso_cost.campaign.model.spend import PlatformBudget
+from kapso_cost.campaign.model.book import PlatformBudget
 from kapso_cost.contract.values import Amount
 
 FORMAT_VERSION = 1

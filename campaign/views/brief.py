@@ -11,7 +11,7 @@ from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, EVALUATION_SCR
 from kapso_cost.campaign.model.options import CampaignOptions
 from kapso_cost.campaign.views import history, items
 from kapso_cost.campaign.views.proof_scores import own_amount
-from kapso_cost.campaign.views.wording import cost, count
+from kapso_cost.compare.figures import count, with_unit
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip, one_line, size
 
@@ -124,7 +124,7 @@ class Briefing:
 
     def _cost(self, book: Book, node: Node) -> Iterator[str]:
         if estimate := self._parents_estimate(book, node):
-            total = one_line(clip(cost(own_amount(estimate), estimate.unit), 200))
+            total = one_line(clip(with_unit(own_amount(estimate), estimate.unit), 200))
             yield f"The files that you start from are estimated at {total} a run."
             yield from filter(None, [items.dearest_items(estimate)])
         if self.pricing:

@@ -14,7 +14,7 @@ from kapso_cost.contract.text import one_line, printable
 NOTHING = "No experiments found."
 
 
-def top(campaign: Campaign, count: int) -> list[Node]:
+def top(campaign: Campaign, count: int | None = None) -> list[Node]:
     return rank(campaign.policy, campaign.nodes, maximize=campaign.maximize)[:count]
 
 

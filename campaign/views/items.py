@@ -1,7 +1,7 @@
 """An estimate's files or models, as an agent is told of them."""
 
 from kapso_cost.campaign.views.calibration import raw_items
-from kapso_cost.campaign.views.wording import cost, count
+from kapso_cost.compare.figures import count, with_unit
 from kapso_cost.compare.items import dearest, notes_of, pair_items
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip, one_line
@@ -64,4 +64,4 @@ def _name(name: str) -> str:
 
 
 def _cost(amount: float | None, estimate: CostEstimate) -> str:
-    return "absent" if amount is None else cost(amount, clip(one_line(estimate.unit), 40))
+    return "absent" if amount is None else with_unit(amount, clip(one_line(estimate.unit), 40))

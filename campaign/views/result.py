@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from kapso_cost.admission.rules import EXACT, as_float, charge
 from kapso_cost.campaign.model.campaign import Campaign, Node, refusals
+from kapso_cost.campaign.store.checkpoint import Checkpoint
 from kapso_cost.campaign.views import proof_scores
 from kapso_cost.campaign.views.calibration import raw_amount, raw_items
 from kapso_cost.campaign.views.history import top
@@ -59,13 +60,14 @@ def result_of(campaign: Campaign, baseline_commit: str | None) -> Result:
     )
 
 
-def saving_of(
-    campaign: Campaign, node: Node, baseline_commit: str | None, estimate: CostEstimate | None
-) -> Saving | None:
-    """What a valid candidate saves. `estimate` is the baseline's, in case no node has it."""
-    baseline = _baseline(campaign, baseline_commit)
+def saving_of(checkpoint: Checkpoint, node: Node) -> Saving | None:
+    """What a valid candidate saves in one run, against the baseline."""
+    if not (setup := checkpoint.setup):  # Kapso records no baseline
+        return None
+    campaign = checkpoint.campaign
+    baseline = _baseline(campaign, setup.baseline_commit)
     is_valid = outcome(node) in ("ok", "unscored")
-    if not (campaign.policy.enabled and is_valid) or node.commit == baseline_commit:
+    if not (campaign.policy.enabled and is_valid) or node.commit == setup.baseline_commit:
         return None
     if node.proof and (whole := proof_scores.measured_baseline(campaign.nodes)):
         total = proof_scores.whole_cost(node.proof, whole)
@@ -75,23 +77,23 @@ def saving_of(
     before = baseline.measured_cost if baseline and baseline.ending == "completed" else None
     if before and node.measured_cost:
         return Saving(before.amount, node.measured_cost.amount, is_measured=True)
-    estimate = (baseline.estimated_cost if baseline else None) or estimate
+    estimate = (baseline.estimated_cost if baseline else None) or setup.baseline_estimate
     if estimate and node.estimated_cost:  # calibration may have scaled the two differently
         return Saving(raw_amount(estimate), raw_amount(node.estimated_cost), is_measured=False)
     return None
 
 
-def monthly_saving_of(
-    campaign: Campaign, node: Node, baseline_commit: str | None, estimate: CostEstimate | None
-) -> Saving | None:
+def monthly_saving_of(checkpoint: Checkpoint, node: Node) -> Saving | None:
     """`saving_of` for 30 days, if the baseline's estimate says what a month costs.
 
     It is a forecast, and so is never marked as measured.
     """
-    baseline = _baseline(campaign, baseline_commit)
+    if not (checkpoint.setup and (run := saving_of(checkpoint, node))):
+        return None
+    baseline = _baseline(checkpoint.campaign, checkpoint.setup.baseline_commit)
     own = baseline.estimated_cost if baseline else None
-    monthly = raw_items(own, "monthly") or raw_items(estimate, "monthly")
-    if not (monthly and (run := saving_of(campaign, node, baseline_commit, estimate))):
+    monthly = raw_items(own, "monthly") or raw_items(checkpoint.setup.baseline_estimate, "monthly")
+    if not monthly:
         return None
     before = sum(monthly.values())
     if node.proof:
@@ -126,7 +128,7 @@ def cheaper_tie(campaign: Campaign) -> Node | None:
     """A cheaper candidate with the same score as the best, which can exist at weight 0."""
     if not (campaign.policy.enabled and (best := campaign.best)):
         return None
-    ties = [node for node in top(campaign, len(campaign.nodes)) if node.score == best.score]
+    ties = [node for node in top(campaign) if node.score == best.score]
     if best.proof:  # whose cost is that of verifying it
         return None
     cheapest = min(ties, key=lambda node: charge(campaign.policy, node))

@@ -2,18 +2,14 @@
 
 from collections.abc import Callable, Iterable
 
+from kapso_cost.campaign.model.book import PlatformBudget
 from kapso_cost.campaign.model.campaign import Node
-from kapso_cost.campaign.model.spend import PlatformBudget
-from kapso_cost.compare.figures import with_unit
+from kapso_cost.compare.figures import count
 
 
 def describe_spend(budget: PlatformBudget, show: Callable[[float], str] = str) -> str:
     text = f"{out_of(budget.used, budget.budget, show)} {budget.unit}"
     return f"{text}, {count(budget.refused, 'candidate')} refused" if budget.refused else text
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def outcome(node: Node) -> str:
@@ -47,10 +43,6 @@ def no_winner(nodes: Iterable[Node]) -> str:
     if any(node.is_baseline for node in nodes):
         return "no candidate was proved to give the same results for less"
     return "no candidate has a valid score"
-
-
-def cost(amount: float, unit: str) -> str:
-    return with_unit(amount, unit)
 
 
 def duration(seconds: float) -> str:

@@ -13,7 +13,7 @@ from kapso_cost.campaign.views.analysis import replay
 from kapso_cost.campaign.views.result import result_of
 from kapso_cost.cli import params
 from kapso_cost.cli.headline import changed_files, short_diff
-from kapso_cost.cli.location import folder_argument
+from kapso_cost.cli.history import folder_argument
 from kapso_cost.cli.output import needing_extra, say, say_json, say_table
 from kapso_cost.cli.report.facts import facts
 from kapso_cost.cli.report.sections import NUMBERS, ReportData, Section, sections

@@ -6,11 +6,9 @@ from collections.abc import Iterator
 from kapso_cost.admission import budget_spent
 from kapso_cost.campaign.model.campaign import Campaign, Node, time_building
 from kapso_cost.campaign.store.checkpoint import Checkpoint
-from kapso_cost.campaign.views.result import Result
-from kapso_cost.campaign.views.wording import cost, count, duration, no_winner, standing
-from kapso_cost.cli.headline import monthly_saving, saving
-from kapso_cost.compare import cells
-from kapso_cost.compare.figures import figure
+from kapso_cost.campaign.views.result import Result, monthly_saving_of, saving_of
+from kapso_cost.campaign.views.wording import duration, no_winner, standing
+from kapso_cost.compare.figures import count, figure, with_unit
 
 _DAYS_A_MONTH = 30
 
@@ -19,14 +17,14 @@ def search_cost(checkpoint: Checkpoint, best: Node | None) -> str:
     """What the campaign was charged, and how soon the best's saving repays that."""
     policy, used = checkpoint.campaign.policy, checkpoint.campaign.cost_used
     budget = policy.campaign_budget
-    of_budget = "" if budget is None else f" of a budget of {cost(budget, policy.unit)}"
-    words = f"{cost(used, policy.unit)}{of_budget}, paid once"
-    month = best and monthly_saving(checkpoint, best)
-    saved = month or (best and saving(checkpoint, best))
+    of_budget = "" if budget is None else f" of a budget of {with_unit(budget, policy.unit)}"
+    words = f"{with_unit(used, policy.unit)}{of_budget}, paid once"
+    month = best and monthly_saving_of(checkpoint, best)
+    saved = month or (best and saving_of(checkpoint, best))
     if not (used and saved and saved.amount > 0) or saved.unit not in (None, policy.unit):
         return words
     periods = used / saved.amount * (_DAYS_A_MONTH if month else 1)
-    soon = cells.count(math.ceil(min(periods, 1e15)), "day" if month else "run")
+    soon = count(math.ceil(min(periods, 1e15)), "day" if month else "run")
     return f"{words} and repaid in {soon}"
 
 
@@ -37,7 +35,7 @@ def answer(campaign: Campaign, result: Result) -> Iterator[str]:
     else:
         yield f"Best: none, as {no_winner(campaign.nodes)}."
     if campaign.policy.enabled and result.refused:
-        estimate = cost(result.refused_estimate, campaign.policy.unit)
+        estimate = with_unit(result.refused_estimate, campaign.policy.unit)
         yield f"The search refused {count(result.refused, 'candidate')}, estimated at {estimate}."
     if (seconds := time_building(campaign.nodes)) is not None:
         yield f"Building took {duration(seconds)} in all, which no limit counts."
@@ -46,7 +44,7 @@ def answer(campaign: Campaign, result: Result) -> Iterator[str]:
 def describe(campaign: Campaign, node: Node) -> str:
     words = f"{node.branch_name} (node {node.node_id}), score {figure(node.score)}"
     if campaign.policy.enabled and node.cost and not node.proof:
-        return f"{words}, cost {cost(node.cost.amount, node.cost.unit)}"
+        return f"{words}, cost {with_unit(node.cost.amount, node.cost.unit)}"
     return words
 
 
@@ -65,7 +63,7 @@ def _against_the_baseline(campaign: Campaign, result: Result) -> Iterator[str]:
         gain = _change(figure(abs(result.score_change)), result.score_change, baseline.score, words)
         sentence = f"The best scores {gain}"
         if (change := result.cost_change) is not None and baseline.cost:
-            amount = cost(abs(change), baseline.cost.unit)
+            amount = with_unit(abs(change), baseline.cost.unit)
             sentence += f", and costs {_change(amount, change, baseline.cost.amount)}"
         yield f"Baseline: {describe(campaign, baseline)}"
         yield f"{sentence}."

@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
+from kapso_cost.campaign.model.book import PlatformBudget
 from kapso_cost.campaign.model.campaign import Campaign, Node, time_building
-from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.views import analysis, history
+from kapso_cost.campaign.views.result import monthly_saving_of, saving_of
 from kapso_cost.campaign.views.wording import outcome
-from kapso_cost.cli.headline import monthly_saving, saving
 from kapso_cost.cli.report.sections import LISTED, ReportData, changed_decisions, decision
 
 
@@ -29,8 +29,8 @@ def facts(report: ReportData) -> dict[str, Any]:
     }
     if not campaign.policy.enabled:
         return common | {"ranking": [_node(node) for node in history.top(campaign, LISTED)]}
-    saved = result.best and saving(report.checkpoint, result.best)
-    monthly = result.best and monthly_saving(report.checkpoint, result.best)
+    saved = result.best and saving_of(report.checkpoint, result.best)
+    monthly = result.best and monthly_saving_of(report.checkpoint, result.best)
     return common | {
         "saving": {"amount": saved.amount, **vars(saved)} if saved else None,
         "monthly_saving": {"amount": monthly.amount, **vars(monthly)} if monthly else None,

@@ -85,7 +85,7 @@ def _spend_compared(axes: Axes, actual: Campaign, other: Campaign) -> None:
 
 
 def _scores(axes: Axes, campaign: Campaign) -> None:
-    if nodes := history.top(campaign, len(campaign.nodes)):
+    if nodes := history.top(campaign):
         axes.plot([n.node_id for n in nodes], [n.score or 0 for n in nodes], "o", color=_BLUE)
     _name(axes, "Scores", "node", "score")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -110,7 +110,7 @@ def _front(axes: Axes, campaign: Campaign) -> None:
     ids = {node.node_id for _, _, node in front}
     rest = [
         (node.cost.amount, node.score or 0, node)
-        for node in history.top(campaign, len(campaign.nodes))
+        for node in history.top(campaign)
         if node.cost and node.node_id not in ids
     ]
     if front:

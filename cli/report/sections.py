@@ -6,23 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kapso_cost.admission import CostPolicy
+from kapso_cost.campaign.model.book import PlatformBudget
 from kapso_cost.campaign.model.campaign import Campaign, Node, time_building
-from kapso_cost.campaign.model.spend import PlatformBudget
 from kapso_cost.campaign.store.checkpoint import Checkpoint, RaisedLimit
 from kapso_cost.campaign.views import analysis, history
 from kapso_cost.campaign.views.calibration import has_learned, is_calibrated
 from kapso_cost.campaign.views.result import Result
-from kapso_cost.campaign.views.wording import (
-    count,
-    count_candidates,
-    describe_spend,
-    duration,
-)
+from kapso_cost.campaign.views.wording import count_candidates, describe_spend, duration
 from kapso_cost.cli.headline import file_lines, headline
 from kapso_cost.cli.history import short_standing
 from kapso_cost.cli.report.answer import answer, describe, search_cost
 from kapso_cost.compare import Proof, cells, proofs
-from kapso_cost.compare.figures import figure, plain_unit, rounded
+from kapso_cost.compare.figures import count, figure, plain_unit, rounded
 
 NUMBERS = ("node", "score", "cost", "estimated", "measured", "ratio", "building", "rows", "base")
 LISTED = 20

@@ -7,10 +7,10 @@ from typing import Any
 
 import yaml
 
-from kapso_cost.cli.scaffold.login import Login, SecretFile
+from kapso_cost.cli.scaffold.recipe import Login, SecretFile
 from kapso_cost.estimators.dbt.adapters import adapter_named
 from kapso_cost.estimators.dbt.login import ENV_VAR, WrittenTarget, dbt_variable
-from kapso_cost.worktree.survey import is_ignored
+from kapso_cost.worktree.repository import is_ignored
 
 _ONLY_ENV_VAR = re.compile(r"\{\{\s*" + ENV_VAR.pattern + r"([^{}]*\))?\s*(\|\s*as_text\s*)?}}")
 _JINJA_COMMENT = re.compile(r"(?s)\{#.*?#}")

@@ -7,15 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kapso_cost.cli.scaffold.dbt_login import dbt_login
-from kapso_cost.cli.scaffold.login import GOOGLE_KEY, Login, SecretFile
-from kapso_cost.cli.scaffold.recipe import HISTORY, Recipe, literal
+from kapso_cost.cli.scaffold.recipe import GOOGLE_KEY, HISTORY, Login, Recipe, SecretFile, literal
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.estimators.dbt.adapters import adapter_named
 from kapso_cost.estimators.dbt.login import WrittenTarget, dbt_variable
 from kapso_cost.estimators.dbt.packages import Copy
 from kapso_cost.estimators.dbt.run_results import files_in, invocations
 from kapso_cost.estimators.dbt.versions import VERSIONS, dbt_release
-from kapso_cost.worktree.survey import default_branch
+from kapso_cost.worktree.repository import default_branch
 
 _FILES = 'files="**/*.sql"'
 _WEIGHTED = "weighted rows"

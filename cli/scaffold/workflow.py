@@ -4,8 +4,7 @@ import shlex
 import textwrap
 from collections.abc import Iterable, Mapping
 
-from kapso_cost.cli.scaffold.login import Login
-from kapso_cost.cli.scaffold.recipe import HISTORY, Recipe, literal
+from kapso_cost.cli.scaffold.recipe import HISTORY, Login, Recipe, literal
 
 _START = """\
 name: cost

@@ -40,7 +40,7 @@ def test_the_flags_are_options_with_the_same_defaults():
 
 
 def test_the_flags_of_run_are_a_campaigns_options_with_the_same_defaults():
-    given = run.command.make_context("run", []).params
+    given = click.Command("run", params=run.command.params).make_context("run", []).params
     options = vars(CampaignOptions(".", None))
     assert given.keys() - options.keys() == {"minimize", "confine"}
     assert options.keys() - given.keys() == {"maximize", "show_rows", "on_line"}

@@ -5,11 +5,11 @@ from support import write
 
 CODE = """
 import site, sys
-from kapso_cost.runner import bytecode
+from kapso_cost.runner import server
 site.getsitepackages = lambda: [sys.argv[1]]
 sys.path += sys.argv[1:]
 sys.dont_write_bytecode, sys.pycache_prefix = False, None
-bytecode.keep_to_installed_packages()
+server.limit_bytecode()
 import library, costs
 """
 

@@ -1,8 +1,7 @@
 import pytest
 
 from kapso_cost import UnknownRefError
-from kapso_cost.worktree.ancestry import merge_base
-from kapso_cost.worktree.refs import Refs
+from kapso_cost.worktree.refs import Refs, merge_base
 from kapso_cost.worktree.repository import Repository
 from support import commit, git
 
