@@ -6,9 +6,9 @@ from kapso_cost.cli.output import complain, say, say_table
 from kapso_cost.compare import Comparison, Proof, Side, cells, proofs
 from kapso_cost.compare.caveats import caveats
 from kapso_cost.compare.cells import NUMBER_COLUMNS
-from kapso_cost.compare.figures import count
 from kapso_cost.contract.errors import EstimatorError
-from kapso_cost.contract.text import clip, one_line
+from kapso_cost.contract.text import clip, count, one_line
+from kapso_cost.runner.reply import failure_kind
 
 _LONGEST_TEXT = 2000
 _MOST_NOTES = 5
@@ -52,7 +52,7 @@ def explain_failure(result: Side | Comparison) -> None:
     if isinstance(error, EstimatorError):  # its output has been shown already
         frames = "" if error.unpriced else error.traceback  # which would repeat every cause
         complain(f"error: {error.message}\n{frames}".rstrip())
-        if "BdbQuit" in error.message:
+        if failure_kind(error) == "breakpoint":
             complain("Add --pdb to stop at a breakpoint.")
     elif error:
         complain(f"error: {error}")

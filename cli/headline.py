@@ -14,9 +14,9 @@ from kapso_cost.campaign.views.result import (
     saving_of,
 )
 from kapso_cost.compare import Proof, proofs
-from kapso_cost.compare.figures import count, percent, plain_unit, rounded, with_unit
+from kapso_cost.compare.figures import percent, plain_unit, rounded, with_unit
 from kapso_cost.contract.errors import CampaignError, KapsoCostError
-from kapso_cost.contract.text import clip, one_line
+from kapso_cost.contract.text import clip, count, one_line
 from kapso_cost.worktree.commits import Commits
 from kapso_cost.worktree.repository import Repository
 

@@ -24,9 +24,9 @@ from kapso_cost.cli.configured import Configured, grouped, is_from_file
 from kapso_cost.cli.output import Exit, complain, discard_stdout, say
 from kapso_cost.cli.settings import FILE, Settings
 from kapso_cost.compare import proofs
-from kapso_cost.compare.figures import count, percent
+from kapso_cost.compare.figures import percent
 from kapso_cost.contract.errors import EstimatorError
-from kapso_cost.contract.text import one_line
+from kapso_cost.contract.text import count, one_line
 from kapso_cost.worktree.repository import Repository
 
 _TOGETHER = {"confine": "writable", "writable": "confine"}

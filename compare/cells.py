@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Sequence
 
-from kapso_cost.compare.figures import count, figure, percent, rounded, with_unit
+from kapso_cost.compare.figures import figure, percent, rounded, with_unit
 from kapso_cost.compare.items import (
     Change,
     breakdown_of,
@@ -17,7 +17,7 @@ from kapso_cost.compare.items import (
 )
 from kapso_cost.compare.outcome import Outcome, Side
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.text import clip
+from kapso_cost.contract.text import clip, count
 
 Row = dict[str, str]
 

@@ -11,13 +11,12 @@ from collections.abc import Iterator, Sequence
 from kapso_cost.compare import cells, proofs
 from kapso_cost.compare.caveats import Caveat, caveats
 from kapso_cost.compare.cells import NUMBER_COLUMNS, READER
-from kapso_cost.compare.figures import count
 from kapso_cost.compare.gates import Breach
 from kapso_cost.compare.items import monthly_total
 from kapso_cost.compare.outcome import Outcome
 from kapso_cost.contract.errors import EstimatorError
 from kapso_cost.contract.proof import Proof
-from kapso_cost.contract.text import clip, one_line
+from kapso_cost.contract.text import clip, count, one_line
 
 # GitHub takes 65,536 characters, and a workflow may add some of its own.
 _MOST_BYTES = 64_000

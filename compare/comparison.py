@@ -19,7 +19,7 @@ from kapso_cost.contract.text import clip
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import Keywords, Options, from_keywords
 from kapso_cost.engine.trial import Trial
-from kapso_cost.runner.reply import found_nothing
+from kapso_cost.runner.reply import failure_kind
 from kapso_cost.worktree.refs import Refs
 from kapso_cost.worktree.refs import merge_base as find_merge_base
 from kapso_cost.worktree.renames import renamed_files
@@ -178,7 +178,7 @@ def _first_unit(sides: Iterable[Side]) -> str:
 
 def _is_empty(side: Side) -> bool:
     """Whether a ref has nothing to price. One that lacks a submodule may have it there."""
-    return bool(side.error and found_nothing(side.error) and not side._missing_submodules)
+    return failure_kind(side.error) == "empty" and not side._missing_submodules
 
 
 def at_zero(side: Side, unit: str) -> Side:

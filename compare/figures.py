@@ -41,7 +41,3 @@ def percent(fraction: float) -> str:
     """A fraction as a percentage, as in 7.9%. Only zero is shown as zero."""
     number = fraction * 100
     return f"{number:,.1f}%" if 0.1 <= abs(number) < 1e6 else f"{rounded(number)}%"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

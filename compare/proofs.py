@@ -4,9 +4,9 @@ import collections
 import math
 
 from kapso_cost.compare import cells
-from kapso_cost.compare.figures import count, percent, with_unit
+from kapso_cost.compare.figures import percent, with_unit
 from kapso_cost.contract.proof import ItemProof, Proof
-from kapso_cost.contract.text import clip
+from kapso_cost.contract.text import clip, count
 
 COVERS = "The proof covers today's data and a thinned copy of it, and not all data."
 

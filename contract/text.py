@@ -1,4 +1,4 @@
-"""Showing text that someone else wrote."""
+"""Making text fit for a message: safe to print, short, and with sizes and counts spelled out."""
 
 import re
 import reprlib
@@ -31,7 +31,11 @@ def clip(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 3]}..."
 
 
-def size(count: int) -> str:
-    if count < 2**20:
-        return f"{count} bytes"
-    return f"{count / 2**30:.3g} GiB" if count >= 2**30 else f"{count / 2**20:.4g} MiB"
+def size(number: int) -> str:
+    if number < 2**20:
+        return f"{number} bytes"
+    return f"{number / 2**30:.3g} GiB" if number >= 2**30 else f"{number / 2**20:.4g} MiB"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

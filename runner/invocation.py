@@ -120,6 +120,8 @@ class Call:
             shown = shown.partition("\npydantic_core.")[0]
         elif problem.startswith("TypeError: CostEstimate.__init__()"):
             kind = "invalid"
+        elif type(error).__name__ == "BdbQuit":  # `breakpoint()` found no terminal
+            kind = "breakpoint"
         elif isinstance(error, MemoryError):
             kind = "memory"
         elif isinstance(error, SystemExit):

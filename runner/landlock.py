@@ -30,15 +30,18 @@ def is_supported() -> bool:
     return _version() >= _OLDEST_VERSION
 
 
+def why_unsupported() -> str:
+    version = _version()
+    found = f"only version {version}" if version else "none, or it is switched off or blocked"
+    needed = f"Landlock {_OLDEST_VERSION} or later, as in Linux 6.2"
+    return f"confinement needs {needed}, and this kernel has {found}"
+
+
 def require_support() -> None:
     """Raise `ConfigError` unless this kernel can confine a process."""
     if not is_supported():
-        version = _version()
-        found = f"only version {version}" if version else "none, or it is switched off or blocked"
-        raise ConfigError(
-            f"confinement needs Landlock {_OLDEST_VERSION} or later, as in Linux 6.2, and this "
-            f"kernel has {found}; to go on unconfined, leave out `writable` and `confine`"
-        )
+        remedy = "to go on unconfined, leave out `writable` and `confine`"
+        raise ConfigError(f"{why_unsupported()}; {remedy}")
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ Observation = tuple[str, str]
 _FAILURES = {
     "import": (errors.EstimatorImportError, "cannot be loaded"),
     "raised": (errors.EstimatorRaisedError, "raised"),
+    "breakpoint": (errors.EstimatorRaisedError, "raised"),
     "unpriced": (errors.CannotPriceError, "found no price"),
     "empty": (errors.CannotPriceError, "found nothing to price"),
     "time": (errors.EstimatorTimeoutError, "timed out"),
@@ -77,7 +78,7 @@ class Reply:
         return error
 
 
-def failure_behind(error: BaseException) -> dict[str, Any] | None:
+def failure_behind(error: BaseException | None) -> dict[str, Any] | None:
     """The fields of the reply that an `EstimatorError` was made from, to pass on unchanged."""
     return vars(error).get("_failure") if isinstance(error, errors.EstimatorError) else None
 
@@ -87,6 +88,6 @@ def declared_unit(error: BaseException) -> str | None:
     return (failure_behind(error) or {}).get("unit")
 
 
-def found_nothing(error: BaseException) -> bool:
-    """Whether the estimator failed only because the ref has nothing to price."""
-    return (failure_behind(error) or {}).get("failure") == "empty"
+def failure_kind(error: BaseException | None) -> str | None:
+    """The key in `_FAILURES` behind an error, such as "empty" for a ref with nothing to price."""
+    return (failure_behind(error) or {}).get("failure")

@@ -12,11 +12,12 @@ from pathlib import Path
 from kapso_cost.contract import errors
 from kapso_cost.contract.context import Estimator, NodeFields
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.text import clip, one_line, printable
+from kapso_cost.contract.text import clip, count, one_line, printable
 from kapso_cost.contract.values import exact, require_non_negative
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import Options
 from kapso_cost.engine.trial import ESTIMATOR, FACTS, Trial
+from kapso_cost.runner import landlock
 from kapso_cost.runner.loading import name_of
 
 UNREADABLE = "unreadable-ref"
@@ -78,7 +79,7 @@ class ContractReport:
 
     def __str__(self) -> str:
         counts = {"ref": self.refs, "failure": self.failures, "warning": self.warnings}
-        tally = ", ".join(f"{len(v)} {name}{'s' * (len(v) != 1)}" for name, v in counts.items())
+        tally = ", ".join(count(len(found), name) for name, found in counts.items())
         codes = {finding.code for finding in self.failures}
         verdict = (
             "breaks" if codes - {UNREADABLE} else "was not tried against" if codes else "keeps"
@@ -159,10 +160,12 @@ def _try_confined(
     if options.writable is None:
         if not isinstance(usual.result, CostEstimate):
             return Confined(None, f"it gives no estimate at {usual.ref!r} anyway")
+        if not landlock.is_supported():
+            return Confined(None, landlock.why_unsupported())
         try:
             trial = engine.estimate(estimator, usual.ref, replace(options, writable=()))
         except errors.ConfigError as error:
-            return Confined(None, str(error).partition(";")[0])
+            return Confined(None, str(error))
     if isinstance(trial.result, errors.EstimatorError):
         return Confined(False, trial.result.message)
     if not isinstance(trial.result, CostEstimate):

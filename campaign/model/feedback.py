@@ -12,11 +12,11 @@ from kapso_cost.runner.job import Ending
 _NAMED = 20
 
 
-def outcome(exit: events.CommandEnd) -> str:
+def outcome(exit: events.CommandEnd, success: str = "completed") -> str:
     """How a command ended, as a clause that follows its name."""
     match exit.ending:
         case "completed":
-            return f"completed in {exit.seconds or 0:.1f}s"
+            return f"{success} in {exit.seconds or 0:.1f}s"
         case "lost":
             return "lost its supervising process"
         case "interrupted":

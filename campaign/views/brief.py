@@ -11,9 +11,9 @@ from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, EVALUATION_SCR
 from kapso_cost.campaign.model.options import CampaignOptions
 from kapso_cost.campaign.views import history, items
 from kapso_cost.campaign.views.proof_scores import own_amount
-from kapso_cost.compare.figures import count, with_unit
+from kapso_cost.compare.figures import with_unit
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.text import clip, one_line, size
+from kapso_cost.contract.text import clip, count, one_line, size
 
 _WHOLE_BYTES = 100_000
 _MOST_BYTES = 195_000  # of all but the few lines that hold it together

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.views.analysis import has_comparable_cost
-from kapso_cost.compare.figures import count
 from kapso_cost.contract.estimate import CostEstimate
+from kapso_cost.contract.text import count
 from kapso_cost.contract.values import exact, non_negative
 
 _LATEST = 200

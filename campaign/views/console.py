@@ -23,8 +23,8 @@ def lines(event: events.Event, node: Node, policy: CostPolicy) -> Iterator[str]:
             yield f"{start} refused: {refusal.reason} (estimate {figures}, {spend})"
         case events.Repeated(original=original):
             yield f"{start} skipped: it has the files of node {original}"
-        case events.RunEnded():
-            yield _evaluation_line(node)
+        case events.RunEnded(exit=exit):
+            yield _evaluation_line(node, exit)
         case events.Judged(metrics_error=error):
             if error:
                 yield f"[Orchestrator] {error}"
@@ -52,10 +52,8 @@ def phase(node: Node, policy: CostPolicy) -> str | None:
     return {"evaluating": "evaluation", "evaluated": "feedback"}.get(node.stage)
 
 
-def _evaluation_line(node: Node) -> str:
-    outcome = node.frame_run_outcome
-    if node.ending == "completed":
-        outcome = f"ran{outcome.removeprefix('completed')}"
+def _evaluation_line(node: Node, exit: events.CommandEnd) -> str:
+    outcome = feedback.outcome(exit, success="ran")
     line = f"[GenericSearch] node {node.node_id} evaluation {outcome}"
     if cost := node.measured_cost:
         return f"{line}; measured {cost.amount} {cost.unit}"

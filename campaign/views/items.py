@@ -1,10 +1,10 @@
 """An estimate's files or models, as an agent is told of them."""
 
 from kapso_cost.campaign.views.calibration import raw_items
-from kapso_cost.compare.figures import count, with_unit
+from kapso_cost.compare.figures import with_unit
 from kapso_cost.compare.items import dearest, notes_of, pair_items
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.text import clip, one_line
+from kapso_cost.contract.text import clip, count, one_line
 
 _LISTED = 10
 

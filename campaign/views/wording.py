@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from kapso_cost.campaign.model.book import PlatformBudget
 from kapso_cost.campaign.model.campaign import Node
-from kapso_cost.compare.figures import count
+from kapso_cost.contract.text import count
 
 
 def describe_spend(budget: PlatformBudget, show: Callable[[float], str] = str) -> str:

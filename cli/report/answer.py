@@ -8,7 +8,8 @@ from kapso_cost.campaign.model.campaign import Campaign, Node, time_building
 from kapso_cost.campaign.store.checkpoint import Checkpoint
 from kapso_cost.campaign.views.result import Result, monthly_saving_of, saving_of
 from kapso_cost.campaign.views.wording import duration, no_winner, standing
-from kapso_cost.compare.figures import count, figure, with_unit
+from kapso_cost.compare.figures import figure, with_unit
+from kapso_cost.contract.text import count
 
 _DAYS_A_MONTH = 30
 

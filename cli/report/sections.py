@@ -17,7 +17,8 @@ from kapso_cost.cli.headline import file_lines, headline
 from kapso_cost.cli.history import short_standing
 from kapso_cost.cli.report.answer import answer, describe, search_cost
 from kapso_cost.compare import Proof, cells, proofs
-from kapso_cost.compare.figures import count, figure, plain_unit, rounded
+from kapso_cost.compare.figures import figure, plain_unit, rounded
+from kapso_cost.contract.text import count
 
 NUMBERS = ("node", "score", "cost", "estimated", "measured", "ratio", "building", "rows", "base")
 LISTED = 20
