@@ -20,7 +20,7 @@ _PARAMS = ("cost", "env_strip", "session_env_defaults", "expansion_lane_env", "p
 
 
 class CostPolicy(BaseModel):
-    """Kapso's `cost` block. For the cap and the budget, None is no limit and zero is one."""
+    """Kapso's `cost` block. A cap or budget of None is no limit, and 0 allows no spending."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -103,7 +103,7 @@ def _suggest(key: str) -> str:
 
 
 def _require_one_evaluation_each(mode: Mode) -> None:
-    """Refuse a strategy or fidelity mode that measures a candidate twice, as we charge once."""
+    """Refuse a strategy or fidelity mode that runs a candidate twice, since we charge it once."""
     strategy = mode.section("search_strategy").get("type", "generic")
     if strategy != "generic":
         raise ConfigError(f"search_strategy.type must be generic with cost, not {brief(strategy)}")
@@ -124,7 +124,7 @@ def _merged(layers: list[Section], path: str) -> Section:
 def _refuse_misplaced_keys(layer: Section) -> None:
     """Raise `ConfigError` for a known key at the wrong depth.
 
-    Kapso ignores such a key, which would lift a limit in silence.
+    Kapso ignores such a key, so the limit would silently not apply.
     """
     strategy = _mapping(layer, "search_strategy")
     for key in (*layer, *strategy, *_mapping(layer, "params")):

@@ -23,8 +23,8 @@ def admit(
 ) -> CostRefusal | None:
     """Decide whether a candidate may run after `history`. Returns None, or the refusal.
 
-    Equal to a limit is allowed, and the budget wins when both are passed. Candidates that
-    are still running belong in `history`, with their estimates.
+    An estimate equal to a limit is allowed. If it exceeds both limits, the refusal names the
+    budget. Candidates that are still running belong in `history`, with their estimates.
     """
     return refusal_after(policy, estimate, _used(policy, history)) if policy.enabled else None
 
@@ -56,7 +56,7 @@ def budget_spent(policy: CostPolicy, history: Iterable[Candidate]) -> bool:
 
 
 def selection_score(policy: CostPolicy, candidate: Candidate, *, maximize: bool = True) -> float:
-    """The signed score less weight times cost. Higher is better, and -inf never ranks."""
+    """The score (negated if minimizing) minus weight times cost. Higher wins; -inf never does."""
     return float(selection(policy, candidate, maximize))
 
 

@@ -100,7 +100,7 @@ class _Isolated:
     def forward_call(
         self, role: Role[Result], bind: Callable[[Estimator], Function], context: Any
     ) -> Result:
-        """Call what `bind` makes of the wrapped estimator: once, and in the caller's time."""
+        """Call `bind(estimator)` in isolation, with no retry and no timeout of its own."""
         options = dataclasses.replace(self._options, timeout=None)
         return _attempts(role, context, options)(bind(self._for_child()))
 
@@ -108,7 +108,7 @@ class _Isolated:
         return self._importable_name() or super().__reduce_ex__(protocol)
 
     def _for_child(self) -> Estimator:
-        """The estimator in a form that pickles. A decorated function's name now leads to us."""
+        """The estimator in picklable form. A decorated function's name now means this wrapper."""
         name = self._importable_name()
         return f"{self.__module__}:{name}.__wrapped__" if name else self._estimator
 
@@ -119,7 +119,7 @@ class _Isolated:
 
 
 def _attempts(role: Role[Result], context: Any, options: Options) -> Callable[[Function], Result]:
-    """Make a function that tries another on the caller's commit, in our child and tree."""
+    """Return `attempt(function)`, which calls it in a child, on the caller's commit."""
     theirs = Repository.open(context.workspace_dir)
     pinned = _pin(Refs(theirs), context)
     engine = _engine_of(theirs.common_dir, os.getpid())
@@ -164,8 +164,8 @@ def _pin(refs: Refs, context: Any) -> Pinned:
     return dataclasses.replace(head, git_ref=git_ref, parent_ref=context.parent_ref)
 
 
-@functools.lru_cache(maxsize=2)  # one that drops out removes its trees as it is collected
+@functools.lru_cache(maxsize=2)  # an evicted engine removes its trees when collected
 def _engine_of(common_dir: Path, pid: int) -> Engine:
-    # In a child, what the inner one prints is output of the outer call.
+    # In a nested call, the inner child's output counts as the outer call's.
     echo = (lambda: functools.partial(os.write, 2)) if invocation.current else None
     return Engine(common_dir, echo=echo, debug=_is_debugged())

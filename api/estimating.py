@@ -70,7 +70,7 @@ def estimate_in_worktree(
 
 
 class EstimatorPool:
-    """Many estimates on one repository, at the cost of what differs between them.
+    """Makes many estimates on one repository, checking out only the files that differ.
 
     Checked-out files are reused, and the `preload` modules are imported once.
     Every call still has a new child, a new path and new git state, and all the
@@ -81,7 +81,7 @@ class EstimatorPool:
         if isinstance(preload, str):
             raise TypeError(f"preload must be a list; write preload=[{preload!r}]")
         self._engine = Engine(repo, own_server=True)
-        self._threads = ThreadPoolExecutor(_MOST_ASYNC_CALLS)  # the loop's own are for short work
+        self._threads = ThreadPoolExecutor(_MOST_ASYNC_CALLS)  # asyncio's own are for short work
         try:
             self._engine.server.preload(preload, {**OFFLINE, **clean_environment()})
         except BaseException:

@@ -1,8 +1,8 @@
 """All that we do only for Kapso's Python objects. This module is a `Framework`.
 
-Without Kapso, a child serves its two estimator imports with our types. With
-it, the import takes seconds, so the child gives up, the fork server imports
-Kapso once, and the call starts again.
+If Kapso is not installed, a child answers an estimator's imports of it with our own types. If it
+is, importing it takes seconds. So the child gives up, the fork server imports Kapso once, and the
+call starts again.
 """
 
 import functools
@@ -32,12 +32,12 @@ _STAND_INS: dict[str, tuple[type, ...]] = {
     "kapso.execution.iteration_evaluator": (IterationEvaluationContext,),
 }
 
-# By id, the estimates that Kapso would have got in its own class.
+# The estimates that `for_caller` would have converted for Kapso, by id. They get no warning.
 _adapted: "weakref.WeakValueDictionary[int, CostEstimate]" = weakref.WeakValueDictionary()
 
 
 def prepare_child(restart: Restart) -> None:
-    sys.meta_path.append(_StandIns())  # last, so it only sees what nobody else has
+    sys.meta_path.append(_StandIns())  # last, so that an installed Kapso comes first
     if _ESTIMATES not in sys.modules:
         sys.meta_path.insert(0, _SlowImportDetector(lambda: restart(_PRELOAD, OFFLINE)))
 
@@ -68,7 +68,7 @@ def warnings(result: Any, *, was_async: bool) -> dict[str, str]:
     return {"kapso-rejects": f"Kapso alone would reject it: {why}; @isolated cures that"}
 
 
-@functools.cache  # the fork server asks, so no child has to search its path
+@functools.cache  # cached in the fork server, so that no child has to search its path
 def _is_installed() -> bool:
     """Whether Kapso is installed, found without importing it. PyPI's `kapso` is unrelated."""
     spec = importlib.util.find_spec("kapso")

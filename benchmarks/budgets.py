@@ -1,6 +1,6 @@
 """How well each protection keeps to a budget when the estimator is wrong.
 
-The decisions are the product's own: its table, its turns and its calibration.
+The decisions are the product's own: its table, its scheduler and its calibration.
 Only the candidates and their runs are simulated.
 """
 
@@ -20,9 +20,9 @@ from kapso_cost import CostEstimate
 from kapso_cost.admission import CostPolicy, MeasuredCost
 from kapso_cost.campaign import Campaign, Judgement, read_campaign, run_campaign
 from kapso_cost.campaign.model import events
-from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.options import RunOptions
-from kapso_cost.campaign.model.turns import Turns
+from kapso_cost.campaign.model.scheduler import Scheduler
+from kapso_cost.campaign.model.state import CampaignState
 from kapso_cost.campaign.views import calibration
 
 BUDGET, CAP, CANDIDATES, REPORTS = 100, 12, 300, 10
@@ -55,7 +55,7 @@ def candidates(seed):
         yield cost, CostEstimate(cost / 2 * rng.lognormvariate(0, 0.5), "credits", "Simulated")
 
 
-def evaluation(turns, node, cost, limit):
+def evaluation(scheduler, node, cost, limit):
     """Yields None at each of a run's reports, and then its last event.
 
     It reports its total at equal steps. Given a limit, it gives up when it has spent that.
@@ -65,7 +65,7 @@ def evaluation(turns, node, cost, limit):
         if step == REPORTS or total.amount == limit:
             ended = events.CommandEnd(ending="completed" if cost <= limit else "failed")
             yield events.RunEnded(node_id=node.node_id, exit=ended, measured=total)
-        elif turns.options.stop_overruns and (overrun := turns.note_total(node, total)):
+        elif scheduler.options.stop_overruns and (overrun := scheduler.note_total(node, total)):
             ended = events.CommandEnd(ending="overrun")
             yield events.RunStopped(
                 node_id=node.node_id, exit=ended, measured=total, overrun=overrun
@@ -74,14 +74,14 @@ def evaluation(turns, node, cost, limit):
 
 
 def simulate(seed, protections, lanes, obeys):
-    book = Book(Campaign(goal="", policy=POLICY, maximize=True))
-    turns = Turns(book, RunOptions(lanes=lanes, **flags(protections)), CANDIDATES)
+    state = CampaignState(Campaign(goal="", policy=POLICY, maximize=True))
+    scheduler = Scheduler(state, RunOptions(lanes=lanes, **flags(protections)), CANDIDATES)
     queue, rng = enumerate(candidates(seed)), random.Random(seed)
     history, ratios = [], []  # of the nodes, only those that calibration looks at
 
     def record(event):
-        book.enter(node := book.after(event))
-        turns.observe(event, node)
+        state.enter(node := state.after(event))
+        scheduler.observe(event, node)
         if node.stage == "done" and (node.ending or calibration.refused_for_its_factor(node)):
             history.append(node)
             if "calibrated" in protections:
@@ -90,7 +90,7 @@ def simulate(seed, protections, lanes, obeys):
 
     def lane():
         """Yields wherever another lane could act."""
-        while (may_start := turns.may_start()) is not False:
+        while (may_start := scheduler.may_start()) is not False:
             if may_start is None:
                 yield True
                 continue
@@ -101,10 +101,10 @@ def simulate(seed, protections, lanes, obeys):
             node = record(events.Started(node_id=number, **names))
             if "calibrated" in protections:
                 estimate = calibration.calibrate(estimate, ratios, 0.9)
-            while not turns.stop and not (event := turns.admission(node, estimate)):
+            while not scheduler.stop and not (event := scheduler.admission(node, estimate)):
                 yield True
-            if not turns.stop and (node := record(event)).stage == "evaluating":
-                run = evaluation(turns, node, cost, event.limit if obeys else math.inf)
+            if not scheduler.stop and (node := record(event)).stage == "evaluating":
+                run = evaluation(scheduler, node, cost, event.limit if obeys else math.inf)
                 while not (event := next(run)):
                     yield True
                 record(event)
@@ -114,7 +114,7 @@ def simulate(seed, protections, lanes, obeys):
     while working:
         if not next(chosen := rng.choice(working), False):
             working.remove(chosen)
-    return book.cost_used, [node for node in history if node.ending]
+    return state.cost_used, [node for node in history if node.ending]
 
 
 def row(protections, count, lanes=1, obeys=False):

@@ -40,7 +40,7 @@ def calibrated(
 
 
 def _folders(history: _Folder | Iterable[_Folder]) -> list[Path]:
-    """The history's folders, each once, and absolute, as an estimator may change folder."""
+    """The history's folders without duplicates. Absolute, in case the estimator calls chdir."""
     given = [history] if isinstance(history, str | os.PathLike) else history
     try:
         paths = [Path(folder).resolve() for folder in given]
@@ -71,7 +71,7 @@ class _Calibrated:
         return self._calibrate(result, nodes, context)
 
     def forward_call(self, role: object, bind: Callable[[Estimator], Any], context: Any) -> Any:
-        """Call what `bind` makes of the wrapped estimator. Nothing that it gives is scaled."""
+        """Call `bind(estimator)`, and return its result unscaled."""
         return bind(self._estimator)(context)
 
     async def _calibrate_later(
@@ -104,7 +104,7 @@ def _read(folder: Path) -> Sequence[Node]:
     if not folder.is_dir():
         raise CampaignError(f"the history {folder} is not a folder; name one that holds a campaign")
     journal = files.folder_of(folder) / files.JOURNAL
-    has_begun = journal.exists()  # asked first, as the checkpoint is written first
+    has_begun = journal.exists()  # check first: the checkpoint is older than the journal
     if checkpoint := read_checkpoint(folder):
         return checkpoint.campaign.nodes
     if has_begun:

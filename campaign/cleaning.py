@@ -26,11 +26,14 @@ class Loser:
     name: str
     commit: str | None  # None when there is no such branch
     paths: Sequence[Path]
-    spared: str = ""  # why it stays all the same
+    spared: str = ""  # the reason to keep it anyway, if any
 
 
 def clean(given: str | os.PathLike[str], *, keep: int, delete: bool) -> list[Loser] | None:
-    """The losers, or None if no candidate is the best. Raises `CampaignError` while it runs."""
+    """List the losers, and with `delete` remove them. None if there is no winner.
+
+    Raises `CampaignError` if the campaign is running.
+    """
     folder = files.folder_of(given).absolute()
     if require_checkpoint(folder).setup is None:
         raise CampaignError(f"{folder} holds a campaign of Kapso's, whose branches are not ours")
@@ -65,7 +68,7 @@ def _losers(
     folder: Path,
 ) -> Iterator[Loser]:
     turns, paths = collections.defaultdict(list), files.by_node(folder)
-    for node in campaign.nodes:  # a candidate that had a second turn has two nodes
+    for node in campaign.nodes:  # a candidate that was tried again has two nodes
         turns[node.branch_name.removeprefix("refs/heads/")].append(node)
     unfinished = [node for node in campaign.nodes if node.stage != "done"]
     needed = {node.commit for node in (*kept, *unfinished) if node.commit}

@@ -37,7 +37,7 @@ _SWITCHES = (
 
 
 def _variable(value: object) -> str:
-    # A float or a boolean no longer says how it was written: 3.10, `on`.
+    # YAML loses how a float or a boolean was written: 3.10 becomes 3.1, and `on` becomes True.
     if type(value) not in (str, int) or "\0" in str(value):
         raise ValueError(f"must be text, not {brief(value)}; put it in quotes")
     return str(value)
@@ -157,7 +157,7 @@ class Request(CampaignOptions):
 
     def _require_verifiable(self) -> None:
         policy = self.policy
-        self.terms(None)  # which checks them
+        self.terms(None)  # validates `accept` and `append_only`
         if not policy.enabled or (policy.cap_per_candidate, policy.campaign_budget) == (None, None):
             raise ValueError(
                 "verifying runs queries, so the cost policy must be enabled, with a "
@@ -193,7 +193,7 @@ class Request(CampaignOptions):
             "confine": self.writable is not None,
             "writable": self.estimating.writable or (),
         }
-        return StoredOptions(**vars(self) | converted)  # which ignores the other fields
+        return StoredOptions(**vars(self) | converted)  # pydantic drops the other fields
 
     def options_for(self, node: Node) -> Options:
         """The options for calling one of the user's functions about a node."""

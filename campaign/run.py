@@ -13,10 +13,10 @@ from kapso_cost.campaign.executor.hints import Hints
 from kapso_cost.campaign.executor.lane import Lane, orderly_shutdown, run_all
 from kapso_cost.campaign.executor.ledger import Ledger
 from kapso_cost.campaign.executor.queue import Queue
-from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.campaign import Campaign
 from kapso_cost.campaign.model.options import CampaignOptions
-from kapso_cost.campaign.model.turns import Turns
+from kapso_cost.campaign.model.scheduler import Scheduler
+from kapso_cost.campaign.model.state import CampaignState
 from kapso_cost.campaign.request import Request
 from kapso_cost.campaign.steps.build import Builder, briefing_for
 from kapso_cost.campaign.steps.estimate import Pricer
@@ -74,27 +74,27 @@ def execute(request: Request) -> Campaign:
         with Lock(engine.repository.git_dir, folder) as lock:
             opening.find_ours(folder, required=request.resume)  # before anything is written
             lock.claim_folder()
-            book = _run(engine, request, folder, lock)
-    if book.is_spent:
+            state = _run(engine, request, folder, lock)
+    if state.is_spent:
         request.on_line(console.BUDGET_SPENT)
-    return book.campaign()
+    return state.campaign()
 
 
-def _run(engine: Engine, request: Request, folder: Path, lock: Lock) -> Book:
+def _run(engine: Engine, request: Request, folder: Path, lock: Lock) -> CampaignState:
     commits, stop = Commits(engine.repository), threading.Event()
     campaign, setup, journal_bytes = opening.open_campaign(folder, commits, request)
     _require_importable(engine, request)
     require_runnable(request)
-    book, links = Book(campaign), Links(engine.repository, request.link)
-    queue = Queue(request, commits, book, setup)
+    state, links = CampaignState(campaign), Links(engine.repository, request.link)
+    queue = Queue(request, commits, state, setup)
     pricer = (VerifyingPricer if setup.verify else Pricer)(
         engine, commits, request, setup, stop.is_set
     )
     if request.iterations and not setup.baseline_estimate:
         setup = setup.model_copy(update={"baseline_estimate": pricer.baseline()})
-    with contextlib.closing(Store(lock, folder, book, setup, journal_bytes)) as store:
-        turns = Turns(book, request, queue.planned)
-        ledger = Ledger(turns, store, request.on_line)
+    with contextlib.closing(Store(lock, folder, state, setup, journal_bytes)) as store:
+        scheduler = Scheduler(state, request, queue.planned)
+        ledger = Ledger(scheduler, store, request.on_line)
         hints, briefing = Hints(ledger, links), briefing_for(request, folder, setup, links)
         lanes = [
             Lane(
@@ -114,7 +114,7 @@ def _run(engine: Engine, request: Request, folder: Path, lock: Lock) -> Book:
             run_all([lanes[0].measure_baseline], ledger, stop)
         run_all([lane.work for lane in lanes], ledger, stop)
         ledger.close()
-    return book
+    return state
 
 
 def _require_importable(engine: Engine, request: Request) -> None:

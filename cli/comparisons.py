@@ -1,4 +1,4 @@
-"""Comparisons for a person at a shell."""
+"""Printing comparisons and proofs on a terminal."""
 
 from collections.abc import Sequence
 

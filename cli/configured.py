@@ -32,7 +32,8 @@ class Configured(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.obj = settings = _find_settings()
         if settings:
-            # Every table is checked, so that a typing error shows before the day it matters.
+            # Check every table, so that a typo is reported now and not when that command is first
+            # used.
             group = cast(click.Group, ctx.find_root().command)
             for name in settings.tables():
                 settings.defaults(cast(click.Command, group.get_command(ctx, name)))
@@ -54,7 +55,7 @@ class Configured(click.Command):
             os.chdir(settings.path.parent)
         try:
             return super().invoke(ctx)
-        except click.UsageError as error:  # values that are each right may be wrong together
+        except click.UsageError as error:  # the conflict may come from the settings file
             keys = [key_of(param) for param in self.params if is_from_file(str(param.name))]
             origin = f" ({settings.path} sets {', '.join(keys)})" if keys else ""
             raise click.UsageError(error.format_message() + origin, ctx) from None

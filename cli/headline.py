@@ -1,4 +1,4 @@
-"""What `show` and the report lead with: what a candidate saves, and what it changes."""
+"""The first facts of `show` and `report`: what a candidate saves, and what it changes."""
 
 import contextlib
 from collections.abc import Iterator, Mapping

@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from kapso_cost.campaign.model.book import PlatformBudget
 from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.model.state import PlatformBudget
 from kapso_cost.campaign.store.checkpoint import COST_FIELDS
 from kapso_cost.campaign.store.reader import campaign_home, read_campaign
 from kapso_cost.campaign.views import history
-from kapso_cost.campaign.views.wording import describe_spend, outcome, standing
+from kapso_cost.campaign.views.wording import describe_spend, outcome, shown_outcome
 from kapso_cost.cli.output import say, say_csv, say_json, say_table
 from kapso_cost.compare.figures import figure
 from kapso_cost.contract.text import one_line
@@ -69,9 +69,9 @@ def as_record(campaign: Campaign, node: Node) -> dict[str, Any]:
     return {"node_id": node.node_id, "outcome": outcome(node), **node.model_dump(include=fields)}
 
 
-def short_standing(node: Node) -> str:
+def short_outcome(node: Node) -> str:
     """Where a node stands, for a table's cell, with the limit that refused it."""
-    return _SHORT_REASONS[node.cost_refusal.reason] if node.cost_refusal else standing(node)
+    return _SHORT_REASONS[node.cost_refusal.reason] if node.cost_refusal else shown_outcome(node)
 
 
 def _amounts(node: Node) -> list[float | None]:
@@ -101,7 +101,7 @@ def _say_table(campaign: Campaign, nodes: Sequence[Node]) -> None:
             node.branch_name,
             figure(node.score),
             *cost,
-            short_standing(node),
+            short_outcome(node),
         ]
 
     if nodes:

@@ -17,7 +17,7 @@ from kapso_cost.contract.errors import ConfigError
 from kapso_cost.estimators.dbt.versions import VERSIONS, dbt_release
 
 _CONFIG = "cost.yaml"  # where a project may have its cost policy already
-_APART = "~/.local/share/kapso-cost"
+_OWN_VENV = "~/.local/share/kapso-cost"
 _PACKAGES_OF_EXTRA = {
     "bigquery": ("google-cloud-bigquery", "sqlglot"),
     "dbt": ("dbt-core",),
@@ -87,8 +87,8 @@ def _advice(recipe: Recipe, top: Path, github: bool) -> Iterator[str]:
         yield (
             "kapso-cost cannot rehearse with your dbt, so it needs an environment of its own. Keep "
             "your dbt, and run this in kapso-cost's clone:\n"
-            f"  python3 -m venv {_APART} && {_APART}/bin/pip install {packages}\n"
-            f"Then run {_APART}/bin/kapso-cost, or link that one program into a folder on PATH."
+            f"  python3 -m venv {_OWN_VENV} && {_OWN_VENV}/bin/pip install {packages}\n"
+            f"Then run {_OWN_VENV}/bin/kapso-cost, or link that one program into a folder on PATH."
         )
     elif missing := _missing_packages(recipe):
         yield f"Install what is missing, in kapso-cost's clone: pip install {shlex.join(missing)}"

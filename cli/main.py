@@ -17,7 +17,7 @@ from kapso_cost.runner.client import shared_server
 
 _ESTIMATING = ("try", "verify", "check", "run")
 _COMMANDS = ("init", *_ESTIMATING, "watch", "history", "show", "report", "clean", "mcp")
-_FEWEST_FILES = 16  # with fewer, libraries fail in ways that hide the cause
+_FEWEST_FILES = 16  # with a lower `ulimit -n`, libraries fail with misleading errors
 _NO_STDOUT = "stdout is closed, so the answer cannot be written"
 
 

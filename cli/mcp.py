@@ -51,7 +51,7 @@ def command(folder: Path) -> None:
 
     folder = folder_of(folder.absolute()).parent
     home = Path(campaign_home(str(folder)))
-    read_checkpoint(home)  # a damaged one is named now, to a person
+    read_checkpoint(home)  # report a damaged campaign now, while a person is watching
     server = MCPServer("kapso-cost", log_level="WARNING")
     one_at_a_time = threading.Lock()  # as pricing changes the current folder
 

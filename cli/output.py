@@ -1,4 +1,4 @@
-"""Printing. Whatever passes through here is shown as text, whoever wrote it."""
+"""Printing. Control characters are escaped, so that nobody's text can drive the terminal."""
 
 import codecs
 import contextlib
@@ -115,7 +115,7 @@ def _narrow(widths: list[int], foldable: Sequence[int], room: int) -> None:
 
 def say_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     def inert(cell: object) -> object:
-        """A cell that no spreadsheet takes for a formula."""
+        """Escape a cell that a spreadsheet would run as a formula."""
         if not isinstance(cell, str):
             return cell
         return printable(f"'{cell}" if cell.lstrip().startswith(tuple("=+-@")) else cell)

@@ -127,7 +127,7 @@ def was_typed(name: str) -> bool:
 
 
 def either(choice: str, **given: bool) -> tuple[bool, ...]:
-    """Say which of some exclusive options holds. A typed one wins over the settings file's."""
+    """Pick one of several exclusive options. The command line wins over the settings file."""
     chosen = [name for name in given if given[name]]
     if len(chosen := list(filter(was_typed, chosen)) or chosen) > 1:
         raise click.UsageError(f"give {choice}, not both")

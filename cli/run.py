@@ -12,8 +12,8 @@ import click
 
 from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.executor.opening import find_ours
-from kapso_cost.campaign.model.book import PlatformBudget
 from kapso_cost.campaign.model.campaign import FAILURE_STOP, Campaign, time_building
+from kapso_cost.campaign.model.state import PlatformBudget
 from kapso_cost.campaign.request import Request
 from kapso_cost.campaign.run import execute
 from kapso_cost.campaign.store.checkpoint import Setup
@@ -204,8 +204,9 @@ def _typed_parameters() -> set[str]:
 def _recall(repo: str, given: dict[str, Any], policy: CostPolicy | None) -> dict[str, Any]:
     """The parameters to resume with, and `typed`. `policy` is the settings file's, if it has one.
 
-    This command line comes first, then the earlier ones, then the settings file, and then the rest
-    of the last run. `config` is a path or a policy. `import_from` is set if the policy is recalled.
+    In order of priority: this command line, earlier command lines, the settings file, and the last
+    run's other options. `config` is a path or a policy. `import_from` is set if `config` is
+    recalled.
     """
     home = Repository.open(repo).folder
     found = find_ours(home / FOLDER, required=True)

@@ -37,7 +37,7 @@ def root() -> Path:
 class Settings:
     path: Path
     values: Mapping[str, Any]
-    prefix: str = ""  # of its keys
+    prefix: str = ""  # "tool.kapso-cost." in a pyproject.toml, for messages
 
     @classmethod
     def find(cls, folder: Path) -> "Settings | None":
@@ -139,7 +139,7 @@ def _in_pyproject(path: Path) -> Settings | None:
     except ConfigError as error:
         if os.access(path, os.R_OK) and b"tool.kapso" in path.read_bytes():
             raise
-        # A fault in a file that may not be ours is no reason to stop.
+        # A broken pyproject.toml that has none of our settings is no reason to stop.
         warnings.warn(f"{error}; it is passed over", stacklevel=1)
         return None
     for name, values in tools.items() if isinstance(tools, dict) else ():

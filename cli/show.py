@@ -18,7 +18,7 @@ from kapso_cost.campaign.views.wording import (
     duration,
     no_winner,
     outcome,
-    standing,
+    shown_outcome,
 )
 from kapso_cost.cli.headline import (
     changed_files,
@@ -54,7 +54,7 @@ def command(*, folder: str, name: str | None, diff: bool, as_json: bool) -> None
     if as_json:
         say_json(as_record(campaign, node) | ({} if change is None else {"diff": change}))
         return
-    place = "the best" if node == campaign.best else standing(node)
+    place = "the best" if node == campaign.best else shown_outcome(node)
     say(one_line(f"Node {node.node_id}, {node.branch_name} ({place})"))
     excerpt = [] if diff else short_diff(home.parent, checkpoint, node)
     changed = file_lines(changed_files(home.parent, checkpoint, node))

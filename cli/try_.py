@@ -138,7 +138,7 @@ def _exit_code(comparison: Comparison) -> Exit:
 
 
 def _refuse_without_base(*names: str) -> None:
-    """Refuse those of these flags that were typed. In the settings file, they are no error."""
+    """Refuse any of these flags on the command line. In the settings file, they are allowed."""
     given = click.get_current_context().params
     for name in filter(params.was_typed, names):
         if given[name] is not False:

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import click
 
-from kapso_cost.campaign.model.book import PlatformBudget
 from kapso_cost.campaign.model.campaign import Campaign, Node
+from kapso_cost.campaign.model.state import PlatformBudget
 from kapso_cost.campaign.store.reader import no_campaign, read_checkpoint, read_status
 from kapso_cost.campaign.store.status import Status, seconds_since
-from kapso_cost.campaign.views.wording import describe_spend, duration, standing
+from kapso_cost.campaign.views.wording import describe_spend, duration, shown_outcome
 from kapso_cost.cli.history import as_record, folder_argument
 from kapso_cost.cli.output import say, say_json
 from kapso_cost.compare.figures import figure
@@ -60,7 +60,7 @@ class _View:
     def read(cls, folder: str) -> "_View":
         status = read_status(folder)
         health = status.health() if status else "unknown"
-        if health == "dead" and read_status(folder) != status:  # it ended as we looked
+        if health == "dead" and read_status(folder) != status:  # it has just ended normally
             return cls.read(folder)
         checkpoint = read_checkpoint(folder)
         if not status and not checkpoint:
@@ -76,7 +76,7 @@ class _View:
     def as_json(self, tree: bool) -> dict[str, object]:
         fields = self.status.model_dump(exclude_unset=True) if self.status else {}
         fields.pop("platform_budget", None)
-        if self.health == "done":  # Kapso, and format 1, leave the last one standing
+        if self.health == "done":  # Kapso and format 1 do not clear the last phase
             fields |= dict.fromkeys(fields.keys() & {"phase", "phase_started_at"})
         if self.budget:
             fields["platform_budget"] = self.budget.model_dump()
@@ -177,7 +177,7 @@ def _score_text(node: Node) -> str:
 
 def _row(campaign: Campaign, node: Node) -> str:
     cost = f" cost: {node.cost.amount}" if campaign.policy.enabled and node.cost else ""
-    return f"{_name(node)} (score={_score_text(node)}, {standing(node)}){cost}"
+    return f"{_name(node)} (score={_score_text(node)}, {shown_outcome(node)}){cost}"
 
 
 def _name(node: Node) -> str:

@@ -20,7 +20,7 @@ class Caveat:
 
 
 def caveats(comparisons: Sequence[Outcome]) -> list[Caveat]:
-    """Those about a whole estimate first, then those about a change, then the widest."""
+    """The merged notes: first on a whole estimate, then on edited items, then by item count."""
     found: dict[str, list[tuple[str, str, str]]] = {}
     edited = {name for comparison in comparisons for name in comparison._causes}
     for comparison in comparisons:
@@ -37,7 +37,7 @@ def caveats(comparisons: Sequence[Outcome]) -> list[Caveat]:
 
 
 def _relevant(comparison: Outcome) -> Iterator[tuple[str, str, str]]:
-    """A ref, an item and a note. One that both sides have, on an item that stays, is left out."""
+    """Yield (ref, item, note), except notes that both sides have on an unchanged item."""
     sides = [comparison.head, *filter(None, [comparison.base])]
     notes = [list(_notes(side)) for side in sides]
     shared = set(notes[0]) & set(notes[1]) if comparison.base else set()

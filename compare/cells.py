@@ -34,7 +34,7 @@ _COLUMNS = (
     *("measured", "amount", "share", "change", "a run", "runs a month", "trend", "confidence"),
     *("refused", "approved", "basis", "metadata", "time"),
 )
-_NAMED = 3  # of a longer list
+_NAMED = 3  # how many names to show of a longer list
 
 
 def table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
@@ -56,12 +56,12 @@ def summaries(comparisons: Sequence[Outcome], width: int = WIDTH) -> list[Row]:
         if comparison.base:
             row["change"] = total_change(comparison)
         if flags := dict.fromkeys(breach.flag for breach in comparison._breaches):
-            row[_ruling(comparison)] = f"over {' and '.join(flags)}"
+            row[_refused_or_approved(comparison)] = f"over {' and '.join(flags)}"
         rows.append(row)
     return rows
 
 
-def _ruling(comparison: Outcome) -> str:
+def _refused_or_approved(comparison: Outcome) -> str:
     return "refused" if comparison._is_over else "approved"
 
 
@@ -73,7 +73,7 @@ def _summary(side: Side, width: int) -> Row:
     row = {"ref": side.name, "commit": (side.commit or "")[:10]}
     if not (estimate := side.estimate):
         return row | {"amount": "failed", "basis": type(side.error).__name__}
-    # Beside a breakdown, other detail would crowd out the items, but a caveat must be seen.
+    # With a breakdown, hide the other metadata, unless it has notes that are shown nowhere else.
     is_detail = breakdown_of(estimate) is not None and "notes" not in other_metadata(estimate)
     month = monthly_total(estimate)
     return row | {
@@ -96,7 +96,7 @@ def metadata(estimate: CostEstimate, width: int) -> str:
 
 def changed_items(comparison: Outcome, names: Collection[str] | None = None) -> list[Row]:
     """Rows for the edited items, each followed by its readers. With `names`, only for those."""
-    head, items = comparison.head, comparison._leading.items
+    head, items = comparison.head, comparison._shown.items
     over = {name: breach.limit for breach in comparison._breaches for name in breach.items}
     confidence = confidence_of(head.estimate) or {}
     columns = ("base a month", "a month") if comparison._month else ("base", "amount")
@@ -111,7 +111,7 @@ def changed_items(comparison: Outcome, names: Collection[str] | None = None) -> 
             columns[1]: cost(head, item.amount),
             "change": change(head, item),
             "confidence": confidence.get(name, ""),
-            _ruling(comparison): f"over {over[name]}" if name in over else "",
+            _refused_or_approved(comparison): f"over {over[name]}" if name in over else "",
         }
 
     rows = []
@@ -123,8 +123,8 @@ def changed_items(comparison: Outcome, names: Collection[str] | None = None) -> 
 
 
 def lead(comparison: Outcome, name: Callable[[str], str], words: Callable[[str], str]) -> str:
-    """The change and its causes, if the estimates give a month or causes. The functions mark up."""
-    total = comparison._leading.total
+    """A sentence on the change and its causes, or "". `name` and `words` add the markup."""
+    total = comparison._shown.total
     causes = _largest_first(comparison) if causes_of(comparison.head.estimate) else []
     if not total or not (causes or comparison._month):
         return ""
@@ -136,8 +136,8 @@ def lead(comparison: Outcome, name: Callable[[str], str], words: Callable[[str],
 
 
 def _largest_first(comparison: Outcome) -> list[str]:
-    """The edited items: those behind a breach, and then by how much they move."""
-    items, groups = comparison._leading.items, comparison._causes
+    """The edited items: first those that exceed a limit, then by the size of the change."""
+    items, groups = comparison._shown.items, comparison._causes
     over = {name for breach in comparison._breaches for name in breach.items}
 
     def weight(cause: str) -> tuple[bool, float]:
@@ -186,7 +186,7 @@ def cost(side: Side, amount: float | None) -> str:
 
 def total_change(comparison: Outcome) -> str:
     period = " a month" * bool(comparison._month)
-    return change(comparison.head, comparison._leading.total, period)
+    return change(comparison.head, comparison._shown.total, period)
 
 
 def change(side: Side, difference: Change | None, period: str = "") -> str:

@@ -87,7 +87,7 @@ def _caveat(caveat: Caveat, most: int) -> str:
 
 
 def _missing_submodules(comparisons: Sequence[Outcome]) -> Iterator[str]:
-    """What a terminal gets as warnings."""
+    """Notes on missing submodules, which a terminal shows as warnings instead."""
     for side in cells.sides(comparisons):
         for path in side._missing_submodules:
             note = f"The submodule {path} is not on this machine, so nothing in it is priced."
@@ -177,7 +177,7 @@ def _total(comparison: Outcome) -> str:
 
 def _changed_items(comparison: Outcome, most: int) -> Iterator[str]:
     """Tables of the `most` changes that matter most: those over a limit, then the largest."""
-    items = comparison._leading.items
+    items = comparison._shown.items
     listed = [name for cause, readers in comparison._causes.items() for name in (cause, *readers)]
     over = {name for breach in comparison._breaches for name in breach.items}
     ranked = sorted(

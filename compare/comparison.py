@@ -97,7 +97,7 @@ def compare_refs(
     ignore_below: float = 0,
     **options: "Unpack[Keywords]",
 ) -> Comparison:
-    """Price `base` and `ref`, and hold the change to the limits, as `try --base` does.
+    """Price `base` and `ref`, and check the change against the limits, as `try --base` does.
 
     A limit on an increase is an amount, a percentage such as "10%", or a list of
     those. With `merge_base`, the base is the commit where `ref` left `base`. The
@@ -177,7 +177,7 @@ def _first_unit(sides: Iterable[Side]) -> str:
 
 
 def _is_empty(side: Side) -> bool:
-    """Whether a ref has nothing to price. One that lacks a submodule may have it there."""
+    """Whether a ref has nothing to price. Never if a submodule, which may have some, is missing."""
     return failure_kind(side.error) == "empty" and not side._missing_submodules
 
 
@@ -200,7 +200,7 @@ def _compare(
         if base.empty:
             require_new_files(head.estimate, ask_git())
         renames = renamed_items(head.estimate, base.estimate, ask_git)
-    except KapsoCostError as error:  # a renamed item would pass for a new one
+    except KapsoCostError as error:  # a renamed item would look new
         return Comparison(head=dataclasses.replace(head, estimate=None, error=error), base=base)
     return Comparison(head=head, base=base, _gates=gates, _renames=renames)
 
@@ -208,7 +208,7 @@ def _compare(
 def _side(trial: Trial[CostEstimate], options: Options) -> Side:
     return Side(
         ref=trial.ref,
-        commit=None if options.uncommitted else trial.commit,  # which is gone with its estimate
+        commit=None if options.uncommitted else trial.commit,  # that commit was temporary
         estimate=trial.result if isinstance(trial.result, CostEstimate) else None,
         error=None if isinstance(trial.result, CostEstimate) else trial.result,
         seconds=trial.seconds,

@@ -63,7 +63,7 @@ class Breach:
 
 @dataclass(frozen=True)
 class Gates:
-    """All the limits of one comparison. A rise of at most `ignore_below` fails no percentage.
+    """All the limits of one comparison. Percentage limits ignore a rise up to `ignore_below`.
 
     A ref that is `approved` passes, whichever limits it is over.
     """
@@ -95,7 +95,7 @@ class Gates:
         return self.cap is None and not (self.max_increase or self.max_item_increase)
 
     def breaches(self, cost: float, run: Changes, month: Changes | None) -> Iterator[Breach]:
-        """An amount is a limit on one run. A percentage is one on a month, where that is known."""
+        """The limits exceeded. Amounts apply to one run, and percentages to a month if known."""
 
         def held_to(limit: Limit) -> Changes:
             return month if month and limit.is_percent else run

@@ -13,7 +13,7 @@ from kapso_cost.contract.values import exact, finite, non_negative
 Breakdown = Mapping[str, float]
 _Value = TypeVar("_Value")
 
-_LAST_DIGITS = 1e-12  # of a float, which a sum of many parts can lose by their order
+_LAST_DIGITS = 1e-12  # a relative difference this small is rounding error
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ def renamed_items(
 
 
 def require_new_files(ours: CostEstimate, renamed_files: Mapping[str, str]) -> None:
-    """Refuse to take a base for empty if it has these files, where the estimator did not look."""
+    """Raise if the base looked empty only because the priced files have been moved since."""
     if moved := sorted(_unmatched(ours, None).keys() & renamed_files.keys()):
         raise KapsoCostError(
             f"the estimator finds nothing to price at the base, yet {moved[0]!r} was moved from "

@@ -50,7 +50,7 @@ class Outcome:
     head: Side
     base: Side | None = None  # None for a ref that is priced alone, or has no merge base
     proof: Proof | None = None  # from `verify_refs`
-    _is_verified: bool = field(default=False, repr=False)  # or was meant to be
+    _is_verified: bool = field(default=False, repr=False)  # or verifying was attempted
     _gates: Gates = field(default_factory=Gates, repr=False)
     _renames: Mapping[str, str] = field(default_factory=dict, repr=False)
 
@@ -125,8 +125,8 @@ class Outcome:
         return Changes(total, pair_items(ours, theirs, self._renames))
 
     @property
-    def _leading(self) -> Changes:
-        """The figures that people are shown."""
+    def _shown(self) -> Changes:
+        """The figures to show: a month's if they are known, else one run's."""
         return self._month or self._run
 
     @cached_property
@@ -138,11 +138,11 @@ class Outcome:
         if not self.base or self.items is None:
             return {}
         ours, theirs = (causes_of(side.estimate) or {} for side in (self.head, self.base))
-        items = self._leading.items
+        items = self._shown.items
         moved = [name for name in items if name in self.changes or items[name]._is_change]
         causes = {name: ours.get(name) or theirs.get(name) or [name] for name in moved}
         causes |= {name: [name] for name in items if ours.get(name) == [name] != theirs.get(name)}
-        # A reader of several edited items goes under the one that moves the most by itself.
+        # An item that reads several edited items is listed under the one with the largest change.
         own: dict[str, float] = collections.defaultdict(float)
         for name, [cause, *others] in causes.items():
             own[cause] += 0 if others else abs(items[name].rise)

@@ -144,7 +144,7 @@ class _Task(NamedTuple):
 
 
 class _Verifier:
-    """What a child calls in the place of an estimator. It goes by the estimator's name.
+    """Runs in the child instead of the estimator, and takes its name for error messages.
 
     With no task, it drops the tables that a killed child has left.
     """

@@ -1,4 +1,4 @@
-"""YAML as Kapso reads it, but for the two cases where that would misread an amount."""
+"""A YAML loader like Kapso's, except that `1e3` is a number and a repeated key is an error."""
 
 import re
 from collections.abc import Hashable
@@ -13,14 +13,14 @@ class _Loader(yaml.SafeLoader):
         seen = set()
         for key, _ in mapping.value:
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                if key.value in seen:  # PyYAML would take the last without a word
+                if key.value in seen:  # PyYAML would silently take the last
                     problem = f"the key {key.value!r} is given twice"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
         return mapping
 
 
-# To YAML 1.1, `1e3` is text.
+# YAML 1.1 reads `1e3` as a string.
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float",
     re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"),

@@ -1,4 +1,4 @@
-"""Everything that we raise on purpose. All of it survives pickling."""
+"""The library's exceptions. All of them can be pickled."""
 
 from collections.abc import Mapping
 

@@ -1,14 +1,13 @@
-"""The framework that an estimator may have been written for, or be called by.
+"""The interface through which the lower layers reach Kapso's classes without importing them.
 
-It has classes of its own for estimates and contexts. The lower layers do not
-know them: they ask through this interface, which the package provides as it is imported.
+`kapso_host` implements it, and `kapso_cost/__init__.py` registers that with `provide`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 Restart = Callable[[Sequence[str], Mapping[str, str]], object]
-"""Has the fork server import these modules, with these variables, and the call start again."""
+"""Makes the fork server import these modules, with these variables, and then retries the call."""
 
 
 class Framework(Protocol):
@@ -22,14 +21,14 @@ class Framework(Protocol):
         """Convert one of our estimates to the class that the maker of `context` expects."""
 
     def warnings(self, result: object, *, was_async: bool) -> Mapping[str, str]:
-        """What the contract checks should say of a result that we accept, by code."""
+        """Warnings for the contract checks about a result that we accept, keyed by code."""
 
 
 _load: Callable[[], Framework]
 
 
 def provide(load: Callable[[], Framework]) -> None:
-    """Say how to get the framework, which is not loaded until it is needed."""
+    """Register the function that loads the framework. It is called only when needed."""
     global _load
     _load = load
 

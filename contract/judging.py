@@ -39,7 +39,7 @@ class Evaluation:
 class Judgement(BaseModel):
     """A judge's score and feedback for one run.
 
-    `valid=False` can reject a run that completed. Nothing can save one that did not.
+    `valid=False` rejects a run that completed. A run that failed is invalid whatever this says.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 
 def on_first_use(package: str, homes: Mapping[str, str]) -> Callable[[str], object]:
-    """A `__getattr__` for a package. `homes` has, for each name, the module inside it."""
+    """A `__getattr__` for a package. `homes` maps each name to the submodule that defines it."""
 
     def find(name: str) -> object:
         if name not in homes:

@@ -1,4 +1,4 @@
-"""What running two refs showed."""
+"""The settings and the result of `verify`, which builds two refs and compares their tables."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -19,11 +19,11 @@ class Terms:
 
     cap: float | None  # with None, it is only priced
     seconds: float
-    pricing_seconds: float | None = None  # of those, for each ref's estimate
+    pricing_seconds: float | None = None  # the part of `seconds` for each ref's estimate
     show_rows: bool = False
     accept: tuple[str, ...] = ()  # globs for the items that are meant to differ
     append_only: bool = False  # whether source rows arrive in time order, and never change
-    price: float | None = None  # if an earlier call has priced it, so that nothing is planned again
+    price: float | None = None  # from an earlier call, so that nothing is planned twice
     memory: int | None = None  # the bytes that an engine inside the child may hold
 
     def __post_init__(self) -> None:

@@ -13,7 +13,7 @@ _BRIEF.maxlevel = 2
 
 
 def printable(text: str) -> str:
-    """Spell out whatever a terminal would obey instead of show."""
+    """Escape control characters, so that a terminal shows them and does not act on them."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 

@@ -56,8 +56,8 @@ def _label(value: object) -> str:
 def _json_object(root: object) -> object:
     """Copy a mapping into plain JSON types. Raises ValueError.
 
-    Size is counted on the way, because a structure that shares its parts can be tiny in
-    memory and endless as JSON.
+    The size is counted during the copy, because a structure with shared parts can be tiny in memory
+    and huge as JSON.
     """
     room = MAX_BYTES
 

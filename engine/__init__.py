@@ -1,4 +1,4 @@
-"""One estimate: pin, lend a tree, call in a child, validate, discard. Internal.
+"""One estimate: resolve the ref, check it out, call in a child, validate, clean up. Internal.
 
 Start at `core.Engine.call`. Every entry point is a thin caller of it.
 """

@@ -46,7 +46,7 @@ from kapso_cost.worktree.refs import GitQueries, Pinned, Refs
 from kapso_cost.worktree.repository import Repository, git_in
 from kapso_cost.worktree.trees import Trees, Worktree
 
-_MOST_PATHS = 200  # to report, of those that a call wrote to
+_MOST_PATHS = 200  # the most written paths to report for one call
 
 
 class Engine:
@@ -70,7 +70,7 @@ class Engine:
             self.server = ForkServer() if own_server else shared_server()
             if own_server:
                 resources.callback(self.server.close)
-            self.server.start()  # it boots while git answers
+            self.server.start()  # it starts up while we wait for git
             batches = resources.enter_context(contextlib.closing(Batches())) if reuse else None
             # These run while another git finds the repository.
             early = (
@@ -140,7 +140,7 @@ class Engine:
         options: Options,
         stop: Stop = never,
     ) -> Trial[Result]:
-        """Lend a tree, call in a child, discard the tree, validate. Raises `WorktreeError`."""
+        """Check `pinned` out, call `function` on it in a child. Raises `WorktreeError`."""
         reply = None
         while reply is None:
             with self._in_use(), self.trees.lend(pinned, options.paths) as worktree:
@@ -218,7 +218,7 @@ class Engine:
             stop=lambda: self._closed or stop(),
             echo=self._echo() if self._echo else None,
             debug=self._debug,
-            meanwhile=worktree.remove_spent if worktree else do_nothing,
+            meanwhile=worktree.remove_previous if worktree else do_nothing,
         )
         lent = (worktree.path, worktree.git_dir) if worktree else ()
         if options.writable is not None:
@@ -269,7 +269,7 @@ def _context(pinned: Pinned, workspace: Path, options: Options) -> IterationEval
 def _with_writable(
     conditions: Conditions, writable: Iterable[str | os.PathLike[str]], repository: Repository
 ) -> Conditions:
-    """Conditions that open `writable` to a candidate's code. The child itself is not confined."""
+    """Let a candidate's code write to `writable`. The child itself is not confined."""
     original = repository.original
     shared = shared_memory([original.folder, original.common_dir, os.getcwd()])
     return dataclasses.replace(conditions, writable=(*map(str, writable), *shared))

@@ -38,7 +38,7 @@ class Keywords(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """All that shapes one call. `estimate_in_worktree` documents the fields."""
+    """The options of one call. `estimate_in_worktree` documents the fields."""
 
     parent_ref: str | None = None
     iteration: int = 1
@@ -82,7 +82,7 @@ def _absolute(writable: Paths) -> tuple[str, ...]:
     if not isinstance(writable, Iterable):
         raise TypeError(f"writable must be a list of paths, or [] for none, not {brief(writable)}")
     paths = [os.fsdecode(path) for path in writable]
-    if "" in paths:  # as an unset variable leaves it
+    if "" in paths:  # usually an unset shell variable
         raise ValueError("a writable path is empty; write '.' to mean the current folder")
     return tuple(os.path.abspath(os.path.expanduser(path)) for path in paths)
 

@@ -23,7 +23,7 @@ _LONGEST_BASIS = 4000  # Kapso puts all of it in each later prompt
 
 @dataclass
 class Recovery:
-    """One estimator's way out of a failure. It remembers the unit of the last estimate."""
+    """The retries and fallback of one estimator. It remembers the unit of the last estimate."""
 
     retries: int
     fallback: Estimator | None

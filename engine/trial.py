@@ -24,7 +24,7 @@ Result = TypeVar("Result", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Role(Generic[Result]):
-    """What a function is to us, and so what it must return."""
+    """The role of a user's function (estimator, judge, ...), and the type that it must return."""
 
     name: str
     model: type[Result]
@@ -40,7 +40,7 @@ class Role(Generic[Result]):
         return result.error(function, ref, self.name) if isinstance(result, Reply) else result
 
 
-# The kinds of observation that are ours. Any other is the code of a warning.
+# The kinds of observation that we record ourselves. Any other kind is a warning's code.
 FACTS = ("worktree", "lacked", "wrote", "left", "path", "crash")
 
 ESTIMATOR = Role("estimator", CostEstimate, as_estimate)
@@ -52,9 +52,9 @@ ITERATION_EVALUATOR = Role("iteration evaluator", Metrics, as_metrics)
 class Trial(Generic[Result]):
     """One function on one ref: the result or the error, and what else was seen.
 
-    Observations of these kinds are ours, and include those of nested calls:
-    the "worktree" it had, each submodule that this "lacked", each path it "wrote", each process
-    it "left", and the "path"s and "crash"es of `isolated`. Any other kind is the code of a warning.
+    Each observation is a kind and a text, and those of nested calls are included. The kinds are
+    "worktree" (its path), "lacked" (a missing submodule), "wrote" (a path), "left" (a leftover
+    process), and from `isolated`, "path" and "crash". Any other kind is a warning's code.
     """
 
     ref: str
@@ -73,7 +73,7 @@ class Trial(Generic[Result]):
 
 
 def explain_denied_write(reply: Reply) -> Reply:
-    """Name the option, if a confined child's failure speaks of a denial."""
+    """If a confined child failed with a permission error, add a hint about `writable`."""
     said = f"{reply.problem}\n{reply.traceback}\n{reply.output}"
     if reply.failure and mentions_denial(said) and HINT not in reply.problem:
         return dataclasses.replace(reply, problem=reply.problem.rstrip(". \n") + HINT)
@@ -83,7 +83,7 @@ def explain_denied_write(reply: Reply) -> Reply:
 def explain_missing_file(
     reply: Reply, workspace: Path, ref: str, pinned: Pinned, options: Options
 ) -> Reply:
-    """Say why a file was not in the worktree, if the failure came of that."""
+    """If the call failed on a missing file, say why the worktree did not have it."""
     if not reply.missing:
         return reply
     problem, missing = reply.problem.replace(f"{workspace}/", ""), Path(reply.missing)

@@ -13,6 +13,6 @@ one. On the other, the control socket, an `Ending` comes back. A byte going down
 it means "stop now", as does end-of-file, when the host has died. End-of-file
 coming back means that every process of the job is gone.
 
-A child can be a host in its turn. Its supervisor then forks it a server, so
-that the whole picture repeats below, within the outer job's limits.
+A child can itself be a host. Its supervisor then forks a server for it, so that the whole picture
+repeats below, within the outer job's limits.
 """

@@ -10,11 +10,11 @@ from kapso_cost.runner import landlock, processes, script
 from kapso_cost.runner.job import Job, receive
 
 supervisor: socket.socket | None = None
-"""In a child, its line to its supervisor. A socket sent down it gets a fork server."""
+"""In a child, the socket to its supervisor. Sending a socket over it starts a nested server."""
 
 
 def await_job(line: socket.socket, stacks: int, meanwhile: Callable[[], object]) -> None:
-    """Wait for the supervisor's job and run it. `meanwhile` is called if none has come yet."""
+    """Wait for the supervisor's job and run it. If none is there yet, call `meanwhile` first."""
     global supervisor
     supervisor = line
     os.setsid()  # so that a signal to its own group reaches nothing of ours

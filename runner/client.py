@@ -24,7 +24,7 @@ Stop = Callable[[], bool]
 
 _WAIT_SECONDS = 2
 
-# The host's path comes last, and only so that we are found wherever the host found us.
+# The host's `sys.path` is appended, so that the server can import kapso_cost from the same place.
 _BOOT = """\
 import sys
 sys.path[:] = [entry for entry in sys.path if entry] + sys.argv[1:]
@@ -32,7 +32,7 @@ from kapso_cost.runner.server import serve
 serve()
 """
 
-# A fork of the host must not hold these open: their closing is how our death is noticed.
+# A fork of the host must close these sockets, or the server would not notice the host's death.
 _lifelines: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 
 
@@ -178,7 +178,7 @@ class _ServerProcess:
                     with their_control, their_request:
                         ends = [their_control.fileno(), their_request.fileno()]
                         socket.send_fds(self._socket, [kind], [*ends, *descriptors])
-                    # Twice, so that a supervisor can pass it on before it reads it.
+                    # Pickled twice, so that a supervisor can forward it without unpickling it.
                     send(request, pickle.dumps(pickle.dumps(message)))
                 os.sched_yield()  # the server may have been woken on our core
                 meanwhile()
@@ -193,7 +193,7 @@ class _ServerProcess:
 
 
 def _launch(line: socket.socket, log: IO[bytes]) -> "subprocess.Popen[bytes] | None":
-    """Start a server on `line`. One of our own children has its supervisor fork one."""
+    """Start a server on the socket `line`. Inside a child, ask the supervisor to fork it."""
     if child.supervisor:
         socket.send_fds(child.supervisor, [RUN], [line.fileno()])
         return None

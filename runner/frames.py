@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from kapso_cost.contract import text
 
 _MAX_CHARACTERS = 2**15
-_MACHINERY = (
+_OUR_FRAMES = (
     *(os.path.join(folder, "") for folder in sys.modules["kapso_cost"].__path__),
-    os.path.dirname(__file__) + os.sep,  # apart from the rest in an editable install
+    os.path.dirname(__file__) + os.sep,  # a separate folder in an editable install
     os.path.join(os.path.dirname(os.__file__), "importlib", ""),
     os.path.join(os.path.dirname(os.__file__), "asyncio", ""),
     os.path.join(os.path.dirname(os.__file__), "contextlib.py"),
@@ -67,4 +67,4 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _is_ours(filename: str) -> bool:
-    return filename.startswith(_MACHINERY)
+    return filename.startswith(_OUR_FRAMES)

@@ -57,7 +57,7 @@ class Call:
         current, pid = self, os.getpid()
 
         def answer(message: dict[str, Any]) -> NoReturn:
-            if os.getpid() != pid:  # a fork of the estimator's has also returned
+            if os.getpid() != pid:  # the estimator forked, and this is the copy
                 os._exit(0)
             with open(reply, "wb") as channel:
                 channel.write(json.dumps({**message, "observations": _observed}).encode())
@@ -141,10 +141,10 @@ def observe(observations: Iterable[Observation]) -> None:
 
 
 def warm_up() -> None:
-    """Make a call with a dummy estimator, so that the next real one is quicker.
+    """Call a dummy estimator, so that the next real call is quicker.
 
-    In the fork server, this fills Python's caches. In a child, it copies the pages that a
-    call will write to, which is most of what a short one costs.
+    In the fork server, this fills Python's caches. In a child, it triggers the copy-on-write page
+    faults in advance, which are most of what a short call costs.
     """
     job = pickle.loads(_warm_up_job())
     json.dumps(job.program.outcome())

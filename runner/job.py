@@ -1,4 +1,4 @@
-"""What the host and the fork server say to each other."""
+"""The messages between the host and the fork server."""
 
 import contextlib
 import os

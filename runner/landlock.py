@@ -1,7 +1,7 @@
-"""Having the kernel deny a process every write but those to a few paths: see landlock(7).
+"""Using Landlock to let a process write only to a few paths: see landlock(7).
 
-The host builds a ruleset, and sends its descriptor along with the job. So a
-rule holds for the file that a path named then, whatever it names later.
+The host builds a ruleset, and sends its descriptor along with the job. A rule applies to the file
+that a path named at that time, even if the path is later replaced.
 """
 
 import contextlib
@@ -58,7 +58,7 @@ def ruleset(writable: Iterable[str | os.PathLike[str]]) -> Iterator[int]:
 
 
 def enforce(descriptor: int) -> None:
-    """Bind this thread, and all that it starts, to a ruleset for good. Closes the descriptor."""
+    """Apply a ruleset to this thread and all that it starts, permanently. Closes `descriptor`."""
     _libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _system_call(_RESTRICT_SELF, descriptor, 0)
     os.close(descriptor)

@@ -20,7 +20,7 @@ def exceeds(allowance: float) -> bool:
     resident = _sizes(processes, lambda process: process.memory_info().rss)
     if sum(resident) <= allowance:
         return False
-    # Shares are slow to read. Read while some sharers exit, they add up to too much, so ask twice.
+    # PSS is slow to read, and overcounts while processes that share pages exit. So read it twice.
     return max(resident) > allowance or all(
         sum(_sizes(processes, _share)) > allowance for _ in range(2)
     )
@@ -32,7 +32,7 @@ def peak(usage: resource.struct_rusage) -> int:
 
 
 def _below(parent: int) -> Iterator[psutil.Process]:
-    """Its descendants. To find them, psutil would read every process of the machine."""
+    """A process's descendants. Quicker than psutil, which reads every process on the machine."""
     pending = [parent]
     while pending:
         for listing in glob.glob(f"/proc/{pending.pop()}/task/*/children"):

@@ -7,7 +7,7 @@ import signal
 # `sys.exit(child.returncode)` gives 256 - N. 255 is left out, as many programs use it for errors.
 SIGNALLED = frozenset([124, *range(128 + 1, 128 + 65), *range(256 - 31, 255)])
 
-_BROKEN_PIPE = (128 + signal.SIGPIPE, 256 - signal.SIGPIPE)  # which `| head` gives by design
+_BROKEN_PIPE = (128 + signal.SIGPIPE, 256 - signal.SIGPIPE)  # normal with `| head`
 _PIPE = re.compile(r"(?<!\|)\|(?!\|)")
 _TEE = re.compile(r"\|&?\s*tee\b")
 
@@ -36,6 +36,6 @@ def shell_argv(command: str, descriptor: int) -> list[str]:
 
 
 def hidden_signal(codes: bytes) -> int | None:
-    """The first of those exit codes that stands for a signal, other than SIGPIPE."""
+    """The first exit code in `codes` that means a signal, other than SIGPIPE."""
     numbers = (int(code) for code in re.findall(rb"(?m)^\d{3}$", codes))
     return next((code for code in numbers if code in SIGNALLED and code not in _BROKEN_PIPE), None)

@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 _GRACE_SECONDS = 0.5
-_GIVE_UP_SECONDS = 10.0  # on another user's process, or one stuck in the kernel
+_GIVE_UP_SECONDS = 10.0  # we cannot kill another user's process, or one stuck in the kernel
 _PR_SET_CHILD_SUBREAPER = 36
 _SHUTDOWN_SIGNALS: dict[int, Any] = {
     signal.SIGHUP: signal.SIG_DFL,
@@ -54,10 +54,10 @@ def adopt_orphans() -> None:
 
 
 def survive_shutdown_signals() -> None:
-    """Let SIGHUP, SIGINT and SIGTERM pass without ending this process.
+    """Keep SIGHUP, SIGINT and SIGTERM from ending this process.
 
-    systemd and Slurm signal every process at once. Ours stay, to end the jobs that ignore
-    it.
+    systemd and Slurm signal every process at once. Servers and supervisors must survive that, to
+    end any job that ignores the signal.
     """
     for number in _SHUTDOWN_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which children inherit
@@ -119,7 +119,7 @@ def end_descendants(spare: Container[int] = ()) -> list[str]:
 
 
 def _descendants(spare: Container[int]) -> list[psutil.Process]:
-    if not spare:  # or this could reap one of them
+    if not spare:  # or this could reap a spared child
         try:
             os.waitpid(-1, os.WNOHANG)
         except ChildProcessError:  # the usual answer, and far quicker than the process table

@@ -1,4 +1,4 @@
-"""How far a slow estimator has come: for a person who watches, and for a timeout's message."""
+"""A slow estimator's progress, which a terminal shows and a timeout's message quotes."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 SHOWN = "KAPSO_COST_PROGRESS"  # the command sets it when a person is watching
-MARK = b"\x01"  # starts each line of progress, which go ahead of a child's answer
+MARK = b"\x01"  # starts each progress line; they come before a child's answer
 
 _SEND_SECONDS = 0.25
 _SHOW_SECONDS = 3

@@ -38,7 +38,7 @@ class Reply:
     problem: str = ""
     traceback: str = ""
     missing: str | None = None  # the file that it could not find
-    unit: str | None = None  # that of an estimator which found no price, if it declares one
+    unit: str | None = None  # the estimator's own `unit`, for a CannotPriceError
     unpriced: Mapping[str, str] = field(default_factory=dict)  # why each item has no price
     advice: str = ""
     observations: Sequence[Observation] = ()

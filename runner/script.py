@@ -1,8 +1,7 @@
-"""Making a fork begin and end as a script does.
+"""Making a forked child start and exit like a fresh Python process.
 
-Python's own shutdown would write to every page that the fork shares with the
-server, which takes longer than most estimates. These are the parts of it that
-can be seen from outside.
+Python's own shutdown would write to every page that the child shares with the server, which takes
+longer than most estimates. So this does only the parts that have visible effects.
 """
 
 import atexit
@@ -31,7 +30,7 @@ _libc = ctypes.CDLL(None)
 
 
 def begin() -> None:
-    """Give up what belongs to the server: its clean-ups, and its random state."""
+    """Drop the exit handlers and the random state that were inherited from the server."""
     atexit._clear()
     finalize: Any = weakref.finalize
     finalize._registered_with_atexit = False

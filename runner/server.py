@@ -35,7 +35,7 @@ def serve() -> NoReturn:
     descriptor = os.dup(0)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # it is that of whichever thread started us
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # the host's thread may block some
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the host may ignore it
     processes.survive_shutdown_signals()
     for _ in range(20):
@@ -53,7 +53,7 @@ def _serve(host: socket.socket) -> NoReturn:
 class _Supervisor:
     pid: int
     line: socket.socket  # jobs go down it; a byte comes back for each, and end-of-file on death
-    control: socket.socket | None = None  # that of the job in hand
+    control: socket.socket | None = None  # the control socket of its current job
 
     def fileno(self) -> int:
         return self.line.fileno()
@@ -131,7 +131,7 @@ class _Server:
         supervisor.line.close()
         if supervisor is self._resident:
             self._resident = None
-        if os.waitpid(supervisor.pid, 0)[1]:  # it was killed, and its job has fallen to us
+        if os.waitpid(supervisor.pid, 0)[1]:  # it was killed, so we must end its job
             processes.end_descendants(spare={other.pid for other in self._supervisors})
 
     def _retire_resident(self) -> None:

@@ -1,4 +1,4 @@
-"""The process that keeps one job at a time to its limits, and ends it."""
+"""The supervisor: a process that runs one job at a time, enforces its limits, and ends it."""
 
 import contextlib
 import faulthandler
@@ -44,7 +44,7 @@ def supervise(server: socket.socket, serve: Serve) -> None:
             if not (descriptors := receive(server)[1]) or not slot.run(descriptors, inherited):
                 return
         send(server, ACCEPTED)
-        os.sched_yield()  # or the host would hear of it only after the next fork
+        os.sched_yield()  # so that the host is told before the next fork
 
 
 class _Slot:
@@ -105,7 +105,7 @@ class _Slot:
         """Wait until the child exits, passes a limit, or is no longer wanted."""
         start = time.monotonic()
         timeout = job.timeout or math.inf
-        allowance = (job.memory_limit or math.inf) + inherited  # preloads are not its doing
+        allowance = (job.memory_limit or math.inf) + inherited  # preloads do not count
         next_poll = _MEMORY_POLL_SECONDS
         sources = [control.fileno(), self._exits.fileno(), self._line.fileno()]
         while True:

@@ -57,7 +57,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Confined:
-    """Whether the estimator works when its writes are confined. None if that was not tried."""
+    """Whether the estimator still works when it is confined. None if that was not tried."""
 
     works: bool | None
     reason: str = ""
@@ -170,8 +170,8 @@ def _try_confined(
         return Confined(False, trial.result.message)
     if not isinstance(trial.result, CostEstimate):
         return Confined(None, str(trial.result))
-    rescues = dict(_rescues(trial.result))
-    if new := rescues.keys() - dict(_rescues(usual.unwrap())).keys():
+    rescues = dict(_recoveries(trial.result))
+    if new := rescues.keys() - dict(_recoveries(usual.unwrap())).keys():
         return Confined(False, rescues[min(new)])
     if amounts := _difference(trial.result, usual.unwrap(), tolerance):
         return Confined(False, f"with and without confinement it gave {amounts}")
@@ -208,10 +208,10 @@ def _warnings(trial: Trial[CostEstimate]) -> Iterator[tuple[str, str]]:
     if any(json.dumps(path).strip('"') in metadata for path in trial.observed("worktree")):
         yield "worktree-in-metadata", "its metadata points into the worktree, which is gone"
     yield from ((kind, text) for kind, text in trial.observations if kind not in FACTS)
-    yield from _rescues(trial.result)
+    yield from _recoveries(trial.result)
 
 
-def _rescues(estimate: CostEstimate) -> Iterator[tuple[str, str]]:
+def _recoveries(estimate: CostEstimate) -> Iterator[tuple[str, str]]:
     """A warning for an estimate that `isolated` gave in place of a failure."""
     if isinstance(why := estimate.metadata.get("fallback"), dict) and "reason" in why:
         yield "used-fallback", f"the fallback answered, after {why['reason']}"

@@ -6,15 +6,14 @@ import weakref
 
 from kapso_cost.worktree.command import Git, Process
 
-_Running = tuple[object, Process]  # what it was started for, and the process
+_Running = tuple[object, Process]  # its arguments and state, and the process
 
 
 class Batches:
     """Running git commands, with at most one idle process for each. Thread-safe.
 
-    A running git remembers settings, packs and replaced objects. So each question comes
-    with a `state` that stands for those, and a process answers only for the state that it
-    started in.
+    A running git caches settings, packs and replace refs. So each question comes with a `state`
+    that represents those, and the process is restarted when the state changes.
     """
 
     def __init__(self) -> None:
@@ -25,8 +24,8 @@ class Batches:
     def ask(self, git: Git, args: tuple[str, ...], lines: bytes, state: object) -> bytes | None:
         """Send lines to a running git, and return its answer.
 
-        Returns None if git complained, died or had much to say. The caller should then run
-        the command afresh.
+        Returns None if git wrote to stderr, died, or gave a long answer. The caller should then run
+        the command by itself.
         """
         purpose = (args, state)
         with self._lock:

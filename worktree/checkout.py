@@ -28,10 +28,10 @@ class Stale(Exception):
 
 
 class Checkout:
-    """The record of what we last put in a folder, and the means to move it to a commit."""
+    """Tracks what we last checked out in a folder, and moves that to another commit."""
 
     def __init__(self, object_format: str, paths: tuple[str, ...] | None = None) -> None:
-        self.batches = Batches()  # of the gits that stand in the folder
+        self.batches = Batches()  # the long-running git processes for this folder
         self._paths = paths
         self._commit = self._empty = hashlib.new(object_format, b"tree 0\0").hexdigest()
         self._links: list[str] = []
@@ -55,11 +55,11 @@ class Checkout:
         if self.index.paths and any(path.endswith(b".gitattributes") for path in changes):
             raise Stale  # files that did not change may now be converted differently
         # Content that was missing may have been fetched since.
-        doubtful = {self._entry_at(path) for path in (*touched, *self.missing)}
-        wanted = {p: self.index.blob(p) for path in doubtful for p in self.index.under(path)}
+        dirty = {self._entry_at(path) for path in (*touched, *self.missing)}
+        wanted = {p: self.index.blob(p) for path in dirty for p in self.index.under(path)}
         wanted |= changes
-        # Sorted, so that a link which replaced a folder goes before anything "in" it.
-        for path in sorted(doubtful | {path for path in changes if path in self.index}):
+        # Sorted, so that a symlink which replaced a folder is removed before any path under it.
+        for path in sorted(dirty | {path for path in changes if path in self.index}):
             _remove_with_empty_folders(git.cwd, path)
         for path in [path for path, blob in wanted.items() if blob.startswith(_ABSENT)]:
             self.index.discard(path)
@@ -119,7 +119,7 @@ class Checkout:
         return self._complete(git, git_dir, fresh)
 
     def _complete(self, git: Git, git_dir: Path, fresh: Index) -> list[bytes]:
-        """Add large files and submodules to what was just written, and take note of it all."""
+        """Add LFS files and submodules to what git just wrote, and update our index."""
         self.missing = lfs.replace_pointers(git, self._repository, fresh)
         self.index.update(fresh)
         written = list(fresh.paths)

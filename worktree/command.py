@@ -93,12 +93,12 @@ class Process:
         """Send lines to a batch command, and read its answer. None if it fails, or is long."""
         pipes = (self._popen.stdin, self._popen.stdout, self._popen.stderr)
         stdin, stdout, stderr = (cast(IO[bytes], pipe).fileno() for pipe in pipes)
-        last = b"end-%s" % os.urandom(8).hex().encode()  # git repeats a line that names no object
+        last = b"end-%s" % os.urandom(8).hex().encode()  # git echoes an unknown name: our end mark
         answer = bytearray()
         with contextlib.suppress(BrokenPipeError), selectors.PollSelector() as selector:
             for pipe in (stdout, stderr):
                 selector.register(pipe, selectors.EVENT_READ)
-            if selector.select(0):  # a write to a dead one would kill a host that heeds SIGPIPE
+            if selector.select(0):  # it has died, and a write could kill us with SIGPIPE
                 return None
             os.write(stdin, b"%s%s\n" % (lines, last))
             while [key.fd for key, _ in selector.select(_WAIT_SECONDS)] == [stdout]:
@@ -137,5 +137,5 @@ def clean_environment() -> dict[str, str]:
 def _repository_variables() -> frozenset[str]:
     with Process(["git", "rev-parse", "--local-env-vars"], {}) as process:
         names = frozenset(process.finish().decode().split())
-    # Whether replacement refs apply is a wish of the user's, and holds in any repository.
+    # The user's choice about replace refs applies to any repository, so those two variables stay.
     return (names - {"GIT_NO_REPLACE_OBJECTS", "GIT_REPLACE_REF_BASE"}) | {"GIT_QUARANTINE_PATH"}

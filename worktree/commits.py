@@ -83,7 +83,7 @@ class Commits:
         self._git_for_refs("update-ref", "--no-deref", "--stdin", stdin=os.fsencode(lines))
 
     def _objects(self, names: list[str]) -> list[str | None]:
-        """Look up object ids. The names must be unable to move, as a running git may answer."""
+        """Look up object ids. Names must be based on ids, since a long-running git caches refs."""
         questions = "".join(f"{name}\n" for name in names).encode()
         answers = self.repository.ask(LOOK_UP, questions, None) if len(names) <= _FEW else None
         answers = self.repository.git(*LOOK_UP, stdin=questions) if answers is None else answers
@@ -133,7 +133,7 @@ class Draft:
         return {*listed, *self._ignore_exceptions[0]}
 
     def side_branches(self) -> list[str]:
-        """The branches and the stash, where they hold commits that the files did not come from."""
+        """The builder's branches and stash, if they have new commits that HEAD lacks."""
         if os.listdir(self._worktree.git_dir / "objects") == ["info"]:
             return []
         tips = self._tips("refs/heads", "refs/stash")
@@ -167,7 +167,7 @@ class Draft:
     @functools.cached_property
     def _ignore_exceptions(self) -> tuple[set[str], set[str]]:
         """The ignored files that the builder has added by force, and those it has untracked."""
-        with contextlib.suppress(GitFailure, OSError):  # it may have wrecked its index
+        with contextlib.suppress(GitFailure, OSError):  # the builder may have broken it
             if self._index_stamp() != self._index:
                 ignored = ("--cached", "--ignored", "--exclude-standard")
                 theirs, ours = (
@@ -179,7 +179,7 @@ class Draft:
     def _writing_to_repository(self) -> Git:
         repository, git_dir = self._commits.repository, self._worktree.git_dir
         env = {**self._git.env, "GIT_OBJECT_DIRECTORY": str(repository.common_dir / "objects")}
-        if repository.is_partial:  # what the checkout fetched need not be fetched into it
+        if repository.is_partial:  # reuse the objects that the checkout fetched
             (git_dir / "fetched").mkdir()
             (git_dir / "fetched/pack").symlink_to(git_dir / "objects/pack")
             env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = quote(git_dir / "fetched")

@@ -15,7 +15,7 @@ Setting = tuple[str, str | None]  # a key without a value is true
 
 LIST = ("config", "--list", "-z")
 
-# These describe where and how the user's own directory is stored.
+# These settings describe the layout of the user's git directory, so they are not copied.
 _NOT_OURS = re.compile(r"include(if)?\..*|extensions\.(?!partialclone).*|core\.worktree|hook\..*")
 # Each value of these adds to a list, and an empty one clears it.
 _LISTS = re.compile(r"http\.(.*\.)?extraheader|credential\.(.*\.)?helper")

@@ -31,7 +31,7 @@ def export(root: Path, commit: str, folder: Path) -> None:
 
 
 def working_copies(root: Path) -> list[Path]:
-    """The one that the caller is in, then the one that the worktree at `root` was made from."""
+    """The caller's working copy, and the one that the worktree at `root` was made from."""
     here = Path(Git(Path.cwd()).text_or_empty("rev-parse", "--show-toplevel") or Path.cwd())
     folder = git_dir(root)
     alternates = folder / "objects/info/alternates"

@@ -67,7 +67,7 @@ def _shared_configs() -> list[str]:
 
 @functools.cache
 def _system_config(search_path: str | None) -> str:
-    """The path of git's system settings, which before 2.42 it tells only to an editor."""
+    """The path of git's system config. Before 2.42, git reveals it only to an editor."""
     git = Git(Path(os.sep), env={"GIT_EDITOR": "printf %s"})
     return git.text("config", "--system", "--edit")
 

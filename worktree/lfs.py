@@ -24,7 +24,7 @@ _POINTER = re.compile(
     rb"version https?://(git-lfs|hawser|git-media)\S+\s+(?P<extensions>(ext-\S+ \S+\s+)*)"
     rb"oid sha256:(?P<digest>[0-9a-f]{64})\s+size (?P<size>\d+)\s*"
 )
-_SIZES = range(20, 1024)  # the specification of an LFS pointer sets the upper one
+_SIZES = range(20, 1024)  # an LFS pointer is under 1024 bytes, by its specification
 _ANNEXED = re.compile(rb"((\.\./)*\.git)?/annex/objects/\S*--.*\s*")  # a link's target, or a file
 
 
@@ -33,7 +33,7 @@ def store(repository: Repository) -> Path:
 
 
 def _stores(repository: Repository) -> Iterator[Path]:
-    """Yield a repository's LFS store and, as git-lfs does, those beside borrowed objects."""
+    """Yield a repository's LFS store and, as git-lfs does, those of its alternates."""
     for each in repository.with_lenders():
         yield store(each)
         listing = each.git("-c", "core.quotePath=false", "count-objects", "--verbose")
@@ -44,7 +44,7 @@ def _stores(repository: Repository) -> Iterator[Path]:
 
 def _find(pointer: re.Match[bytes], stores: list[Path]) -> Path | None:
     """The stored file with all of a pointer's content, if any store has one."""
-    if pointer["extensions"]:  # what is stored would need the extension's own program
+    if pointer["extensions"]:  # only the extension's program can decode it
         return None
     digest = pointer["digest"].decode()
     for folder in stores:
@@ -55,7 +55,7 @@ def _find(pointer: re.Match[bytes], stores: list[Path]) -> Path | None:
 
 
 def replace_pointers(git: Git, repository: Repository, index: Index) -> dict[bytes, str]:
-    """Replace the LFS pointers just checked out. Returns the kind of each placeholder left."""
+    """Replace the LFS pointers just checked out. Returns the kind of each file still missing."""
     root, pointers, missing = os.fsencode(git.cwd), {}, {}
     for path in index.small_files(_SIZES):
         content = _read(root + b"/" + path)
@@ -87,7 +87,7 @@ def _tracked_by_lfs(git: Git, paths: list[bytes]) -> list[bytes]:
 
 def _replace(file: Path, content: Path) -> os.stat_result:
     shutil.copyfile(content, file)
-    # git compares a file as new as its index by content, and this is not the blob's.
+    # Backdate the file. git rereads one that is as new as the index, and would see it as modified.
     earlier = file.stat().st_mtime - 2
     os.utime(file, (earlier, earlier))
     return file.stat()

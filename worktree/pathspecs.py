@@ -45,7 +45,7 @@ def is_setting(path: bytes) -> bool:
 
 
 def submodules_above(git: Git, commit: str, paths: tuple[str, ...]) -> list[str]:
-    """Pathspecs for the submodules that `paths` lead into, which come whole or not at all."""
+    """Pathspecs for the submodules that contain any of `paths`. Each is checked out whole."""
     folders = _folders(paths)
     listing = git.text("--literal-pathspecs", "ls-tree", "-z", commit, "--", *folders)
     links = re.findall(r"(?:^|\0)160000 \w+ \w+\t([^\0]+)", listing)

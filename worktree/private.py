@@ -15,7 +15,7 @@ from kapso_cost.worktree.refs import Pinned
 from kapso_cost.worktree.repository import LOAN_FILE, Loan, Repository
 
 _COPIED = ("shallow", "info/attributes", "info/exclude", "info/grafts")
-_CRYPT_KEYS = "git-crypt/keys"  # its filter looks for them in the git directory at hand
+_CRYPT_KEYS = "git-crypt/keys"  # git-crypt looks for them in the current git directory
 
 
 def create_git_dir(
@@ -44,7 +44,7 @@ def create_git_dir(
     _copy_crypt_keys(source, git_dir)
     env = {
         "GIT_INDEX_VERSION": "2",
-        # All that applies is in `config`, and a condition in these might match our folder.
+        # `config` already has the global settings. An `includeIf` in them might match our folder.
         "GIT_CONFIG_GLOBAL": str(git_dir / "trust") if trust else os.devnull,
         "GIT_CONFIG_NOSYSTEM": "1",
         "LANGUAGE": "en",  # we look for one of its messages

@@ -19,22 +19,22 @@ _PLACES = ("{}", "refs/{}", "refs/tags/{}", "refs/heads/{}", "refs/remotes/{}")
 # Lines of `packed-refs`. That of a symbolic ref goes on, after a NUL.
 _LISTING = "%(objectname) %(refname)%(if)%(symref)%(then)%00%(refname) %(symref)%(end)"
 LOOK_UP = ("cat-file", "--batch-check=%(objectname)")
-# A git that is kept running would answer other names from what it has read before.
+# A long-running git caches refs, so only these revisions are safe to ask it about.
 _ALWAYS_FRESH = re.compile(r"([0-9a-f]{40}|[0-9a-f]{64}|HEAD)\^+\{commit\}")
 
 
 @dataclass(frozen=True)
 class RefState:
-    """What a private git directory copies. Under equal states, git reads a commit alike."""
+    """The config and refs that a private git directory copies. Equal states check out alike."""
 
     config: Config
-    replacements: Sequence[bytes] = ()  # the refs that have git read one object for another
+    replacements: Sequence[bytes] = ()  # the refs of `git replace`
     ref_files: Mapping[str, bytes] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
 class Pinned:
-    """A candidate's commit, and names for it and its parent that hold inside its worktree."""
+    """A resolved commit, with names for it and its parent that also resolve in its worktree."""
 
     repository: Repository
     commit: str
@@ -149,7 +149,7 @@ class Refs:
             )
         if not ref or re.search(r"[\0\r\n]", ref):
             raise self._unknown(ref)
-        if ref.startswith(":/"):  # all that follows is its pattern, and so would be a `^`
+        if ref.startswith(":/"):  # a search by message, which would swallow a `^` suffix
             if not (found := self._objects(ref)[0]):
                 raise self._unknown(ref)
             return found
@@ -178,7 +178,7 @@ class Refs:
         return [None if b" " in answer else answer.decode() for answer in answers.splitlines()]
 
     def _lasting_name(self, ref: str, commit: str, head: str) -> str:
-        """A name for `commit` that holds in the worktree, as `HEAD~1` or `@{-1}` would not."""
+        """A name that still means `commit` in the worktree, which `HEAD~1` or `@{-1}` would not."""
         lasts = self._lookup(ref) or commit.startswith(ref) or (ref == "HEAD" and commit == head)
         return ref if lasts else commit
 
@@ -199,7 +199,7 @@ class Refs:
 def merge_base(
     repository: Repository, refs: Refs, base: str, ref: str, *, uncommitted: bool = False
 ) -> str:
-    """The commit where `ref` left `base`, or `base` as it was given if `ref` has all of it.
+    """The commit where `ref` left `base`, or `base` itself if `ref` contains all its commits.
 
     With `uncommitted`, `ref` stands for the working copy, which also has what is being merged.
     """
@@ -220,7 +220,7 @@ def merge_base(
 
 
 def _is_cut_between(repository: Repository, theirs: str, ours: list[str]) -> bool:
-    """Whether a shallow clone's cut may hide a later common commit than git can see."""
+    """Whether a shallow clone's missing history may hide a later merge base."""
     cuts = set(repository.read("shallow").decode().split())
     ranges = [f"{theirs}...{commit}" for commit in ours]
     return bool(cuts and cuts & set(repository.git.text("rev-list", *ranges).split()))

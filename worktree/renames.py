@@ -41,7 +41,7 @@ def _renamed(base: str, pinned: Pinned) -> dict[str, str]:
 
 
 def _in_submodule(clone: Repository, base: str, commit: str) -> dict[str, str]:
-    """If the commits are one, the submodule itself has moved, and every file with it."""
+    """The renames inside a submodule. With equal commits, the submodule itself has moved."""
     with contextlib.suppress(GitFailure):  # this clone lacks a commit
         if base != commit:
             return _renamed(base, Pinned(clone, commit, commit, commit, RefState(clone.config())))

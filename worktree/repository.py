@@ -78,7 +78,7 @@ class Repository:
 
     @property
     def needs_own_git(self) -> bool:
-        """Whether `git` may see settings or objects that `git_in` one of its folders does not."""
+        """Whether `self.git` may see settings or objects that `git_in(folder)` does not."""
         return self.git_dir != self.git_dir.resolve() or len(self.object_folders()) > 1
 
     @property
@@ -91,7 +91,7 @@ class Repository:
         return Loan.parse(content) if (content := self.read(LOAN_FILE)) else None
 
     def with_lenders(self) -> Iterator["Repository"]:
-        """Yield this repository and those behind it, which hold its submodules and LFS files."""
+        """Yield this repository, then the one it was lent from, and so on back to the user's."""
         yield self
         if self.loan:
             yield from self.loan.lender.with_lenders()
@@ -157,7 +157,7 @@ class Repository:
 
 @dataclass(frozen=True)
 class Loan:
-    """What a private git directory notes of its origin, for an estimate nested in another."""
+    """Which repository a private git directory was made from. Nested estimates read it."""
 
     lender: Repository
     paths: tuple[str, ...] | None
@@ -181,13 +181,13 @@ def git_in(folder: str | os.PathLike[str]) -> Git:
 
 
 def _config_variables() -> dict[str, str]:
-    """These set config for the user's repository. A private one has it in its file."""
+    """The variables that add to git's config. A private directory has their values in its file."""
     names = ("GIT_CONFIG_COUNT", "GIT_CONFIG_PARAMETERS")
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def _as_typed(git_dir: Path, folder: str | os.PathLike[str]) -> Path:
-    """git also tries `includeIf "gitdir:..."` on the path with the links that the user came by."""
+    """The path before symlinks are resolved, which `includeIf "gitdir:..."` also matches."""
     typed = Path(os.path.normpath(Path(os.environ.get("PWD", os.sep), folder, ".git")))
     return typed if typed.is_absolute() and Path(os.path.realpath(typed)) == git_dir else git_dir
 

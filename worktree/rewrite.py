@@ -1,7 +1,7 @@
 """Writing a few changed files without starting git, which would take longer than the writing.
 
-A git that is kept running gives each file's content as a checkout would convert
-it. It stands in the tree, so it reads the candidate's attributes.
+A long-running git gives each file's content as a checkout would convert it. Its work tree is ours,
+so it reads the candidate's `.gitattributes`.
 """
 
 import dataclasses
@@ -17,13 +17,14 @@ from kapso_cost.worktree.refs import Pinned
 _MOST_FILES = 20
 _CONTENT = ("cat-file", "--batch", "--filters")
 _PERMISSIONS = {b"100644": 0o666, b"100755": 0o777}  # before the umask
-# git would misread the first two, the third changes the answers, and the last could fill a pipe.
-_AWKWARD = re.compile(rb"^\s|[\r\n]|\.gitattributes$|.{500}")
+# Paths left to git: leading space or a newline would be misread, `.gitattributes` changes the other
+# answers, and a very long one could fill the pipe.
+_LEFT_TO_GIT = re.compile(rb"^\s|[\r\n]|\.gitattributes$|.{500}")
 _FILTER = re.compile(r"filter\.(?!lfs\.\w+$)")  # its command must run in our git directory
 
 
 def rewrite(batches: Batches, root: Path, pinned: Pinned, index: Index) -> bool:
-    """Create the files of `index`, and note their status there. False if git has to."""
+    """Write the files of `index`, and record their stat data. False if git must do it."""
     source, settings = pinned.repository, pinned.state.config.settings
     if len(index.paths) > _MOST_FILES or any(_FILTER.match(key) for key, _ in settings):
         return False
@@ -31,9 +32,9 @@ def rewrite(batches: Batches, root: Path, pinned: Pinned, index: Index) -> bool:
     options = (*git.options, "--work-tree=.", *lfs.FILTER_OFF)
     git, state = dataclasses.replace(git, cwd=root, options=options), source.storage()
     entries = {path: index.blob(path).split() for path in index.paths}
-    if any(mode not in _PERMISSIONS or _AWKWARD.search(p) for p, (mode, _) in entries.items()):
+    if any(mode not in _PERMISSIONS or _LEFT_TO_GIT.search(p) for p, (mode, _) in entries.items()):
         return False
-    # A header has the size before conversion, so only a line that names nothing marks the end.
+    # A header gives the size before conversion, so an unknown name is sent to mark each file's end.
     gap = os.urandom(8).hex().encode() + b"-gap"
     lines = b"".join(b"%s %s\n%s\n" % (blob, path, gap) for path, (_, blob) in entries.items())
     answers = (batches.ask(git, _CONTENT, lines, state) or b"").split(b"\n%s missing\n" % gap)[:-1]

@@ -1,7 +1,7 @@
 """Temporary folders that go away even when their owner is killed.
 
-The owner holds a lock on its folder, and the kernel drops that lock when the
-owner dies. So a folder that can be locked is nobody's, and is swept.
+The owner holds a lock on its folder, and the kernel drops that lock when the owner dies. So a
+folder that can be locked is abandoned, and the next process removes it.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ _NAME = re.compile(r"kapso-cost-[0-9a-f]{24}")
 
 
 class Scratch:
-    """A new folder that only this user can read. With `sweep`, abandoned ones beside it go."""
+    """A new folder that only this user can read. `sweep` first removes abandoned ones."""
 
     def __init__(self, parent: Path | None = None, *, sweep: bool = True) -> None:
         parent = parent or Path(tempfile.gettempdir()).resolve()
@@ -55,7 +55,7 @@ def remove(path: str | Path) -> None:
 
 
 def remove_side_by_side(paths: Iterable[Path]) -> None:
-    """Remove what can be removed of these, on every core. Errors are left for `remove` to meet."""
+    """Remove paths in parallel, ignoring errors. A later `remove` reports them."""
     # RuntimeError: no thread can start while the interpreter shuts down.
     with contextlib.suppress(OSError, RuntimeError), ThreadPoolExecutor(os.cpu_count()) as threads:
         threads.map(remove, paths)
@@ -78,7 +78,7 @@ def _claim(folder: Path) -> int | None:
 def _release(folder: Path, lock: int, owner: int) -> None:
     try:
         if os.getpid() == owner:  # a forked copy of the owner also runs its finalizers
-            with contextlib.suppress(OSError):  # what is left falls to the next sweep
+            with contextlib.suppress(OSError):  # the next sweep removes what is left
                 remove(folder)
     finally:
         os.close(lock)

@@ -33,7 +33,7 @@ def _clones_in(parent: Repository, name: str, path: str) -> Iterator[Repository]
         git_dir = home / "modules" / name
         if (git_dir / "objects").is_dir():
             yield Repository(git_dir, git_dir, working_copy, parent.object_format)
-    if working_copy and _has_git(working_copy):  # added in place, never absorbed
+    if working_copy and _has_git(working_copy):  # its .git is in its own folder
         yield Repository.open(working_copy)
 
 

@@ -5,7 +5,7 @@
     scratch/<loan>/git       its git directory, made anew for each loan
     scratch/spent            the last loan's folder, which is removed during the next
 
-Only files are ever reused. When in doubt, they are thrown away too.
+Only the files are reused, never git's state. If they cannot be trusted, they are discarded too.
 """
 
 import contextlib
@@ -45,13 +45,13 @@ class Worktree:
     git: Git
     git_dir: Path
     touched: Callable[[], list[str]]  # what the borrower has written so far, where known
-    remove_spent: Callable[[], None]  # clears up after the last loan; call it while waiting
+    remove_previous: Callable[[], None]  # clears up after the last loan; call it while waiting
     empty_submodules: Sequence[str]  # the paths of those that are not on this machine
 
 
 @dataclass(frozen=True)
 class _Inputs:
-    """All that decides, beside the commit, what a checkout writes."""
+    """Everything other than the commit that affects what a checkout writes."""
 
     paths: tuple[str, ...] | None
     state: RefState
@@ -64,7 +64,7 @@ class _Inputs:
 
 
 class Trees:
-    """One repository's worktrees: at most one for each loan at a time. Thread-safe."""
+    """Lends worktrees of one repository, each to one borrower at a time. Thread-safe."""
 
     def __init__(self, repository: Repository, *, reuse: bool) -> None:
         self._repository = repository
@@ -102,7 +102,8 @@ class Trees:
         if tree := self._take_idle(inputs):
             with contextlib.suppress(Stale, GitFailure, OSError):
                 return tree, tree.prepare(pinned, inputs)
-        # Inside another loan, our folder goes with that one's, even if we are killed.
+        # In a nested call, use a folder inside the outer worktree's, so that both are removed
+        # together.
         scratch = Scratch(self._repository.git_dir if self._repository.loan else None)
         tree = _Tree(scratch, inputs, self._repository.object_format, watched=self._reuse)
         return tree, tree.prepare(pinned, inputs)
@@ -189,14 +190,16 @@ class _Tree:
         empty = [
             os.fsdecode(p) for p, kind in self._checkout.missing.items() if kind == "submodule"
         ]
-        return Worktree(root, git, git_dir, lambda: self._touched(root), self._remove_spent, empty)
+        return Worktree(
+            root, git, git_dir, lambda: self._touched(root), self._remove_previous, empty
+        )
 
-    def _remove_spent(self) -> None:
+    def _remove_previous(self) -> None:
         with contextlib.suppress(OSError):  # `take_back` tries again
             remove(self._spent)
 
     def _touched(self, root: Path) -> list[str]:
-        """The paths that the borrower wrote to, but for those that it made and then removed."""
+        """The paths that the borrower wrote to, except those that it created and then removed."""
         return sorted(
             os.fsdecode(path)
             for path in self.watch.changed() - {EVERYTHING}

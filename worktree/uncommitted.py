@@ -88,6 +88,6 @@ def _private_index(head: Pinned, git_dir: Path) -> Git:
     git = create_git_dir(git_dir, repository.working_copy, head)
     for pattern in ("index", "sharedindex.*"):
         for file in repository.git_dir.glob(pattern):
-            shutil.copy2(file, git_dir)  # git trusts no entry as new as the index itself
+            shutil.copy2(file, git_dir)  # keep the mtime, which git's racy check uses
     # Or git would refresh the index of each submodule.
     return dataclasses.replace(git, env={**git.env, "GIT_OPTIONAL_LOCKS": "0"})

@@ -1,7 +1,7 @@
 """Learning from the kernel what changed in a tree: see inotify(7).
 
-This takes no word from the tree's own index or from timestamps, both of which
-an estimator can alter, and it costs nothing for files that nobody touched.
+Unlike the tree's index and timestamps, an estimator cannot forge this. It also costs nothing for
+files that nobody touched.
 """
 
 import ctypes
@@ -45,8 +45,8 @@ class Watch:
 
     def start(self, root: bytes, written: Iterable[bytes]) -> None:
         """Add these files and their folders to those watched, and forget the changes so far."""
-        # Files are watched as well as folders, because a folder hears nothing
-        # of a write through a hard link that was made elsewhere.
+        # Files are watched as well as folders, because a folder gets no event for a write through a
+        # hard link elsewhere.
         seen: set[bytes] = set()
         for path in (EVERYTHING, *written):
             while self._events and path not in seen:

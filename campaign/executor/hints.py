@@ -1,11 +1,11 @@
-"""Saying, once, that an option which is off would have helped."""
+"""Hints for the console, each shown once, that name an option which would have helped."""
 
 import threading
 
 from kapso_cost.campaign.executor.ledger import Ledger
 from kapso_cost.campaign.model import events
 from kapso_cost.campaign.model.campaign import Node
-from kapso_cost.campaign.model.turns import Turns
+from kapso_cost.campaign.model.scheduler import Scheduler
 from kapso_cost.campaign.steps.links import Links
 from kapso_cost.campaign.views import calibration
 
@@ -18,12 +18,10 @@ class Hints:
         self._ledger, self._links = ledger, links
         self._given: set[str] = set()
         self._lock = threading.Lock()
-        self._first_measured_at: str | None = (
-            None  # when a run ended that calibration can learn from
-        )
+        self._first_measured_at: str | None = None  # the end of the first run with a usable cost
 
     def observe(self, event: events.Event, node: Node) -> None:
-        hints = self._ledger.ask(lambda turns: _from_the_state(turns, event, node))
+        hints = self._ledger.ask(lambda scheduler: _from_the_state(scheduler, event, node))
         if isinstance(event, events.RunEnded | events.BuildFailed) and "link" not in self._given:
             output = f"{event.exit.last_error}\n{event.exit.last_output}\n{node.evaluation_output}"
             if not node.evaluation_valid and (path := self._links.missed_by(output)):
@@ -54,29 +52,33 @@ class Hints:
         return could_have and not calibration.has_learned(estimate)
 
 
-def _from_the_state(turns: Turns, event: events.Event, node: Node) -> dict[str, str]:
-    hints, original = {}, turns.book.original_of(node)
-    if turns.failures >= _MANY_FAILURES and turns.options.max_failures is None:
+def _from_the_state(scheduler: Scheduler, event: events.Event, node: Node) -> dict[str, str]:
+    hints, original = {}, scheduler.state.original_of(node)
+    if scheduler.failures >= _MANY_FAILURES and scheduler.options.max_failures is None:
         hints["max_failures"] = (
-            f"{turns.failures} candidates in a row have failed; "
+            f"{scheduler.failures} candidates in a row have failed; "
             f"--max-failures {_MANY_FAILURES} would stop here"
         )
     if (
-        turns.without_gain >= _MANY_WITHOUT_GAIN
-        and turns.options.patience is None
+        scheduler.without_gain >= _MANY_WITHOUT_GAIN
+        and scheduler.options.patience is None
         and node.built_commit
     ):
         hints["patience"] = (
-            f"{turns.without_gain} candidates in a row have not beaten the best; "
-            f"--patience {turns.without_gain} would stop here"
+            f"{scheduler.without_gain} candidates in a row have not beaten the best; "
+            f"--patience {scheduler.without_gain} would stop here"
         )
     if isinstance(event, events.RunEnded) and original not in (None, node.node_id):
         hints["skip_duplicates"] = (
             f"node {node.node_id} has the files of node {original}; "
             "--skip-duplicates would not have run it again"
         )
-    if type(event) is events.Refused and event.refusal.stops_campaign and not turns.book.is_spent:
-        left = f"{turns.book.left} {turns.book.policy.unit}"
+    if (
+        type(event) is events.Refused
+        and event.refusal.stops_campaign
+        and not scheduler.state.is_spent
+    ):
+        left = f"{scheduler.state.left} {scheduler.state.policy.unit}"
         hints["skip_over_budget"] = (
             f"{left} of the budget is left; --skip-over-budget would go on to cheaper candidates"
         )

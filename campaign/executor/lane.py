@@ -36,7 +36,7 @@ _REFRESH_SECONDS = 0.25
 
 @dataclass(frozen=True, kw_only=True)
 class Lane:
-    """The work of one thread. Only its builder and its evaluator are its own."""
+    """The work of one thread. Lanes share every field except `builder` and `evaluator`."""
 
     request: Request
     engine: Engine
@@ -54,7 +54,7 @@ class Lane:
 
     def catch_up(self) -> None:
         """Finish the candidates that were past admission when the last run ended."""
-        for node in self.ledger.ask(lambda turns: list(turns.book.nodes)):
+        for node in self.ledger.ask(lambda scheduler: list(scheduler.state.nodes)):
             if node.stage != "pending":
                 self._finish(node)
 
@@ -65,7 +65,9 @@ class Lane:
         if node := self.ledger.take(self.queue):
             self._finish(node)
         if not self.ledger.baseline():
-            last = self.ledger.ask(lambda turns: turns.book.nodes[-1].feedback if node else "")
+            last = self.ledger.ask(
+                lambda scheduler: scheduler.state.nodes[-1].feedback if node else ""
+            )
             raise CampaignError(
                 "the baseline could not be measured, so no saving can be shown. "
                 f"{last or 'The budget is spent.'}\nPut that right, and add --resume, "
@@ -89,11 +91,11 @@ class Lane:
             node = steps[step](node, files)
 
     def _build(self, node: Node, files: NodeFiles) -> Node:
-        brief = self.ledger.ask(lambda turns: self.briefing.brief(turns.book, node))
+        brief = self.ledger.ask(lambda scheduler: self.briefing.brief(scheduler.state, node))
         with self.engine.trees.lend(self.commits.refs.at(node.parent_commit)) as worktree:
             event = self.builder.build(node, worktree, brief, files)
             node = self._record(event) if event.commit else self._record_failure(event)
-            if node.commit:  # second, so that no branch is ever without its node
+            if node.commit:  # after the record, so that every branch has a node
                 self.commits.create_branch(node.branch_name, node.commit)
         return node
 
@@ -102,12 +104,12 @@ class Lane:
 
     def _evaluate(self, node: Node, files: NodeFiles) -> Node:
         """Check, estimate, admit and run a candidate."""
-        if repeat := self.ledger.ask(lambda turns: turns.repeat(node)):
+        if repeat := self.ledger.ask(lambda scheduler: scheduler.repeat(node)):
             return self._record(repeat)
         with contextlib.ExitStack() as stack:
             try:
-                if objection := self.evaluator.objection(node):
-                    return self._record(objection)
+                if disqualification := self.evaluator.disqualification(node):
+                    return self._record(disqualification)
                 pinned = self.queue.pin(node)
                 estimate = self.pricer.estimate(node, pinned)
                 run = stack.enter_context(self.evaluator.prepared(node, pinned, files))
@@ -129,13 +131,13 @@ class Lane:
         return self._record(self.judge.judge(node, self.queue.pin(node), files))
 
     def _note_total(self, node: Node, total: MeasuredCost) -> events.Overrun | None:
-        overrun = self.ledger.ask(lambda turns: turns.note_total(node, total))
+        overrun = self.ledger.ask(lambda scheduler: scheduler.note_total(node, total))
         if overrun and not self.request.stop_overruns:
             self.hints.say_once(f"overrun of {node.node_id}", console.overrun_line(node, overrun))
         return overrun
 
     def _record_failure(self, event: events.Event) -> Node:
-        if self.stop.is_set():  # the signal that stops us may be what made it fail
+        if self.stop.is_set():  # our own shutdown may have caused the failure
             raise Halted
         return self._record(event)
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from kapso_cost.campaign.executor.status_writer import StatusWriter
 from kapso_cost.campaign.model import events
 from kapso_cost.campaign.model.campaign import Node
-from kapso_cost.campaign.model.turns import Turns
+from kapso_cost.campaign.model.scheduler import Scheduler
 from kapso_cost.campaign.store.files import STATUS
 from kapso_cost.campaign.store.status import INTERRUPTED
 from kapso_cost.campaign.store.writer import Store
@@ -32,30 +32,32 @@ class Ledger:
     After an `error`, no more candidates are admitted, but runs that are paid for may finish.
     """
 
-    def __init__(self, turns: Turns, store: Store, on_line: Callable[[str], object]) -> None:
+    def __init__(
+        self, scheduler: Scheduler, store: Store, on_line: Callable[[str], object]
+    ) -> None:
         self.error: BaseException | None = None  # the first
-        self._turns, self._book, self._store = turns, turns.book, store
-        self._status = StatusWriter(turns.book)
+        self._scheduler, self._state, self._store = scheduler, scheduler.state, store
+        self._status = StatusWriter(scheduler.state)
         self._on_line = on_line
         self._changed = threading.Condition()
 
-    def ask(self, question: Callable[[Turns], _Answer]) -> _Answer:
-        """Look at the state while nothing changes it."""
+    def ask(self, question: Callable[[Scheduler], _Answer]) -> _Answer:
+        """Call `question` with the scheduler, under the lock."""
         with self._changed:
-            return question(self._turns)
+            return question(self._scheduler)
 
     def node(self, number: int) -> Node:
-        return self.ask(lambda turns: turns.book.nodes[number])
+        return self.ask(lambda scheduler: scheduler.state.nodes[number])
 
     def baseline(self) -> Proof | None:
-        """What the baseline was measured at, if it has been."""
-        return self.ask(lambda turns: measured_baseline(turns.book.nodes))
+        """The baseline's measurement, or None if it has none yet."""
+        return self.ask(lambda scheduler: measured_baseline(scheduler.state.nodes))
 
     def take(self, queue: Iterator[events.Started]) -> Node | None:
         """The next candidate to work on, unless the campaign is over."""
         with self._changed:
-            self._changed.wait_for(lambda: self.error or self._turns.may_start() is not None)
-            if self.error or not self._turns.may_start() or not (event := next(queue, None)):
+            self._changed.wait_for(lambda: self.error or self._scheduler.may_start() is not None)
+            if self.error or not self._scheduler.may_start() or not (event := next(queue, None)):
                 return None
             return self._save(event)
 
@@ -63,9 +65,9 @@ class Ledger:
         """Wait for a candidate's turn, and then charge its estimate or turn it away."""
         with self._changed:
             while True:
-                if self.error or self._turns.stop:
+                if self.error or self._scheduler.stop:
                     raise Halted
-                if event := self._turns.admission(node, estimate):
+                if event := self._scheduler.admission(node, estimate):
                     break
                 self._changed.wait()
             node = self._save(event)
@@ -98,7 +100,7 @@ class Ledger:
         """Record why the campaign ended. Raises `error`, if there is one."""
         with self._changed:
             if not self.error:
-                self._book.stopped_reason = self._turns.stopped_reason()
+                self._state.stopped_reason = self._scheduler.stopped_reason()
             self._refresh_store(last=True)
             self._status.end(_summary(self.error) if self.error else None)
             self.refresh_files()
@@ -107,7 +109,7 @@ class Ledger:
 
     def _save(self, event: events.Event) -> Node:
         node = self._store.record(event)
-        self._turns.observe(event, node)
+        self._scheduler.observe(event, node)
         self._status.observe(event, node)
         self._refresh_store()
         self._changed.notify_all()
@@ -120,7 +122,7 @@ class Ledger:
             self.halt(error)
 
     def _announce(self, event: events.Event, node: Node) -> Node:
-        for line in console.lines(event, node, self._book.policy):
+        for line in console.lines(event, node, self._state.policy):
             self.say(line)
         return node
 

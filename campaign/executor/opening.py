@@ -1,4 +1,4 @@
-"""Opening a campaign: a new one, or one that must be the same as it was."""
+"""Starting a campaign, or reopening one and checking that its settings have not changed."""
 
 import dataclasses
 import math
@@ -29,7 +29,7 @@ class Opened(NamedTuple):
 
 
 def find_ours(folder: Path, *, required: bool = False) -> Opened | None:
-    """The campaign in a `.kapso` folder, if any. Raises if it is not ours to touch."""
+    """The campaign in a `.kapso` folder, if any. Raises `CampaignError` if it is Kapso's."""
     checkpoint = read_checkpoint(folder)
     if checkpoint and checkpoint.setup:
         return Opened(checkpoint.campaign, checkpoint.setup, checkpoint.journal_bytes or 0)

@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from kapso_cost.campaign.model.book import Book, PlatformBudget
 from kapso_cost.campaign.model.campaign import BUDGET_STOP, Node, now
 from kapso_cost.campaign.model.events import Event
+from kapso_cost.campaign.model.state import CampaignState, PlatformBudget
 from kapso_cost.campaign.store import files, status
 from kapso_cost.campaign.views import console
 
@@ -19,10 +19,10 @@ _HEARTBEAT_SECONDS = 10.0
 
 
 class StatusWriter:
-    """Collects the news from each event, and writes it when asked to. Not thread-safe."""
+    """Keeps the status up to date in memory, and writes it on request. Not thread-safe."""
 
-    def __init__(self, book: Book) -> None:
-        self._book = book
+    def __init__(self, state: CampaignState) -> None:
+        self._state = state
         self._started = time.monotonic()
         self._due = 0.0
         self._recent: collections.deque[str] = collections.deque(maxlen=10)
@@ -39,14 +39,14 @@ class StatusWriter:
 
     def observe(self, event: Event, node: Node) -> None:
         self._due = 0.0
-        if note := console.note(event, node, self._book.policy):
+        if note := console.note(event, node, self._state.policy):
             self._recent.append(f"{time.strftime('%H:%M')} {note}")
-        if phase := console.phase(node, self._book.policy):
+        if phase := console.phase(node, self._state.policy):
             self._fields |= {"phase": phase, "phase_started_at": event.at}
             self._fields["iteration"] = node.iteration
 
     def end(self, error: str | None) -> None:
-        self._due, reason = 0.0, self._book.stopped_reason
+        self._due, reason = 0.0, self._state.stopped_reason
         if error is None:
             detail = BUDGET_STOP if reason == BUDGET_STOP else None
             self._fields |= {"state": "done", "stopped_reason": reason, "stop_detail": detail}
@@ -56,17 +56,17 @@ class StatusWriter:
         self._fields["finished_at"] = now()
 
     def write(self, path: Path) -> None:
-        """Write the status file, if there is news or a heartbeat is due."""
+        """Write the status file, if it has changed or a heartbeat is due."""
         if time.monotonic() < self._due and path.exists():
             return
-        self._due, book = time.monotonic() + _HEARTBEAT_SECONDS, self._book
+        self._due, state = time.monotonic() + _HEARTBEAT_SECONDS, self._state
         fields = {**self._fields, "recent": list(self._recent), "heartbeat_at": now()}
         minutes = round((time.monotonic() - self._started) / 60, 1)
         fields["budget"] = {"elapsed_min": minutes, "total_min": None}
-        if budget := PlatformBudget.of(book):
+        if budget := PlatformBudget.of(state):
             fields["platform_budget"] = budget.model_dump()
-        last = book.nodes[book.done[-1]] if book.done else None
-        for key, node in (("best", book.best), ("last", last)):
+        last = state.nodes[state.done[-1]] if state.done else None
+        for key, node in (("best", state.best), ("last", last)):
             if node:
                 fields[key] = {"score": node.score, "node": node.node_id}
         files.replace(path, [json.dumps(fields, indent=1).encode()])

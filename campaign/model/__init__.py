@@ -1,1 +1,1 @@
-"""What a campaign is, and the rules of its life. No I/O. Start at `table`."""
+"""A campaign's data, and the rules for how it changes. No I/O. Start at `table`."""

@@ -1,4 +1,4 @@
-"""A campaign as a value."""
+"""`Campaign` and `Node`: immutable snapshots of a campaign and of one candidate."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -57,10 +57,10 @@ class Node(Candidate):
     manifest: dict[str, Any] = Field(default_factory=dict)
     ending: EndReason | None = None  # of its evaluation, or of a build that was interrupted
     tree: str = ""
-    built_commit: str = ""  # is not `commit` if the user has mended the branch since
+    built_commit: str = ""  # differs from `commit` if the user has since moved the branch
     duplicate_of: int | None = None
     build_seconds: Number | None = None  # how long its builder ran
-    is_baseline: bool = False  # which a campaign that verifies measures first
+    is_baseline: bool = False  # with --verify, the baseline is measured first
     baselines_before: int = 0
     proof: Proof | None = None
 
@@ -90,7 +90,7 @@ class Campaign:
 
 
 def refusals(nodes: Iterable[Node]) -> list[Node]:
-    """The refused candidates, but for those that were given another turn."""
+    """The refused candidates, except those that were later tried again."""
     last_turns = {(node.branch_name, node.commit): node for node in nodes}
     return [node for node in last_turns.values() if node.cost_refusal]
 

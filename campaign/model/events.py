@@ -1,4 +1,4 @@
-"""What can happen to a candidate. An event is a fact, with data and no sentence of ours.
+"""What can happen to a candidate. Events hold data only; `feedback` puts them into words.
 
 The journal stores events under these class and field names, so they are part of its format.
 """
@@ -16,12 +16,12 @@ from kapso_cost.contract.values import Amount
 from kapso_cost.runner.pipelines import SIGNALLED
 
 
-class _Fact(BaseModel):
+class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class CommandEnd(_Fact):
-    """How a builder or an evaluator ended. `seconds` is None when nobody saw it end."""
+class CommandEnd(_Frozen):
+    """How a builder or an evaluator ended. `seconds` is None if we were killed first."""
 
     ending: EndReason
     returncode: int | None = None
@@ -31,13 +31,13 @@ class CommandEnd(_Fact):
     last_output: str = ""  # or, when that is empty, the end of its stdout
 
     @property
-    def is_by_itself(self) -> bool:
-        """Whether the command exited, and no signal ended it or a program that it wraps."""
+    def exited_normally(self) -> bool:
+        """Whether the command exited, with neither it nor a program in it killed by a signal."""
         code = self.returncode or 0
         return self.ending in ("completed", "failed") and code >= 0 and code not in SIGNALLED
 
 
-class LeftOut(_Fact):
+class LeftOut(_Frozen):
     """Files or commits of a builder's that were not committed, and where they are kept."""
 
     kind: Literal["size", "environment", "submodule", "branch"]
@@ -46,7 +46,7 @@ class LeftOut(_Fact):
     limit: int | None = None
 
 
-class Overrun(_Fact):
+class Overrun(_Frozen):
     """A run has passed the cap, or has taken the campaign's spend past the budget."""
 
     reason: Literal["cap_per_candidate", "campaign_budget"]
@@ -54,13 +54,13 @@ class Overrun(_Fact):
     total: MeasuredCost
 
 
-class Event(_Fact):
+class Event(_Frozen):
     node_id: int
     at: str = Field(default_factory=now)
 
 
 class Started(Event):
-    """A lane took a candidate up: for the first time, or again after a resume."""
+    """A lane began work on a candidate: for the first time, or again after a resume."""
 
     branch_name: str
     parent_node_id: int | None = None
@@ -78,11 +78,11 @@ class Built(Event):
     tree: str
     solution: str
     left_out: tuple[LeftOut, ...] = ()
-    seconds: Amount | None = None  # that the builder ran
+    seconds: Amount | None = None  # how long the builder ran
 
 
 class BuildFailed(Built):
-    """The builder failed, or git would not take its files. Then there is no commit."""
+    """The builder failed, or git could not commit its files, in which case `commit` is empty."""
 
     exit: CommandEnd
     git_error: str = ""
@@ -96,7 +96,7 @@ class Dropped(Event):
 
 
 class Disqualified(Event):
-    """A candidate changed `paths` of the registered evaluator. With no paths, it lacks one."""
+    """A candidate changed the evaluator's files, `paths`. If that is empty, it has no evaluator."""
 
     paths: tuple[str, ...] = ()
 
@@ -143,7 +143,7 @@ class Verified(RunEnded):
     """A run of `--verify` came to its end."""
 
     proof: Proof
-    priced: Amount | None = None  # what it is charged, if a part of that was not measured
+    priced: Amount | None = None  # the charge, if part of the cost could not be measured
 
 
 class Judged(Event):

@@ -1,4 +1,4 @@
-"""What an event tells whoever proposes the next candidate. Nothing reads these words back."""
+"""The feedback that each event gives to whoever proposes the next candidate. Never parsed."""
 
 import math
 from collections.abc import Sequence
@@ -80,7 +80,7 @@ def on_skip(event: events.Skipped) -> str:
 
 
 def on_baseline(refusal: CostRefusal) -> str:
-    """Nobody can design the baseline anew, so the remedy is a limit."""
+    """Feedback for a refused baseline. It cannot be made cheaper, so a limit must be raised."""
     estimate = refusal.estimate
     needed = f"{math.ceil(estimate.amount * 100) / 100:.15g} {estimate.unit}"
     return f"Building the baseline is priced at {needed}, over {refusal.reason}. Raise that limit."

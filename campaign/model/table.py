@@ -31,7 +31,8 @@ class IllegalEvent(ValueError):
 def next_step(node: Node, *, can_build: bool) -> Step | None:
     """What a node needs now, in a first run and after a resume alike. None once it is done.
 
-    A run passes through `evaluating` within one step, so a node that is found there was cut short.
+    A live run enters and leaves `evaluating` within one step. So a node that is found in that stage
+    was interrupted.
     """
     if node.stage == "pending":
         return "evaluate" if node.commit else "build" if can_build else "drop"
@@ -102,7 +103,7 @@ def _admit(node: Node, event: events.Admitted) -> Changes:
 def _end_run(node: Node, event: events.RunEnded) -> Changes:
     exit, measured, estimate = event.exit, event.measured, node.estimated_cost
     # A cost that is not final is a running total, which can only raise the charge.
-    is_final = exit.is_by_itself and not event.manifest_error
+    is_final = exit.exited_normally and not event.manifest_error
     if not is_final and measured and estimate and measured.amount < estimate.amount:
         measured = None
     return {

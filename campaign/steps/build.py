@@ -26,7 +26,7 @@ from kapso_cost.worktree.commits import Commits
 from kapso_cost.worktree.trees import Worktree
 
 _SOLUTION_BYTES = 2000
-_CANNOT_RUN = (126, 127)  # the shell's codes for not executable, and not found
+_CANNOT_RUN = (126, 127)  # the shell's codes for "not executable" and "not found"
 
 
 def message_for(node: Node) -> str:
@@ -77,7 +77,7 @@ class Builder:
         if exit.ending == "interrupted":
             raise Stopped("the build was interrupted")
         machine.raise_if_at_fault(exit.last_error or exit.last_output, from_user_code=True)
-        if exit.returncode in _CANNOT_RUN:  # and no more could it for the next candidate
+        if exit.returncode in _CANNOT_RUN:  # it would fail for every other candidate too
             raise CampaignError(
                 f"the builder cannot be run.{feedback.quoted_error(exit)}\nIt starts in a "
                 "worktree, so give an uncommitted script's absolute path, and resume."
@@ -99,7 +99,7 @@ def briefing_for(request: Request, folder: Path, setup: Setup, links: Links) -> 
 
 
 def _pricing_command(program: str, request: Request) -> str | None:
-    """A `try` of the caller's working copy, which imports and limits the estimator as we do."""
+    """The `try` command for a builder to price its edit, with our estimator and limits."""
     policy, options = request.policy, request.estimating
     if not (policy.enabled and policy.estimator):
         return None

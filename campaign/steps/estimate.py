@@ -1,4 +1,4 @@
-"""Pricing a candidate, and telling whose fault it is when that fails."""
+"""Pricing a candidate, and deciding whether a failure is its own fault or the machine's."""
 
 import contextlib
 import dataclasses
@@ -38,7 +38,7 @@ class Pricer:
         ).unwrap()
 
     def baseline(self) -> CostEstimate | None:
-        """The baseline's estimate, if it has one: its first candidate may add what is priced."""
+        """The baseline's estimate. None on failure, since it may have nothing to price yet."""
         ref, commit = self.setup.baseline_ref, self.setup.baseline_commit
         node = Node(node_id=0, branch_name=ref, commit=commit)
         with contextlib.suppress(EstimatorError, WorktreeError):
@@ -54,7 +54,7 @@ class Pricer:
             cause: Literal["unpriceable", "no_estimate"] = (
                 "unpriceable" if isinstance(error, CannotPriceError) else "no_estimate"
             )
-            problem = error.message.removesuffix(error.advice).rstrip()  # a builder cannot take it
+            problem = error.message.removesuffix(error.advice).rstrip()  # advice is for the user
             return events.Dropped(node_id=node.node_id, cause=cause, error=problem)
         if not self.commits.trees([node.commit]):
             return events.Dropped(node_id=node.node_id, cause="commit_gone")

@@ -35,18 +35,18 @@ from kapso_cost.worktree.scratch import remove
 from kapso_cost.worktree.trees import Trees
 
 Run = Callable[[float | None, OnTotal], events.RunEnded]
-"""Spends the money. Its first argument is the most that the run may cost."""
+"""Runs the candidate. The first argument is the most that the run may cost."""
 _KEPT_BYTES = 1000  # of each stream, in the checkpoint; the logs have all
 
 
 class Evaluator(Protocol):
-    """The score, `valid` and `feedback` of a run go in the manifest of its `RunEnded`."""
+    """Runs candidates. It reports score, `valid` and `feedback` in `RunEnded.manifest`."""
 
-    def objection(self, node: Node) -> events.Disqualified | None:
+    def disqualification(self, node: Node) -> events.Disqualified | None:
         """Why a candidate may not be run at all. It is asked before the estimate."""
 
     def prepared(self, node: Node, pinned: Pinned, files: NodeFiles) -> AbstractContextManager[Run]:
-        """Do whatever can fail for free, such as the checkout. Raises `WorktreeError`.
+        """Do all that can fail before money is spent, such as checkout. Raises `WorktreeError`.
 
         The candidate is admitted, run and recorded inside the block, or else refused and never
         run. An error on leaving the block stops the campaign, and loses no record.
@@ -65,8 +65,8 @@ class _Launch:
     logs: Sequence[Log]
     files: NodeFiles
     free_room: Callable[[], None]  # frees reserved disk space, to record the run's end
-    keep_total: Callable[[MeasuredCost], None]  # in case another program takes that room
-    fault: CampaignError | None = None  # of the machine, during the run
+    keep_total: Callable[[MeasuredCost], None]  # writes the receipt; see `blank_receipt`
+    fault: CampaignError | None = None  # a failure of the machine, such as a full disk
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class CommandEvaluator:
     setup: Setup
     links: Links
 
-    def objection(self, node: Node) -> events.Disqualified | None:
+    def disqualification(self, node: Node) -> events.Disqualified | None:
         if self.setup.evaluator is None:
             has_script = self.commits.repository.entry(node.commit, EVALUATION_SCRIPT)
             return None if has_script else events.Disqualified(node_id=node.node_id)
@@ -105,7 +105,7 @@ class CommandEvaluator:
                     launch = _Launch(node, root, logs, files, free_room, keep_total)
                     yield functools.partial(self._run, launch)
             finally:
-                with contextlib.suppress(OSError):  # unless it holds something
+                with contextlib.suppress(OSError):  # it stays if it is not empty
                     files.artifacts.rmdir()
         if launch.fault:
             raise launch.fault
@@ -134,7 +134,7 @@ class CommandEvaluator:
         exit = self.shell.run(command, env, launch.logs, None, is_overrun)
         launch.fault = _machine_fault(launch, exit)
         launch.free_room()
-        if launch.fault and exit.ending == "failed":  # which says nothing about the candidate
+        if launch.fault and exit.ending == "failed":  # not the candidate's fault
             exit = exit.model_copy(update={"ending": "interrupted"})
         ended = self._result(launch.node, exit, launch.logs)
         if ended.measured:

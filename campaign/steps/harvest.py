@@ -1,4 +1,4 @@
-"""Turning what a builder left into a commit, and keeping what does not belong in one."""
+"""Committing a builder's changes, and setting aside the files that do not belong in git."""
 
 import collections
 import contextlib
@@ -17,7 +17,7 @@ from kapso_cost.worktree.commits import Draft
 from kapso_cost.worktree.scratch import remove
 
 _ENVIRONMENT_SIGNS = ("/pyvenv.cfg", "/conda-meta/history")
-_LARGE_SHARE = 50  # a file over this fraction of the limit is weighed apart from its folder
+_LARGE_SHARE = 50  # a file over 1/50 of the limit can be left out without its folder
 
 
 class Harvest:
@@ -74,7 +74,7 @@ class Harvest:
         return sizes
 
     def _environments(self, paths: Collection[str]) -> list[str]:
-        """The virtual environments in new folders. One made over tracked sources is not listed."""
+        """The virtual environments among `paths`, except any in a folder with tracked files."""
         found = {p.removesuffix(s) for p in paths for s in _ENVIRONMENT_SIGNS if p.endswith(s)}
         found -= _folders_of(self._draft.tracked()) if found else set()
         return [folder for folder in sorted(found) if not _is_under(folder, found - {folder})]
@@ -83,7 +83,7 @@ class Harvest:
         edits: list[str] = []
         for folder, before in self._submodules.items():
             if (self._root / folder).is_dir() and self._is_inside(folder):
-                remove(self._root / folder / ".git")  # or a commit that only it has is recorded
+                remove(self._root / folder / ".git")  # or git records a commit we lack
                 edits += {path for path, _ in before ^ self._stamps(folder)}
         names = tuple(path for path in sorted(edits) if not is_bytecode(path))
         self._keep(LeftOut(kind="submodule", names=names, kept_in=str(self._keep_in)))
@@ -91,7 +91,7 @@ class Harvest:
     def _keep_side_branches(self) -> None:
         try:
             refs = self._draft.side_branches()
-        except (GitFailure, OSError):  # it has wrecked its refs, but its files may be sound
+        except (GitFailure, OSError):  # the builder broke its refs; its files may be fine
             return
         if refs:
             bundle = self._keep_in / "branches.bundle"
@@ -138,7 +138,7 @@ def is_bytecode(path: str) -> bool:
 
 
 def is_inside(root: Path, folder: str) -> bool:
-    """Whether no link lies on the way to a folder, which could lead to the user's own files."""
+    """Whether the path to a folder has no symlink, which could lead out of the worktree."""
     return os.path.realpath(root / folder) == os.path.normpath(Path(os.path.realpath(root), folder))
 
 

@@ -1,4 +1,4 @@
-"""Scoring a candidate, and observing it. The user's functions run in children."""
+"""Scoring a candidate, and collecting its metrics. The user's functions run in children."""
 
 import dataclasses
 import json
@@ -39,7 +39,7 @@ class Judge:
             return event.model_copy(update={"metrics_error": problem})
 
     def _score(self, node: Node, files: NodeFiles) -> Judgement:
-        """The judge's verdict, which the manifest's own `valid` and `feedback` are added to."""
+        """The judge's verdict, combined with the manifest's own `valid` and `feedback`."""
         is_rejected = str(node.manifest.get("valid")).lower() in ("false", "0")
         checked = node.model_copy(update={"evaluation_valid": False}) if is_rejected else node
         judge = self.request.judge

@@ -26,7 +26,7 @@ class Links:
 
     @contextlib.contextmanager
     def placed_in(self, root: Path) -> Iterator[None]:
-        """Put the links in a worktree for the block, except where it has a file of its own."""
+        """Create the symlinks in a worktree until the block ends. Existing files are left alone."""
         placed = []
         for path in self.paths:
             if is_inside(root, os.path.dirname(path)) and not os.path.lexists(root / path):
@@ -45,7 +45,7 @@ class Links:
         lines = " ".join(filter(_MISSING.search, output.splitlines()))
         for word in re.findall(r"[\w./-]*\w", lines):
             parts = Path(word).parts
-            # An absolute one starts with the worktree.
+            # An absolute path starts with the worktree's folder, so try each of its suffixes.
             tails = range(1, len(parts)) if os.path.isabs(word) else [0]
             for path in (os.path.join(*parts[start:]) for start in tails):
                 is_linked = any(Path(path).is_relative_to(linked) for linked in self.paths)

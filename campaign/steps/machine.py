@@ -26,7 +26,7 @@ def require_room(*folders: Path) -> None:
 
 @contextlib.contextmanager
 def reserved_room(folder: Path) -> Iterator[Callable[[], None]]:
-    """Hold some room on a folder's disk, and yield the function that frees it early."""
+    """Reserve some space on a folder's disk, and yield a function that frees it early."""
     with contextlib.ExitStack() as stack:
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -38,7 +38,8 @@ def reserved_room(folder: Path) -> Iterator[Callable[[], None]]:
 def raise_if_at_fault(error: str, *, from_user_code: bool = False) -> None:
     """Raises `CampaignError` if an error is the machine's.
 
-    A user's command can run out of much by its own doing, so there only a full disk counts.
+    A user's command can exhaust memory or descriptors through its own fault, so with
+    `from_user_code` only a full disk counts.
     """
     if any(os.strerror(code) in error for code in (_DISK_FULL if from_user_code else _FAULTS)):
         raise fault(error)

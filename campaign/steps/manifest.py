@@ -26,7 +26,7 @@ _JSON_OBJECT: TypeAdapter[dict[str, Any]] = TypeAdapter(Metadata)
 
 @dataclass(frozen=True)
 class Findings:
-    """The last manifest, or what is wrong with it, and the last sound cost in any."""
+    """The last manifest or its error, and the last valid cost in any manifest."""
 
     manifest: dict[str, Any] = field(default_factory=dict)
     error: str = ""
@@ -36,7 +36,7 @@ class Findings:
 
 
 def combined(stdout: Findings, stderr: Findings) -> Findings:
-    """The findings of a whole run. stderr gives only what stdout lacks."""
+    """The findings of both streams. stdout wins, and stderr fills in what it lacks."""
     if not stdout.is_found:
         return stderr
     return stdout if stdout.cost or stdout.cost_error else replace(stdout, cost=stderr.cost)
@@ -48,7 +48,7 @@ class Scanner:
     def __init__(self, unit: str | None) -> None:
         self._unit = unit
         self._found = Findings()
-        self._line = b"\n"  # the unfinished one, from the break before it
+        self._line = b"\n"  # the unfinished line, with the newline before it
 
     def feed(self, data: bytes) -> None:
         text = self._line + data
@@ -57,7 +57,7 @@ class Scanner:
         self._line = _shortened(text[end:])
 
     def findings(self) -> Findings:
-        """What the stream would come to if it ended here."""
+        """The findings so far, counting the unfinished last line."""
         return self._scan(self._line)
 
     def _scan(self, text: bytes) -> Findings:
@@ -86,14 +86,14 @@ class Scanner:
 
 
 def _shortened(line: bytes) -> bytes:
-    """As much of an unfinished line as could matter."""
+    """Trim an unfinished line to the part that could still hold a manifest."""
     if (start := line.find(_MARKER)) < 0:
         return line[-_LEAD_BYTES:]
     return line[max(0, start - _LEAD_BYTES) :][: MAX_LINE_BYTES + 2 * _LEAD_BYTES]
 
 
 def _in_mid_line(rest: bytes) -> dict[str, Any] | None:
-    """The manifest after a marker in mid-line. That may be a mention, so it needs a known key."""
+    """Parse a manifest in mid-line. It needs a known key, as a log may only mention one."""
     for text in dict.fromkeys([rest, rest.rpartition(_MARKER)[2]]):
         with contextlib.suppress(ValueError):
             if (manifest := _parse(text)).keys() & {"score", "cost", "valid"}:

@@ -1,6 +1,7 @@
 """What a builder or an evaluator prints.
 
-It is read on its way to the log, so a full disk hides neither a cost nor an error.
+The output is scanned before it is written to the log, so a full disk hides neither a cost nor an
+error.
 """
 
 import contextlib
@@ -67,7 +68,7 @@ class Log(Output):
             self.error, self.failed_at = error, time.monotonic()
         super().feed(data)
 
-    def put_back(self) -> None:
+    def restore(self) -> None:
         """Write the file again if it was removed while open, as by `git clean`."""
         if not is_at(self._file.fileno(), self._path):
             self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -86,14 +87,14 @@ def opened(paths: Logs, unit: str | None = None) -> Iterator[list[Log]]:
         yield logs
         for log in logs:
             with contextlib.suppress(OSError):
-                log.put_back()
+                log.restore()
 
 
 def error_in(stderr: str) -> str:
     """The last error in a failed command's stderr, without lines such as `^^^`.
 
-    That is what follows a Python traceback. Else it starts at a line that speaks of an error.
-    Else it is the last line.
+    That is the text after a Python traceback, else from the last line that mentions an error, else
+    the last line.
     """
     lines = [line for line in stderr.splitlines() if _WORD.search(line)]
     if frames := [number for number, line in enumerate(lines) if _FRAME.match(line)]:

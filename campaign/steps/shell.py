@@ -31,7 +31,7 @@ _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 @dataclass(frozen=True)
 class Shell:
-    """One lane's way to run commands. Setting `stop` ends them."""
+    """Runs one lane's commands. Setting `stop` ends them."""
 
     server: ForkServer
     request: Request
@@ -56,7 +56,8 @@ class Shell:
     ) -> CommandEnd:
         """Run a shell command, or a list of arguments, in the folder that `env` has for PWD.
 
-        It is interrupted soon after a log cannot be written. That log then has the error.
+        If a log cannot be written, the command is interrupted a few seconds later, and the log's
+        `error` says why.
         """
         argv = pipelines.shell_argv(command, _CODES) if isinstance(command, str) else command
         task = job.Job(job.Executable(argv, _CODES), env["PWD"], env, self.request.seconds)
@@ -108,7 +109,7 @@ def require_runnable(request: Request) -> None:
     for role, command in (("builder", builder), ("evaluator", request.evaluator)):
         if pipelines.has_pipe(command or "") and not shutil.which("bash", path=env.get("PATH")):
             raise ConfigError(f"the {role} has a pipe, which needs bash, and that is not found")
-        # A relative path is the worktree's to answer, and anything fancier the shell's.
+        # Check only plain names and absolute paths. A relative path depends on the worktree.
         if program := re.match(r"\s*([\w.-]+|/[\w./-]+)(?:\s+[^\s(]|\s*$)", command or ""):
             lookup = ["/bin/sh", "-c", 'command -v "$0"', program[1]]
             if subprocess.run(lookup, env=env, capture_output=True).returncode:

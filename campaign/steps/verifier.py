@@ -31,7 +31,7 @@ from kapso_cost.worktree.refs import Pinned
 
 @dataclass(frozen=True)
 class VerifyingPricer(Pricer):
-    """A candidate costs what verifying it does, so that is the estimate which the limits act on."""
+    """Estimates what verifying a candidate will cost, since that is what the limits apply to."""
 
     def estimate(self, node: Node, pinned: Pinned) -> CostEstimate | None:
         found = self.verify(node, pinned, self.request.terms(cap=None))
@@ -61,7 +61,7 @@ class Verifier:
     node_of: Callable[[int], Node]
     baseline: Callable[[], Proof | None]
 
-    def objection(self, node: Node) -> None:
+    def disqualification(self, node: Node) -> None:
         return None
 
     @contextlib.contextmanager
@@ -101,7 +101,7 @@ class Verifier:
         )
 
     def _failure(self, error: Exception, seconds: float) -> events.CommandEnd:
-        """What was sent is not known, so the estimate stays charged."""
+        """The end of a failed run. Its real cost is unknown, so the estimate stays charged."""
         if isinstance(error, EstimatorTimeoutError):
             deadline = self.pricer.request.seconds
             return events.CommandEnd(ending="deadline", seconds=seconds, deadline=deadline)

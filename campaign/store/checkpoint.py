@@ -25,9 +25,9 @@ from pydantic import (
 from pydantic.dataclasses import dataclass
 
 from kapso_cost.admission import CostPolicy
-from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.campaign import BUDGET_STOP, Campaign, EndReason, Node
 from kapso_cost.campaign.model.options import RunOptions
+from kapso_cost.campaign.model.state import CampaignState
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import brief
 from kapso_cost.contract.values import Amount
@@ -87,7 +87,7 @@ class Setup(BaseModel):
     raised_limits: tuple[RaisedLimit, ...] = ()
     cost_per_hour: Amount | None = None
     skip_over_budget: bool = False  # in the last run
-    named_branches: tuple[str, ...] = ()  # of its own, that were given as refs
+    named_branches: tuple[str, ...] = ()  # its own branches that the user passed to --ref
     baseline_estimate: CostEstimate | None = None  # made before the first build, for its brief
     options: StoredOptions | None = None
     verify: bool = False
@@ -188,7 +188,9 @@ def encode_node(node: Node, policy: CostPolicy) -> bytes:
     return (b",\n" if node.node_id else b"\n") + json.dumps(fields, allow_nan=False).encode()
 
 
-def encode(book: Book, setup: Setup, journal_bytes: int, nodes: Sequence[bytes]) -> Iterator[bytes]:
+def encode(
+    state: CampaignState, setup: Setup, journal_bytes: int, nodes: Sequence[bytes]
+) -> Iterator[bytes]:
     """The checkpoint's bytes. `nodes` come encoded, so an event encodes only the changed one."""
     unset = {
         name for name in ("cost_per_hour", "baseline_estimate") if getattr(setup, name) is None
@@ -197,13 +199,13 @@ def encode(book: Book, setup: Setup, journal_bytes: int, nodes: Sequence[bytes])
         "format_version": FORMAT_VERSION,
         "schema_version": KAPSO_SCHEMA_VERSION,
         "strategy_type": "generic",
-        "goal": book.goal,
-        "maximize_scoring": book.maximize,
-        **({"cost_config": book.policy.model_dump()} if book.policy.enabled else {}),
+        "goal": state.goal,
+        "maximize_scoring": state.maximize,
+        **({"cost_config": state.policy.model_dump()} if state.policy.enabled else {}),
         "setup": setup.model_dump(by_alias=True, exclude=unset),
-        "completed_iterations": len(book.done),
-        "last_stop": BUDGET_STOP if book.stopped_reason == BUDGET_STOP else None,
-        "stopped_reason": book.stopped_reason,
+        "completed_iterations": len(state.done),
+        "last_stop": BUDGET_STOP if state.stopped_reason == BUDGET_STOP else None,
+        "stopped_reason": state.stopped_reason,
         "journal_bytes": journal_bytes,
     }
     yield b"{\n"

@@ -1,4 +1,4 @@
-"""What is where in `.kapso/`, and writes that are whole or not at all."""
+"""The layout of `.kapso/`, and atomic writes."""
 
 import collections
 import contextlib
@@ -25,7 +25,7 @@ class Logs(NamedTuple):
     stderr: Path
 
     def existing(self) -> "Logs":
-        """These logs, with an empty file in the place of one that was never written."""
+        """These logs, with /dev/null for any that does not exist."""
         return Logs(*(path if path.exists() else Path(os.devnull) for path in self))
 
     def remove(self) -> None:
@@ -72,7 +72,7 @@ def folder_of(given: str | os.PathLike[str]) -> Path:
 
 
 def replace(path: Path, parts: Iterable[bytes]) -> None:
-    """Write a file whole. After an error, a kill or a power failure, the old content stands."""
+    """Replace a file atomically. An error, a kill or a power cut leaves the old content."""
     draft = path.with_name(f"{path.name}.new")
     with writing(path):
         try:
@@ -86,7 +86,7 @@ def replace(path: Path, parts: Iterable[bytes]) -> None:
 
 
 def sync(folder: Path) -> None:
-    """Have the names in a folder outlast a power failure."""
+    """fsync a folder, so that its entries survive a power failure."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,4 +1,4 @@
-"""`.kapso/journal.jsonl`: one event to a line, only ever added to."""
+"""`.kapso/journal.jsonl`: an append-only file with one event on each line."""
 
 import contextlib
 import json
@@ -15,7 +15,7 @@ _KINDS = {kind.__name__: kind for _, kind in TABLE}
 
 class Journal:
     def __init__(self, path: Path, length: int) -> None:
-        """Go on from `length` bytes. What follows them is a line that a kill cut short."""
+        """Append after `length` bytes. Anything beyond is a half-written line, and is dropped."""
         self.path, self.length = path, length
         with files.writing(path):
             self._file = open(path, "ab", buffering=0)  # noqa: SIM115 (see `close`)

@@ -1,4 +1,4 @@
-"""Being a campaign's only writer. The kernel drops both locks if this process dies.
+"""The two locks that make one process a campaign's only writer. Its death releases both.
 
 One is on the git directory itself, which `git clean` never removes, and which
 locking does not change. The other is on a file in `.kapso/`: it names the owner,
@@ -41,7 +41,8 @@ class Lock(contextlib.ExitStack):
                 files.replace(ignore, [b"*\n"])
 
     def _claim(self, descriptor: int) -> int:
-        # A git that a killed owner was just starting holds a copy of the lock until its exec.
+        # Retry briefly: a git process that a killed owner had just forked holds the lock until it
+        # execs.
         for _ in range(20):
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

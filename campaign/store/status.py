@@ -7,7 +7,7 @@ from typing import Annotated
 import psutil
 from pydantic import AwareDatetime, BaseModel, ConfigDict, PlainSerializer
 
-from kapso_cost.campaign.model.book import PlatformBudget
+from kapso_cost.campaign.model.state import PlatformBudget
 from kapso_cost.contract.values import Amount
 
 FORMAT_VERSION = 1
@@ -15,7 +15,7 @@ INTERRUPTED = "interrupted"  # the `error` after Ctrl-C or SIGTERM
 _MISSED_HEARTBEATS = 3
 _CLOCK_SLACK_SECONDS = 2
 
-_Moment = Annotated[AwareDatetime, PlainSerializer(datetime.isoformat)]
+_Timestamp = Annotated[AwareDatetime, PlainSerializer(datetime.isoformat)]
 
 
 class TimeBudget(BaseModel):
@@ -29,10 +29,10 @@ class Status(BaseModel):
     state: str
     pid: int
     host: str | None = None  # Kapso records none
-    heartbeat_at: _Moment
+    heartbeat_at: _Timestamp
     heartbeat_seconds: Amount | None = None
     phase: str | None = None
-    phase_started_at: _Moment | None = None
+    phase_started_at: _Timestamp | None = None
     iteration: int | None = None
     budget: TimeBudget | None = None
     platform_budget: PlatformBudget | None = None
@@ -45,7 +45,7 @@ class Status(BaseModel):
         return self.state in ("done", "failed")
 
     def health(self) -> str:
-        """The state, or one that Kapso's file has no word for: interrupted, dead or stalled."""
+        """The stored state, or one that we work out: interrupted, dead or stalled."""
         if self.ended:
             return INTERRUPTED if self.error == INTERRUPTED else self.state
         if self.host in (None, socket.gethostname()) and not self._writer_exists():
@@ -56,7 +56,7 @@ class Status(BaseModel):
     def _writer_exists(self) -> bool:
         try:
             process = psutil.Process(self.pid)
-            # A process younger than the last heartbeat has only inherited the pid.
+            # A process that started after the last heartbeat is another one that reuses the pid.
             born = process.create_time() - _CLOCK_SLACK_SECONDS
             return process.status() != psutil.STATUS_ZOMBIE and born < self.heartbeat_at.timestamp()
         except (psutil.NoSuchProcess, ValueError, OverflowError):

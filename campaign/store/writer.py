@@ -5,9 +5,9 @@ import os
 import time
 from pathlib import Path
 
-from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.model.events import Event
+from kapso_cost.campaign.model.state import CampaignState
 from kapso_cost.campaign.store import checkpoint, files
 from kapso_cost.campaign.store.checkpoint import Setup
 from kapso_cost.campaign.store.journal import Journal
@@ -16,32 +16,34 @@ from kapso_cost.campaign.store.reader import read_checkpoint, read_status
 from kapso_cost.contract.errors import CampaignError
 
 _SMALL_BYTES = 2**18  # up to here, the checkpoint is written on every change
-_BYTES_PER_SECOND = 2**20  # and from here, no faster than this
+_BYTES_PER_SECOND = 2**20  # a larger checkpoint is written at no more than this rate
 
 
 class Store:
-    """A campaign's journal and checkpoint. An event that cannot be saved has not happened.
+    """Writes the journal and the checkpoint. An event takes effect only once it is on disk.
 
     Not thread-safe.
     """
 
-    def __init__(self, lock: Lock, folder: Path, book: Book, setup: Setup, offset: int) -> None:
-        """`offset` is how much of the journal the book has."""
+    def __init__(
+        self, lock: Lock, folder: Path, state: CampaignState, setup: Setup, offset: int
+    ) -> None:
+        """`offset` is how many bytes of the journal `state` already includes."""
         self.folder = self._home = folder
-        self._lock, self._book, self._setup = lock, book, setup
-        self._nodes = [checkpoint.encode_node(node, book.policy) for node in book.nodes]
+        self._lock, self._state, self._setup = lock, state, setup
+        self._nodes = [checkpoint.encode_node(node, state.policy) for node in state.nodes]
         self._open(offset)
 
     def record(self, event: Event) -> Node:
-        node = self._book.after(event)
+        node = self._state.after(event)
         self._journal.append(event)
-        self._book.enter(node)
+        self._state.enter(node)
         place = slice(node.node_id, node.node_id + 1)
-        self._nodes[place] = [checkpoint.encode_node(node, self._book.policy)]
+        self._nodes[place] = [checkpoint.encode_node(node, self._state.policy)]
         return node
 
     def refresh(self, *, last: bool = False) -> None:
-        """Put back what was removed, and write the checkpoint if it is due."""
+        """Restore any of our files that were deleted, and write the checkpoint if it is due."""
         for retries in reversed(range(5)):
             try:
                 return self._refresh(last)
@@ -54,14 +56,14 @@ class Store:
 
     def _refresh(self, last: bool) -> None:
         if not self._journal.is_at(self.folder / files.JOURNAL) or self._written != self._stamp():
-            self._put_back()
+            self._restore()
         elif last or (self._saved < self._journal.length and time.monotonic() >= self._due):
             self._write_checkpoint(self._journal.length)
         if self.folder == self._home:
             self._lock.claim_folder()
 
-    def _put_back(self) -> None:
-        must_move = self.folder != self._home or self._is_taken()
+    def _restore(self) -> None:
+        must_move = self.folder != self._home or self._has_another_campaign()
         if must_move:
             self.folder = self._home / self._setup.name / files.FOLDER
             with files.writing(self.folder):
@@ -71,7 +73,7 @@ class Store:
         old, path = self._journal, self.folder / files.JOURNAL
         if old.is_at(path):
             self._write_checkpoint(old.length)
-        else:  # the book has every event, so the new checkpoint needs no journal before it
+        else:  # the new checkpoint has every event, so the journal can start empty
             with files.writing(path):
                 path.unlink(missing_ok=True)
             self._open(0)
@@ -82,7 +84,7 @@ class Store:
                 f"moved to {self.folder}. To resume it, put that folder in the place of the other"
             )
 
-    def _is_taken(self) -> bool:
+    def _has_another_campaign(self) -> bool:
         with contextlib.suppress(CampaignError):
             if found := read_checkpoint(self._home):
                 return not found.setup or found.setup.name != self._setup.name
@@ -95,7 +97,7 @@ class Store:
         self._journal = Journal(self.folder / files.JOURNAL, offset)
 
     def _write_checkpoint(self, offset: int) -> None:
-        parts = checkpoint.encode(self._book, self._setup, offset, self._nodes)
+        parts = checkpoint.encode(self._state, self._setup, offset, self._nodes)
         files.replace(self.folder / files.CHECKPOINT, parts)
         self._saved, self._written = offset, self._stamp()
         size = self._written[0] if self._written else 0

@@ -1,4 +1,4 @@
-"""What a campaign's figures say: about its estimator, its candidates, and other limits."""
+"""Analysis for reports: the estimator's accuracy, the Pareto front, and what-if replays."""
 
 import dataclasses
 import itertools
@@ -65,7 +65,7 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class Point:
-    """A candidate on the Pareto front, and the weights from and to which it wins, if any."""
+    """A candidate on the Pareto front, and the range of weights at which it wins, if any."""
 
     node: Node
     cost: float
@@ -73,9 +73,9 @@ class Point:
 
 
 def has_comparable_cost(node: Node) -> bool:
-    """Whether a run's cost can judge its estimate: it completed, or was ended for its cost.
+    """Whether a run's cost can be compared with its estimate: it completed, or overran.
 
-    That of a proof cannot, as its estimate is of all that it might have sent.
+    A proof's cost cannot, because its estimate is an upper bound.
     """
     return not node.proof and (node.evaluation_valid or node.ending in ("completed", "overrun"))
 
@@ -94,14 +94,14 @@ def accuracy(campaign: Campaign) -> Accuracy | None:
 
 
 def pareto_front(campaign: Campaign) -> list[Point]:
-    """The candidates that no other matches in both score and cost, cheapest first."""
+    """The candidates that no other equals or beats in both score and cost, cheapest first."""
     sign = 1 if campaign.maximize else -1
     places = [
-        _Place(Fraction(exact(node.cost.amount)), sign * Fraction(exact(node.score)), node)
+        _ExactPoint(Fraction(exact(node.cost.amount)), sign * Fraction(exact(node.score)), node)
         for node in rank(campaign.policy, campaign.nodes, maximize=campaign.maximize)
         if node.cost and node.score is not None
     ]
-    front: list[_Place] = []
+    front: list[_ExactPoint] = []
     for place in sorted(places, key=lambda place: (place.cost, -place.score, place.node.node_id)):
         if not front or place.score > front[-1].score:
             front.append(place)
@@ -110,16 +110,17 @@ def pareto_front(campaign: Campaign) -> list[Point]:
 
 
 def replay(campaign: Campaign, policy: CostPolicy, *, skip_over_budget: bool = False) -> Campaign:
-    """The same candidates, in the same order, under another policy, as far as it would get.
+    """Replay the candidates in their order under another policy, until it would stop.
 
-    One that was refused and would now run is charged its estimate, and has no score.
-    A refusal that was tried again later stands, and so does a resume past a stop.
+    A refused candidate that would now run is charged its estimate, and has no score. Refusals that
+    were later retried are kept. Where the real campaign was resumed after a budget stop, the replay
+    goes on too.
     """
     if policy.model_copy(update={"weight": campaign.policy.weight}) == campaign.policy:
-        return dataclasses.replace(campaign, policy=policy)  # a weight admits nothing
+        return dataclasses.replace(campaign, policy=policy)  # the weight only affects ranking
     last_turn = {node.branch_name: node for node in campaign.nodes}
     nodes: list[Node] = []
-    spend: list[Candidate] = []  # one stands for all so far, which keeps this linear
+    spend: list[Candidate] = []  # one entry holds the total, to keep this linear
     for old in campaign.nodes:
         if budget_spent(policy, spend):
             break
@@ -139,19 +140,19 @@ def _stops(node: Node) -> bool:
 
 
 @dataclass(frozen=True)
-class _Place:
+class _ExactPoint:
     cost: Fraction
     score: Fraction
     node: Node
 
 
-def _winning_weights(front: Sequence[_Place]) -> dict[int, tuple[float, float]]:
+def _winning_weights(front: Sequence[_ExactPoint]) -> dict[int, tuple[float, float]]:
     """The weights over which each node wins. Neighbours on the convex hull tie at their slope."""
 
-    def slope(cheaper: _Place, dearer: _Place) -> Fraction:
+    def slope(cheaper: _ExactPoint, dearer: _ExactPoint) -> Fraction:
         return (dearer.score - cheaper.score) / (dearer.cost - cheaper.cost)
 
-    hull: list[_Place] = []
+    hull: list[_ExactPoint] = []
     for place in front:
         while len(hull) > 1 and slope(hull[-2], hull[-1]) <= slope(hull[-1], place):
             hull.pop()

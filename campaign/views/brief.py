@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, EVALUATION_SCRIPT, MARKER, Node
 from kapso_cost.campaign.model.options import CampaignOptions
+from kapso_cost.campaign.model.state import CampaignState
 from kapso_cost.campaign.views import history, items
 from kapso_cost.campaign.views.proof_scores import own_amount
 from kapso_cost.compare.figures import with_unit
 from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.text import clip, count, one_line, size
 
-_WHOLE_BYTES = 100_000
-_MOST_BYTES = 195_000  # of all but the few lines that hold it together
+_WHOLE_HISTORY_BYTES = 100_000
+_MOST_BYTES = 195_000  # for the whole brief, less its headings
 _LATEST = 10
 _FAILURES = 5
 
@@ -42,24 +42,24 @@ _Sections = dict[int, dict[str, str]]
 class Briefing:
     """What all the briefs of a run have in common."""
 
-    program: str  # the way to start kapso-cost
+    program: str  # the command that starts kapso-cost
     folder: Path
     options: CampaignOptions
     pricing: str | None = None  # a shell command that prices the current folder; lacks --base
     baseline_estimate: CostEstimate | None = None
     links: Sequence[str] = ()
 
-    def brief(self, book: Book, node: Node) -> str:
-        sections = self._whole_history(book) or self._digest(book, node)
-        goal = {"": book.goal or (_SAVING if self.options.verify else "None given.")}
-        task = "\n".join(self._task(book, node))
-        pricing = "\n\n".join(self._cost(book, node))
+    def brief(self, state: CampaignState, node: Node) -> str:
+        sections = self._whole_history(state) or self._digest(state, node)
+        goal = {"": state.goal or (_SAVING if self.options.verify else "None given.")}
+        task = "\n".join(self._task(state, node))
+        pricing = "\n\n".join(self._cost(state, node))
         self._fit(goal, sections, _MOST_BYTES - _bytes(task) - _bytes(pricing))
-        parts = history.spend(book.policy, book.cost_used)
+        parts = history.spend(state.policy, state.cost_used)
         if sections:
             reading = f"{self._command('show')} NUMBER --diff"
             parts.append(f"To read an experiment's edit, run `{reading}`.")
-        if left_out := len(book.done) - len(sections):
+        if left_out := len(state.done) - len(sections):
             parts.append(
                 f"This is the best, your parent, the latest and the recent failures. It leaves out "
                 f"{count(left_out, 'experiment')}. To read them, run `{self._command('history')} "
@@ -69,39 +69,39 @@ class Briefing:
         chapters = {"Goal": goal[""], "History": "\n\n".join(parts), "Cost": pricing, "Task": task}
         return "\n".join(f"# {title}\n\n{text}\n" for title, text in chapters.items() if text)
 
-    def _whole_history(self, book: Book) -> _Sections | None:
+    def _whole_history(self, state: CampaignState) -> _Sections | None:
         """A section for every finished node, or None if together they are too long."""
-        sections, room = {}, _WHOLE_BYTES
-        for number in reversed(book.done):
-            sections[number] = self._section(book, book.nodes[number])
+        sections, room = {}, _WHOLE_HISTORY_BYTES
+        for number in reversed(state.done):
+            sections[number] = self._section(state, state.nodes[number])
             if (room := room - _bytes("\n".join(sections[number].values()))) < 0:
                 return None
         return sections
 
-    def _digest(self, book: Book, node: Node) -> _Sections:
-        best = book.best.node_id if book.best else None
-        chosen = {best, node.parent_node_id, *book.done[-_LATEST:], *book.failures[-_FAILURES:]}
-        return {n: self._section(book, book.nodes[n]) for n in chosen if n is not None}
+    def _digest(self, state: CampaignState, node: Node) -> _Sections:
+        best = state.best.node_id if state.best else None
+        chosen = {best, node.parent_node_id, *state.done[-_LATEST:], *state.failures[-_FAILURES:]}
+        return {n: self._section(state, state.nodes[n]) for n in chosen if n is not None}
 
-    def _section(self, book: Book, node: Node) -> dict[str, str]:
-        """A node as the history tools give it, but with only the items that it changed."""
-        section, shorter = history.section(book.policy, node), {}
-        if book.policy.enabled and (estimate := node.estimated_cost):
-            parent = self._parents_estimate(book, node)
+    def _section(self, state: CampaignState, node: Node) -> dict[str, str]:
+        """A node's history entry, listing only the items whose cost it changed."""
+        section, shorter = history.section(state.policy, node), {}
+        if state.policy.enabled and (estimate := node.estimated_cost):
+            parent = self._parents_estimate(state, node)
             shorter = {
                 "Estimate metadata": history.as_json(items.metadata_without_items(estimate)),
                 "Changed": "" if node.is_baseline else items.changed_items(estimate, parent),
                 "Notes": items.new_notes(estimate, None if node.is_baseline else parent),
             }
         if node.is_baseline and node.evaluation_valid:
-            shorter["Feedback"] = ""  # a second ranking of the items, by what verifying measured
+            shorter["Feedback"] = ""  # it would only list the items again
         section |= {label: text and history.entry(label, text) for label, text in shorter.items()}
         return {label: text for label, text in section.items() if text}
 
-    def _parents_estimate(self, book: Book, node: Node) -> CostEstimate | None:
+    def _parents_estimate(self, state: CampaignState, node: Node) -> CostEstimate | None:
         if node.parent_node_id is None:
             return self.baseline_estimate
-        return book.nodes[node.parent_node_id].estimated_cost
+        return state.nodes[node.parent_node_id].estimated_cost
 
     def _fit(self, goal: dict[str, str], sections: _Sections, room: int) -> None:
         """Replace the longest fields with the command that prints them, until the rest fit."""
@@ -122,8 +122,8 @@ class Briefing:
     def _command(self, name: str) -> str:
         return shlex.join([self.program, name, str(self.folder)])
 
-    def _cost(self, book: Book, node: Node) -> Iterator[str]:
-        if estimate := self._parents_estimate(book, node):
+    def _cost(self, state: CampaignState, node: Node) -> Iterator[str]:
+        if estimate := self._parents_estimate(state, node):
             total = one_line(clip(with_unit(own_amount(estimate), estimate.unit), 200))
             yield f"The files that you start from are estimated at {total} a run."
             yield from filter(None, [items.dearest_items(estimate)])
@@ -133,8 +133,8 @@ class Briefing:
                 f"the current folder: `({self.pricing} --base {node.parent_commit})`"
             )
 
-    def _task(self, book: Book, node: Node) -> Iterator[str]:
-        policy = book.policy
+    def _task(self, state: CampaignState, node: Node) -> Iterator[str]:
+        policy = state.policy
         yield (
             f"Build candidate {node.node_id} by editing the files in the current folder, which "
             f"start as {node.parent_branch_name}. What you leave there is committed for you. End "
@@ -144,7 +144,7 @@ class Briefing:
             "Build without running: do not run the candidate or its evaluation. It is evaluated "
             "afterwards, and no result that you report counts."
         )
-        yield f"A {'higher' if book.maximize else 'lower'} score is better."
+        yield f"A {'higher' if state.maximize else 'lower'} score is better."
         if self.options.verify:
             yield from (_VERIFYING, _ARRIVALS[self.options.append_only])
             if self.options.accept:
@@ -166,8 +166,8 @@ class Briefing:
             )
         if policy.enabled and policy.cap_per_candidate is not None:
             yield f"An estimate over {policy.cap_per_candidate} {policy.unit} is refused."
-        if self.options.skip_over_budget and book.left is not None:
-            left = f"{book.left} {policy.unit}"
+        if self.options.skip_over_budget and state.left is not None:
+            left = f"{state.left} {policy.unit}"
             yield f"Only {left} of the budget is left, and an estimate over that is refused."
         if policy.enabled and policy.weight:
             yield f"In ranking, a cost of 1 ({policy.unit}) counts as {policy.weight} of score."

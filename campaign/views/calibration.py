@@ -14,8 +14,8 @@ from kapso_cost.contract.values import exact, non_negative
 
 _LATEST = 200
 _OUTLIER = 4  # times the usual ratio
-_MOST_REFUSALS = 4  # that an outlier may cause
-_MUCH_SMALLER = 10  # times; such a run says little about the usual ratio of a larger one
+_MOST_REFUSALS = 4  # refusals that an outlier may cause before it is discounted
+_MUCH_SMALLER = 10  # a run this many times smaller says little about a larger one
 
 
 class _Run(NamedTuple):
@@ -25,12 +25,12 @@ class _Run(NamedTuple):
 
 
 def ratios(nodes: Sequence[Node], unit: str) -> list[float]:
-    """Measured over raw cost, for the latest runs whose cost can judge their estimate."""
+    """Measured cost divided by the uncalibrated estimate, for the latest comparable runs."""
     return [run.ratio for run in _runs(nodes, unit)]
 
 
 def trusted_ratios(nodes: Sequence[Node], unit: str) -> list[float]:
-    """The `ratios`, with each outlier that keeps getting candidates refused set to the median.
+    """The `ratios`, with the median in place of any outlier that keeps causing refusals.
 
     A refused candidate is never measured, so nothing else could correct such an outlier.
     """

@@ -1,4 +1,4 @@
-"""The three questions about a campaign's history, and the text that answers an agent."""
+"""The top, recent and similar candidates of a campaign, and their text for an agent."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from kapso_cost.admission import CostPolicy, rank
 from kapso_cost.campaign.model.campaign import Campaign, Node
-from kapso_cost.campaign.views.wording import outcome, standing
+from kapso_cost.campaign.views.wording import outcome, shown_outcome
 from kapso_cost.contract.text import one_line, printable
 
 NOTHING = "No experiments found."
@@ -53,13 +53,13 @@ def spend(policy: CostPolicy, used: float) -> list[str]:
 
 def section(policy: CostPolicy, node: Node) -> dict[str, str]:
     """A node's heading, and then its entries by their labels."""
-    result = f"score={node.score}" if outcome(node) == "ok" else standing(node).upper()
+    result = f"score={node.score}" if outcome(node) == "ok" else shown_outcome(node).upper()
     entries = {label: entry(label, text) for label, text in _facts(policy, node) if text}
     return {"": f"## Experiment {node.node_id} ({result})", **entries}
 
 
 def entry(label: str, text: str) -> str:
-    """A labelled text. Later lines are indented, so none can pass for a section or a figure."""
+    """A labelled text. Later lines are indented, so that they cannot fake a heading or a label."""
     gap = "" if text.startswith("\n") else " "
     return f"{label}:{gap}{printable(text)}".replace("\n", "\n    ")
 

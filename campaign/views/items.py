@@ -1,4 +1,4 @@
-"""An estimate's files or models, as an agent is told of them."""
+"""An estimate's files or models, described for an agent."""
 
 from kapso_cost.campaign.views.calibration import raw_items
 from kapso_cost.compare.figures import with_unit

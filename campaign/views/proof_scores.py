@@ -1,4 +1,4 @@
-"""What a proof means to a campaign: a price, a score, feedback and a saving."""
+"""Turning a proof into a campaign's estimate, score and feedback."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from kapso_cost.contract.estimate import CostEstimate
 from kapso_cost.contract.proof import Proof
 from kapso_cost.contract.values import exact
 
-_LEAST_SAVING = 0.01  # of what the items that it reaches cost
+_LEAST_SAVING = 0.01  # a share of the cost of the items that the change affects
 _KEPT = ("breakdown", "monthly", "notes")
 _NAMED = 10
 
@@ -24,7 +24,7 @@ def estimate_of(own: CostEstimate, priced: Proof) -> CostEstimate:
 
 
 def parts_of(estimate: CostEstimate) -> tuple[float, float]:
-    """Of an `estimate_of`: the price of the proof, and what a macro's queries have already cost."""
+    """Split an `estimate_of` into the proof's price and what macro queries have already cost."""
     return estimate.metadata["verifying"]["price"], estimate.metadata["verifying"]["spent"]
 
 
@@ -40,7 +40,7 @@ def measured_baseline(nodes: Iterable[Node]) -> Proof | None:
 
 
 def whole_cost(proof: Proof, baseline: Proof) -> float:
-    """The baseline's cost, in the seconds or the figure that this proof's saving is of."""
+    """The baseline's total cost, in the same measure as this proof's saving."""
     if proof.saving_of == "seconds":
         return baseline.seconds
     return max(baseline.measured, proof.base_measured)
@@ -51,7 +51,8 @@ def share_saved(proof: Proof, baseline: Proof) -> float:
     if proof.saving_of == "measured":
         saved = float(exact(proof.base_measured) - exact(proof.measured))
         return saved / (whole_cost(proof, baseline) or math.inf)
-    # The baseline's own times weigh the items, since the warehouse may be busier at another hour.
+    # Weight the items by the times from the baseline's own run, since the load on the warehouse
+    # varies.
     times = {item.name: item.seconds or 0 for item in baseline.items}
     reached = sum(times.get(i.name, i.base_seconds) for i in proof.items if i.base_seconds)
     return (proof.saving or 0) * min(reached / (baseline.seconds or math.inf), 1)

@@ -1,4 +1,4 @@
-"""What a campaign came to: its winner, against its baseline."""
+"""A campaign's result: its winner, and how that compares with the baseline."""
 
 from dataclasses import dataclass
 
@@ -86,7 +86,7 @@ def saving_of(checkpoint: Checkpoint, node: Node) -> Saving | None:
 def monthly_saving_of(checkpoint: Checkpoint, node: Node) -> Saving | None:
     """`saving_of` for 30 days, if the baseline's estimate says what a month costs.
 
-    It is a forecast, and so is never marked as measured.
+    This is a forecast, so it is never marked as measured.
     """
     if not (checkpoint.setup and (run := saving_of(checkpoint, node))):
         return None
@@ -129,7 +129,7 @@ def cheaper_tie(campaign: Campaign) -> Node | None:
     if not (campaign.policy.enabled and (best := campaign.best)):
         return None
     ties = [node for node in top(campaign) if node.score == best.score]
-    if best.proof:  # whose cost is that of verifying it
+    if best.proof:  # its cost is that of verifying, and not of running
         return None
     cheapest = min(ties, key=lambda node: charge(campaign.policy, node))
     return None if cheapest is best else cheapest
@@ -144,7 +144,7 @@ def lineage(campaign: Campaign, node: Node) -> list[Node]:
 
 
 def _baseline(campaign: Campaign, commit: str | None) -> Node | None:
-    """The baseline's last scored node, else its last. A duplicate stands for its original."""
+    """The baseline's last scored node, else its last node. A duplicate yields its original."""
     turns = [
         node if node.duplicate_of is None else campaign.nodes[node.duplicate_of]
         for node in campaign.nodes

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from kapso_cost.campaign.model.book import PlatformBudget
 from kapso_cost.campaign.model.campaign import Node
+from kapso_cost.campaign.model.state import PlatformBudget
 from kapso_cost.contract.text import count
 
 
@@ -27,8 +27,8 @@ def outcome(node: Node) -> str:
     return "unscored" if node.score is None else "ok"
 
 
-def standing(node: Node) -> str:
-    """The `outcome` as people are shown it, where being interrupted is no failure."""
+def shown_outcome(node: Node) -> str:
+    """The `outcome` for display, which also tells apart interrupted, baseline and no saving."""
     if node.proof and outcome(node) == "unscored":
         return "baseline" if node.is_baseline else "no saving"
     return "interrupted" if node.ending == "interrupted" else outcome(node)

@@ -7,7 +7,7 @@ from kapso_cost.admission import budget_spent
 from kapso_cost.campaign.model.campaign import Campaign, Node, time_building
 from kapso_cost.campaign.store.checkpoint import Checkpoint
 from kapso_cost.campaign.views.result import Result, monthly_saving_of, saving_of
-from kapso_cost.campaign.views.wording import duration, no_winner, standing
+from kapso_cost.campaign.views.wording import duration, no_winner, shown_outcome
 from kapso_cost.compare.figures import figure, with_unit
 from kapso_cost.contract.text import count
 
@@ -54,11 +54,12 @@ def _against_the_baseline(campaign: Campaign, result: Result) -> Iterator[str]:
     if baseline is None:
         start = "The baseline was never evaluated, so the gain in score is unknown."
         commit = result.baseline_commit
-        yield f"{start} To add it, {_way_to_add(campaign, commit)}" if commit else start
+        yield f"{start} To add it, {_how_to_add_baseline(campaign, commit)}" if commit else start
     elif baseline == result.best:
         yield "That is the baseline: no candidate beat it."
     elif result.score_change is None:
-        yield f"The baseline, node {baseline.node_id}, has no score: it is {standing(baseline)}."
+        why = shown_outcome(baseline)
+        yield f"The baseline, node {baseline.node_id}, has no score: it is {why}."
     else:
         words = ("worse", "better") if campaign.maximize else ("better", "worse")
         gain = _change(figure(abs(result.score_change)), result.score_change, baseline.score, words)
@@ -70,7 +71,7 @@ def _against_the_baseline(campaign: Campaign, result: Result) -> Iterator[str]:
         yield f"{sentence}."
 
 
-def _way_to_add(campaign: Campaign, commit: str) -> str:
+def _how_to_add_baseline(campaign: Campaign, commit: str) -> str:
     if budget_spent(campaign.policy, campaign.nodes):  # then a resume would start nothing
         return f"raise campaign_budget, and resume with --raise-limits --ref {commit[:12]}"
     return f"resume with --ref {commit[:12]}"

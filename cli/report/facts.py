@@ -1,10 +1,10 @@
-"""A report's facts as JSON, with every digit."""
+"""A report's facts as JSON, with no rounding."""
 
 import math
 from typing import Any
 
-from kapso_cost.campaign.model.book import PlatformBudget
 from kapso_cost.campaign.model.campaign import Campaign, Node, time_building
+from kapso_cost.campaign.model.state import PlatformBudget
 from kapso_cost.campaign.views import analysis, history
 from kapso_cost.campaign.views.result import monthly_saving_of, saving_of
 from kapso_cost.campaign.views.wording import outcome

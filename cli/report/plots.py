@@ -36,7 +36,7 @@ _STYLE: Any = {  # each matplotlib types these keys in its own way
 
 
 def plots(section: str, campaign: Campaign, other: Campaign | None) -> Iterator[tuple[str, bytes]]:
-    """The title and SVG of each plot for a section, but for those with nothing to show."""
+    """The title and SVG of each of a section's plots. Empty plots are skipped."""
     drawings: dict[str, list[Callable[[Axes, Campaign], None]]] = {
         "overview": [_spend_over_time] if campaign.policy.enabled else [_scores],
         "accuracy": [_accuracy],
@@ -182,7 +182,7 @@ def _running(campaign: Campaign, nodes: Sequence[Node]) -> list[float]:
 
 
 def _moments(nodes: Sequence[Node]) -> tuple[str, list[float]]:
-    """When each node ended, since the first began. Their order, where times are missing."""
+    """The x axis: when each node ended, or its position if the times are missing."""
     try:
         starts = [datetime.fromisoformat(node.started_at).timestamp() for node in nodes]
     except ValueError:

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kapso_cost.admission import CostPolicy
-from kapso_cost.campaign.model.book import PlatformBudget
 from kapso_cost.campaign.model.campaign import Campaign, Node, time_building
+from kapso_cost.campaign.model.state import PlatformBudget
 from kapso_cost.campaign.store.checkpoint import Checkpoint, RaisedLimit
 from kapso_cost.campaign.views import analysis, history
 from kapso_cost.campaign.views.calibration import has_learned, is_calibrated
 from kapso_cost.campaign.views.result import Result
 from kapso_cost.campaign.views.wording import count_candidates, describe_spend, duration
 from kapso_cost.cli.headline import file_lines, headline
-from kapso_cost.cli.history import short_standing
+from kapso_cost.cli.history import short_outcome
 from kapso_cost.cli.report.answer import answer, describe, search_cost
 from kapso_cost.compare import Proof, cells, proofs
 from kapso_cost.compare.figures import figure, plain_unit, rounded
@@ -29,7 +29,7 @@ _MOST_CANDIDATES = 100
 class ReportData:
     checkpoint: Checkpoint
     result: Result
-    files: Mapping[str, str]  # that the best changes
+    files: Mapping[str, str]  # the files that the best candidate changes
     diff: Sequence[str]  # the first lines of the best's diff
     other: Campaign | None  # the campaign as replayed under another policy
 
@@ -104,7 +104,7 @@ def _candidates(campaign: Campaign) -> Section:
             "building": "-" if seconds is None else duration(seconds),
         }
         figures = [figure(node.score), *(cells[name] for name in (*costs, *times))]
-        return [*_identify(node), *figures, "best" if node is best else short_standing(node)]
+        return [*_identify(node), *figures, "best" if node is best else short_outcome(node)]
 
     header = ("node", "branch", "score", *costs, *times, "outcome")
     return Section("candidates", "Candidates", lines, header, list(map(row, nodes)))

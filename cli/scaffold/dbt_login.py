@@ -24,11 +24,13 @@ _PROFILES = SecretFile(
 )
 
 
-def dbt_login(target: WrittenTarget, of_its_kind: Login) -> Login:
-    """The login for this target. `of_its_kind` is that of its warehouse without dbt."""
+def dbt_login(target: WrittenTarget, without_dbt: Login) -> Login:
+    """The login for this target. `without_dbt` is what its warehouse needs by itself."""
     project, profiles, adapter = target.project, target.file, adapter_named(target.type)
     texts = {key: target.text_of(key) for key in target.fields}
-    paths = {key: str(target.fields[key]) for key in adapter.key_files if _is_lacking(target, key)}
+    paths = {
+        key: str(target.fields[key]) for key in adapter.key_files if _is_missing_in_ci(target, key)
+    }
     others = {key: value for key, value in target.fields.items() if key not in paths}
     required, optional = _variables([others, *_contents(project)])
     advice = [f"The workflow cannot log in yet: {why}." for why in adapter.obstacles(texts)]
@@ -46,7 +48,7 @@ def dbt_login(target: WrittenTarget, of_its_kind: Login) -> Login:
                 f"""used, write {key}: "{{{{ env_var('{variable}', 'YOUR/PATH') }}}}"."""
             )
     if adapter.logs_in_as_its_kind(texts):
-        files += of_its_kind.files
+        files += without_dbt.files
     if profiles.parent != project or is_ignored(profiles):
         files.append(_PROFILES)
     if optional:
@@ -63,8 +65,8 @@ def dbt_login(target: WrittenTarget, of_its_kind: Login) -> Login:
     return Login(variables=required, files=files, target=pinned, advice=advice)
 
 
-def _is_lacking(target: WrittenTarget, key: str) -> bool:
-    """Whether a field names a file that a checkout would lack. Only a certificate is committed."""
+def _is_missing_in_ci(target: WrittenTarget, key: str) -> bool:
+    """Whether a field names a file that CI will lack. Only certificates count as committed."""
     if not (written := target.fields.get(key)) or written == "system":
         return False
     path = target.project / str(written)
@@ -82,7 +84,7 @@ def _clashes(target: WrittenTarget) -> Iterator[str]:
 
 
 def _contents(project: Path) -> Iterator[object]:
-    """What dbt renders of the project's own files."""
+    """The contents of the project's files in which dbt evaluates `env_var`."""
     yield from (_load(project / name) for name in _PROJECT_FILES)
     settings = _load(project / "dbt_project.yml") or {}
     for kind in _FOLDERS:
@@ -111,7 +113,7 @@ def _texts(value: object) -> Iterator[str]:
 
 
 def _load(path: Path) -> Any:
-    """A YAML file's content. None if there is none, or if it is for dbt to complain about."""
+    """A YAML file's content. None if it is missing or invalid, which dbt will report."""
     try:
         return yaml.safe_load(path.read_bytes())
     except (OSError, yaml.YAMLError):

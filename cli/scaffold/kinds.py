@@ -135,7 +135,7 @@ _NO_HISTORY = (
     "There is no run in target/, so prices will be the planner's guesses. For real ones, run "
     f"`dbt run`, copy target/run_results.json into {HISTORY}/, and set history in costs.py."
 )
-_SECONDS_A_FILE = 1  # several times what a model and its tests take, for a remote warehouse's sake
+_SECONDS_A_FILE = 1  # generous, to allow for a remote warehouse
 
 
 def _dbt(root: Path) -> Recipe:
@@ -154,7 +154,7 @@ def _dbt(root: Path) -> Recipe:
     inside = f"    project_dir={literal(folder)},\n" * (project != root)
     history, release = _last_run(target), dbt_release()
     has_history = bool(history or files_in(root / HISTORY))
-    is_money = warehouse.unit == "usd"  # which needs no history to be of use
+    is_money = warehouse.unit == "usd"  # a price in money is useful without a history
     is_timed = has_history and not is_money
     unit, limit = ("seconds", 10) if is_timed else (warehouse.unit, adapter.query_limit)
     lines = [f"{'# ' * (not has_history)}{_HISTORY}", f"unit={literal(unit)},"]
@@ -208,7 +208,7 @@ def _last_run(target: WrittenTarget) -> dict[str, str]:
 
 
 def _count_models(project: Path) -> int:
-    """Its SQL files and its packages', of which one may be a link to a folder above."""
+    """Count the SQL files of a project and its packages. A package may link to a parent folder."""
     folders = {project.resolve(), *(path.resolve() for path in project.glob("dbt_packages/*"))}
     files = {path for folder in folders for path in folder.rglob("*.sql")}
     return sum({"macros", "target"}.isdisjoint(path.parts[-8:]) for path in files)

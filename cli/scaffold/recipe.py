@@ -23,8 +23,8 @@ class Login:
     variables: Sequence[str] = ()  # each is set from the secret of its name
     optional_variables: Sequence[str] = ()  # likewise, but they may be empty
     files: Sequence[SecretFile] = ()
-    target: str = ""  # dbt's, where the profile alone does not settle it
-    advice: Sequence[str] = ()  # about what no secret can supply
+    target: str = ""  # dbt's target, if the profile picks it through a variable
+    advice: Sequence[str] = ()  # what the user must still do by hand
 
     @property
     def secrets(self) -> list[str]:
@@ -48,8 +48,8 @@ class Recipe:
     advice: str = ""  # what the user must still fill in, or know
     extras: Sequence[str] = ()
     adapter: str = ""  # dbt's package for the warehouse
-    dbt_core: str = ""  # a requirement for the release that rehearses here
-    is_beside_dbt: bool = False  # whether the user's dbt is another, such as dbt 2
+    dbt_core: str = ""  # the pip requirement for a dbt-core that we support
+    is_beside_dbt: bool = False  # whether we need a dbt apart from the user's, as for dbt 2
     project_dir: str = "."
     built_from: str = ""  # the branch whose dbt models the warehouse holds
     timeout: int | None = None  # in seconds, where the default is too short

@@ -112,7 +112,7 @@ _WRITE_SECRET = """\
   run: (umask 077; printenv CONTENT > "$RUNNER_TEMP/{name}")
 """
 
-# The label alone would outlast a push, so the comment records the commit that it was added to.
+# A label stays after a new push, so the comment records which commit was approved.
 _FIND_APPROVAL = """\
 - name: Find our comment, and any approval
   env:
@@ -185,7 +185,7 @@ def workflow(recipe: Recipe, has_submodules: bool) -> str:
         _INSTALL.format(command=install),
     ]
     if recipe.built_from:
-        branch, folder = map(_inert, (recipe.built_from, recipe.project_dir))
+        branch, folder = map(_quoted_for_github, (recipe.built_from, recipe.project_dir))
         variables = _entries(_from_secrets(login.variables))  # the project's own files may use them
         environment = variables and f"\n  env:{variables}"
         steps.append(
@@ -205,7 +205,7 @@ def _environment(login: Login) -> str:
     for file in login.files:
         values[file.variable] = "${{ runner.temp }}" + ("" if file.by_folder else f"/{file.name}")
     if login.target:
-        values["DBT_TARGET"] = _inert(login.target)
+        values["DBT_TARGET"] = _quoted_for_github(login.target)
     mark = "the login's secrets go here"
     if not values:
         return f"  # env: {mark}, as in PASSWORD: ${{{{ secrets.PASSWORD }}}}"
@@ -220,6 +220,6 @@ def _entries(values: Mapping[str, str]) -> str:
     return "".join(f"\n    {name}: {value}" for name, value in values.items())
 
 
-def _inert(text: str) -> str:
+def _quoted_for_github(text: str) -> str:
     """Text as a YAML string in which GitHub finds no expression to evaluate."""
     return literal(text.replace("${{", "${{ '${{' }}"))

@@ -4,8 +4,8 @@ import subprocess
 from campaigns import node, store
 from kapso_cost import CostEstimate
 from kapso_cost.campaign import Node, read_campaign
-from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.options import CampaignOptions
+from kapso_cost.campaign.model.state import CampaignState
 from kapso_cost.campaign.views import history
 from kapso_cost.campaign.views.brief import Briefing
 from kapso_cost.campaign.views.calibration import calibrate
@@ -15,11 +15,11 @@ TEXT = "é" * 1000
 
 
 def brief(folder, nodes, goal="Go faster"):
-    book = Book(read_campaign(store(folder, nodes)))
-    book.goal = goal
+    state = CampaignState(read_campaign(store(folder, nodes)))
+    state.goal = goal
     options = CampaignOptions(folder, "cost.yaml", evaluator="true")
     briefing = Briefing(program=COMMAND, folder=folder, options=options)
-    text = briefing.brief(book, Node(node_id=len(nodes), parent_node_id=3))
+    text = briefing.brief(state, Node(node_id=len(nodes), parent_node_id=3))
     assert len(text.encode()) < 200_000
     return text
 

@@ -10,9 +10,9 @@ from kapso_cost import CostEstimate
 from kapso_cost.admission import MeasuredCost
 from kapso_cost.campaign import Campaign, Node, read_campaign
 from kapso_cost.campaign.model import events
-from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.options import RunOptions
-from kapso_cost.campaign.model.turns import Turns
+from kapso_cost.campaign.model.scheduler import Scheduler
+from kapso_cost.campaign.model.state import CampaignState
 
 TELL = 'echo "${KAPSO_COST_LIMIT-absent}"'
 
@@ -69,10 +69,10 @@ def test_lanes_pass_the_budget_together_but_not_one_that_keeps_to_its_estimate()
     start = Campaign(
         goal="", policy=policy(campaign_budget=10), maximize=True, nodes=(*nodes, waiting)
     )
-    turns = Turns(Book(start), RunOptions(stop_overruns=True))
+    scheduler = Scheduler(CampaignState(start), RunOptions(stop_overruns=True))
     reports = [(0, 4), (1, 4), (1, 4.1), (2, 2)]
     passed = [
-        turns.note_total(nodes[n], MeasuredCost(amount=x, unit="credits")) for n, x in reports
+        scheduler.note_total(nodes[n], MeasuredCost(amount=x, unit="credits")) for n, x in reports
     ]
     assert [overrun and overrun.reason for overrun in passed] == [
         None,
@@ -80,7 +80,7 @@ def test_lanes_pass_the_budget_together_but_not_one_that_keeps_to_its_estimate()
         "campaign_budget",
         None,
     ]
-    assert turns.admission(waiting, two) is None
+    assert scheduler.admission(waiting, two) is None
 
 
 @pytest.mark.parametrize(("count", "limits"), [(1, [24]), (4, [8, 8, 8])])
@@ -99,36 +99,36 @@ def test_lanes_share_what_is_left_among_the_candidates_that_there_are(repo, coun
 def test_runs_that_keep_to_their_limits_never_pass_the_budget(lanes, stops):
     for rng in map(random.Random, range(20)):
         limits = policy(campaign_budget=25, cap_per_candidate=rng.choice([None, 7]))
-        book = Book(Campaign(goal="", policy=limits, maximize=True))
-        turns, told = (
-            Turns(book, RunOptions(stop_overruns=stops, skip_over_budget=True, lanes=lanes)),
+        state = CampaignState(Campaign(goal="", policy=limits, maximize=True))
+        scheduler, told = (
+            Scheduler(state, RunOptions(stop_overruns=stops, skip_over_budget=True, lanes=lanes)),
             {},
         )
         for _ in range(150):
-            if event := next_event(rng, turns, told, lanes):
-                book.enter(node := book.after(event))
-                turns.observe(event, node)
+            if event := next_event(rng, scheduler, told, lanes):
+                state.enter(node := state.after(event))
+                scheduler.observe(event, node)
             if isinstance(event, events.Admitted):
                 told[event.node_id] = event.limit
                 assert event.limit >= event.estimate.amount
-            amounts = [n.measured_cost.amount for n in book.nodes if n.measured_cost]
+            amounts = [n.measured_cost.amount for n in state.nodes if n.measured_cost]
             assert sum(map(Fraction, map(str, [*amounts, *told.values()]))) <= 25
-        assert book.cost_used > 15
+        assert state.cost_used > 15
 
 
-def next_event(rng, turns, told, lanes):
-    book = turns.book
-    if len(book.pending) + len(told) < lanes and turns.may_start():
+def next_event(rng, scheduler, told, lanes):
+    state = scheduler.state
+    if len(state.pending) + len(told) < lanes and scheduler.may_start():
         names = dict.fromkeys(("branch_name", "parent_branch_name", "parent_commit"), "a")
-        return events.Started(node_id=len(book.nodes), **names)
+        return events.Started(node_id=len(state.nodes), **names)
     if told and rng.random() < 0.4:
         number = rng.choice(list(told))
         total = MeasuredCost(amount=told.pop(number) * min(1, 2 * rng.random()), unit="credits")
-        assert turns.note_total(book.nodes[number], total) is None
+        assert scheduler.note_total(state.nodes[number], total) is None
         exit = events.CommandEnd(ending="completed")
         return events.RunEnded(node_id=number, exit=exit, measured=total)
     estimate = CostEstimate(rng.uniform(0, 6), "credits", "Chance")
-    return book.pending and turns.admission(book.nodes[min(book.pending)], estimate)
+    return state.pending and scheduler.admission(state.nodes[min(state.pending)], estimate)
 
 
 def test_a_machine_that_is_paid_by_time_is_charged_and_stopped_by_the_clock(repo):

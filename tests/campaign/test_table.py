@@ -11,9 +11,9 @@ from kapso_cost import CostEstimate
 from kapso_cost.admission import MeasuredCost, budget_spent, cost_used, rank
 from kapso_cost.campaign import Campaign, Judgement, Node
 from kapso_cost.campaign.model import events, table
-from kapso_cost.campaign.model.book import Book
 from kapso_cost.campaign.model.options import RunOptions
-from kapso_cost.campaign.model.turns import Turns
+from kapso_cost.campaign.model.scheduler import Scheduler
+from kapso_cost.campaign.model.state import CampaignState
 from kapso_cost.campaign.store import journal
 
 KINDS = sorted({kind for _, kind in table.TABLE}, key=str)
@@ -31,27 +31,27 @@ class World:
         self.resume()
 
     def resume(self):
-        self.book, self.alive = Book(self.start), set()
+        self.state, self.alive = CampaignState(self.start), set()
         for line in self.lines:
-            self.book.enter(self.book.after(journal.decode(json.loads(line))))
-        self.turns = Turns(self.book, self.options)
+            self.state.enter(self.state.after(journal.decode(json.loads(line))))
+        self.scheduler = Scheduler(self.state, self.options)
 
     def step(self):
-        unfinished = [node for node in self.book.nodes if node.stage != "done"]
-        if len(unfinished) < 3 and self.turns.may_start():
+        unfinished = [node for node in self.state.nodes if node.stage != "done"]
+        if len(unfinished) < 3 and self.scheduler.may_start():
             names = dict.fromkeys(("branch_name", "parent_branch_name", "parent_commit"), "a")
-            self.record(events.Started(node_id=len(self.book.nodes), **names))
+            self.record(events.Started(node_id=len(self.state.nodes), **names))
         elif unfinished and (event := self.next_for(self.rng.choice(unfinished))):
             self.record(event)
 
     def record(self, event):
-        node = self.book.after(event)
+        node = self.state.after(event)
         self.lines.append(journal.encode(event))
-        self.book.enter(node)
-        self.turns.observe(event, node)
+        self.state.enter(node)
+        self.scheduler.observe(event, node)
         if isinstance(event, events.Admitted):
-            budget = self.book.policy.campaign_budget
-            assert budget is None or self.book.cost_used <= budget
+            budget = self.state.policy.campaign_budget
+            assert budget is None or self.state.cost_used <= budget
             self.bills[node.node_id] = event.estimate.amount
             self.launches.append(node.node_id)
             self.alive.add(node.node_id)
@@ -78,7 +78,9 @@ class World:
             return events.Built(
                 node_id=number, commit="c", tree=str(rng.randrange(30)), solution=""
             )
-        return self.turns.admission(node, CostEstimate(rng.randrange(10) / 10, "credits", "Chance"))
+        return self.scheduler.admission(
+            node, CostEstimate(rng.randrange(10) / 10, "credits", "Chance")
+        )
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -87,14 +89,14 @@ def test_through_any_events_and_kills_every_launch_is_charged_exactly_once(seed)
     for _ in range(150):
         world.step()
         if world.rng.random() < 0.05:
-            before = world.book.nodes
+            before = world.state.nodes
             world.resume()
-            assert world.book.nodes == before
-        book = world.book
-        assert book.cost_used == pytest.approx(sum(world.bills.values()))
-        assert book.cost_used == cost_used(book.policy, book.nodes)
-        assert book.is_spent == budget_spent(book.policy, book.nodes)
-        assert list(book.ranked()) == rank(book.policy, book.nodes, maximize=book.maximize)
+            assert world.state.nodes == before
+        state = world.state
+        assert state.cost_used == pytest.approx(sum(world.bills.values()))
+        assert state.cost_used == cost_used(state.policy, state.nodes)
+        assert state.is_spent == budget_spent(state.policy, state.nodes)
+        assert list(state.ranked()) == rank(state.policy, state.nodes, maximize=state.maximize)
     assert world.launches == sorted(set(world.launches)) != []
 
 

@@ -1,6 +1,7 @@
-"""Having an evaluator run the candidate's code, where its set-up leads to the user's working copy.
+"""Making an evaluator import the candidate's code, and not the user's working copy.
 
-Any Python that it starts finds this folder's `sitecustomize` first, which does the rest.
+An editable install or PYTHONPATH may point at the working copy. So this folder goes first on
+PYTHONPATH, and its `sitecustomize` redirects those imports.
 """
 
 import os
@@ -11,17 +12,17 @@ from pathlib import Path
 def variables(env: Mapping[str, str], working_copy: Path, worktree: Path) -> dict[str, str]:
     """What to change in an evaluator's environment."""
 
-    def with_twins(name: str) -> Iterator[str]:
+    def mirrored(name: str) -> Iterator[str]:
         for entry in env[name].split(os.pathsep) if env.get(name) else ():
             real = Path(os.path.realpath(entry))
             if os.path.isabs(entry) and real.is_relative_to(working_copy):
-                twin = worktree / real.relative_to(working_copy)
-                yield from [str(twin)] if os.path.realpath(twin) != str(real) else []
+                mirror = worktree / real.relative_to(working_copy)
+                yield from [str(mirror)] if os.path.realpath(mirror) != str(real) else []
             yield entry
 
     changes = {
-        "PYTHONPATH": os.pathsep.join([os.path.dirname(__file__), *with_twins("PYTHONPATH")]),
+        "PYTHONPATH": os.pathsep.join([os.path.dirname(__file__), *mirrored("PYTHONPATH")]),
         "KAPSO_CHECKOUT": str(working_copy),
         "KAPSO_WORKTREE": str(worktree),
     }
-    return changes | ({"PATH": os.pathsep.join(with_twins("PATH"))} if env.get("PATH") else {})
+    return changes | ({"PATH": os.pathsep.join(mirrored("PATH"))} if env.get("PATH") else {})

@@ -1,7 +1,7 @@
-"""Runs as an evaluator's Python starts, and turns imports from the working copy to the worktree.
+"""Redirects an evaluator's imports from the user's working copy to the candidate's worktree.
 
-An editable install can be a path or an import hook of any design, so this looks
-at where an import would end. That Python may be as old as 3.7, and lack kapso-cost.
+An editable install can be a path entry or any kind of import hook, so this checks the file that an
+import resolves to. It must run on Python 3.7, without kapso-cost installed.
 """
 
 from __future__ import annotations
@@ -28,29 +28,29 @@ class Redirect:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        self._add_twins_to_path()
+        self._mirror_sys_path()
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (each.find_spec(name, path, target) for each in later if hasattr(each, "find_spec"))
         spec = next(filter(None, specs), None)
         if spec is None or not spec.has_location or not spec.origin:
             return spec
-        twin = self._twin(spec.origin)
-        if twin and os.path.exists(twin):
-            return importlib.util.spec_from_file_location(name, twin)
-        if twin and _is_tracked(spec.origin):
+        mirror = self._in_worktree(spec.origin)
+        if mirror and os.path.exists(mirror):
+            return importlib.util.spec_from_file_location(name, mirror)
+        if mirror and _is_tracked(spec.origin):
             raise ModuleNotFoundError(f"No module named {name!r} in this candidate", name=name)
         return spec
 
-    def _add_twins_to_path(self) -> None:
-        """Add the worktree's twin of each new `sys.path` entry, for the candidate's new modules."""
+    def _mirror_sys_path(self) -> None:
+        """Mirror each new `sys.path` entry in the worktree, where a candidate may add modules."""
         for entry in [entry for entry in sys.path if entry not in self._seen]:
             self._seen.add(entry)
-            twin = self._twin(entry)
-            if twin and twin not in sys.path:
-                sys.path.insert(sys.path.index(entry), twin)
+            mirror = self._in_worktree(entry)
+            if mirror and mirror not in sys.path:
+                sys.path.insert(sys.path.index(entry), mirror)
 
-    def _twin(self, path: str) -> str | None:
-        """The worktree's twin of a path in the working copy. None for an installed package."""
+    def _in_worktree(self, path: str) -> str | None:
+        """Map a path in the working copy to the worktree. None for an installed package."""
         real = os.path.join(os.path.realpath(path), "")
         is_installed = "-packages" + os.sep in real or real.startswith(sys.base_prefix + "/lib")
         if (
@@ -59,8 +59,10 @@ class Redirect:
             or not real.startswith(self._working_copy)
         ):
             return None
-        twin = os.path.normpath(self._worktree + real[len(self._working_copy) :])
-        return None if os.path.realpath(twin) == os.path.normpath(real) else twin  # it is linked
+        mirror = os.path.normpath(self._worktree + real[len(self._working_copy) :])
+        return (
+            None if os.path.realpath(mirror) == os.path.normpath(real) else mirror
+        )  # it is linked
 
 
 def _is_tracked(file: str) -> bool:
@@ -71,7 +73,7 @@ def _is_tracked(file: str) -> bool:
     return subprocess.run(command, capture_output=True).returncode == 0
 
 
-def _run_the_one_that_this_hides() -> None:
+def _run_original_sitecustomize() -> None:
     here = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != here]
     spec = PathFinder.find_spec(__name__, sys.path)
@@ -85,4 +87,4 @@ if __name__ == "sitecustomize":
         sys.meta_path.insert(
             0, Redirect(os.environ["KAPSO_CHECKOUT"], os.environ["KAPSO_WORKTREE"])
         )
-    _run_the_one_that_this_hides()
+    _run_original_sitecustomize()

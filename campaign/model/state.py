@@ -1,4 +1,4 @@
-"""A campaign under way, with running values, so that an event costs the same at any length."""
+"""A running campaign's nodes, with totals kept up to date so that no event rescans them."""
 
 import bisect
 import dataclasses
@@ -14,18 +14,18 @@ from kapso_cost.campaign.model.events import Event
 from kapso_cost.contract.values import Amount, exact
 
 
-class Book:
-    """The nodes, and what follows from them. Not thread-safe."""
+class CampaignState:
+    """The nodes, with their spend, ranking and stages indexed. Not thread-safe."""
 
     def __init__(self, campaign: Campaign) -> None:
         self._start = campaign
         self.goal, self.policy, self.maximize = campaign.goal, campaign.policy, campaign.maximize
         self.stopped_reason = campaign.stopped_reason
         self.nodes: list[Node] = []
-        self.used = Decimal()  # with the estimates that running candidates hold
+        self.used = Decimal()  # includes the estimates of running candidates
         self.pending: set[int] = set()
         self.running: set[int] = set()
-        self.done: list[int] = []  # in order, as are the failures
+        self.done: list[int] = []  # sorted by node id, as is `failures`
         self.failures: list[int] = []
         self.refused: set[tuple[str, str]] = set()  # the branches and commits of `refusals`
         self._ranking: list[tuple[Decimal, int]] = []
@@ -34,7 +34,7 @@ class Book:
             self.enter(node)
 
     def after(self, event: Event) -> Node:
-        """What an event would make of its node. Raises `IllegalEvent`."""
+        """The event's node as it would be afterwards. Changes nothing. Raises `IllegalEvent`."""
         if not 0 <= event.node_id <= len(self.nodes):
             raise table.IllegalEvent(f"node {event.node_id} does not follow {len(self.nodes) - 1}")
         return table.apply(self._get(event.node_id), event)
@@ -89,7 +89,7 @@ class Book:
         return self.nodes[number] if number < len(self.nodes) else None
 
     def _note_run(self, node: Node) -> None:
-        if node.ending in ("interrupted", "lost"):  # which says nothing about its files
+        if node.ending in ("interrupted", "lost"):  # so the same files may run again
             if self._runs.get(node.tree) == node.node_id:
                 del self._runs[node.tree]
         elif node.tree and (node.ending or node.stage == "evaluating"):
@@ -110,10 +110,12 @@ class PlatformBudget(BaseModel):
     refused: int
 
     @classmethod
-    def of(cls, campaign: Campaign | Book) -> "PlatformBudget | None":
+    def of(cls, campaign: Campaign | CampaignState) -> "PlatformBudget | None":
         if not (policy := campaign.policy).enabled:
             return None
-        refused = campaign.refused if isinstance(campaign, Book) else refusals(campaign.nodes)
+        refused = (
+            campaign.refused if isinstance(campaign, CampaignState) else refusals(campaign.nodes)
+        )
         return cls(
             used=campaign.cost_used,
             budget=policy.campaign_budget,
