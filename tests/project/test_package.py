@@ -1,8 +1,8 @@
 import importlib
 import inspect
+import re
 import subprocess
 import sys
-from functools import cached_property
 from pathlib import Path
 
 import click
@@ -11,10 +11,18 @@ from pydantic import BaseModel
 
 import kapso_cost
 from kapso_cost.cli.main import cli
-from kapso_cost.estimators import toolkit
+from kapso_cost.estimators import Warehouse
 from support import FOLDERS, ROOT, commit
 
-PUBLIC = ["", ".admission", ".campaign", ".compare", ".estimators", ".testing"]
+PUBLIC = [
+    "",
+    ".admission",
+    ".campaign",
+    ".compare",
+    ".estimators",
+    ".estimators.toolkit",
+    ".testing",
+]
 
 
 def test_the_wheel_holds_every_source_file():
@@ -56,40 +64,42 @@ print(Dbt.__name__)
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "Dbt\n"
 
 
-def arguments(function):
-    signature = inspect.signature(function)
-    public = (p for name, p in signature.parameters.items() if not name.startswith("_"))
-    plain = [p.replace(annotation=p.empty) for p in public]
-    plain = [
-        p.replace(default=...) if callable(p.default) and p.default is not p.empty else p
-        for p in plain
-    ]
-    return str(inspect.Signature(plain))
+def words_of_the_docs():
+    """The words in their code spans and blocks. `--max-failures` counts as `max_failures` too."""
+    text = "\n".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    code = " ".join(re.findall(r"(?s)```.*?```|`[^`]+`", text))
+    return set(re.findall(r"[A-Za-z]\w*", code + " " + code.replace("-", "_")))
 
 
-def describe(name, value):
-    if not inspect.isclass(value):
-        return [f"{name}{arguments(value)}"]
-    if issubclass(value, BaseException):
-        return [f"{name} is a {value.__base__.__name__}"]
-    is_model = issubclass(value, BaseModel)
-    lines = [f"{name}.{field}" for field in value.model_fields] if is_model else []
-    lines += [] if is_model else [f"{name}{arguments(value)}"]
-    for member in sorted(set(dir(value)) - set(dir(BaseModel) if is_model else ())):
-        found = getattr(value, member)
-        is_promised = not member.startswith(("_", "test_"))  # a suite's checks come and go
-        if is_promised and (callable(found) or isinstance(found, property | cached_property)):
-            lines.append(f"{name}.{member}{arguments(found) if callable(found) else ''}")
-    return lines
+def describe(name, value, shown):
+    """A name, with its positional parameters and the keywords that the docs show."""
+    if inspect.isclass(value) and issubclass(value, BaseException):
+        return f"{name} is a {value.__base__.__name__}"
+    if not callable(value) or hasattr(value, "model_fields"):
+        return name
+    given = inspect.signature(value).parameters.values()
+    kept = [p for p in given if p.kind is p.POSITIONAL_OR_KEYWORD]
+    kept += sorted((p for p in given if p.kind is p.KEYWORD_ONLY and p.name in shown), key=str)
+    kept = [p.replace(default=...) if inspect.isfunction(p.default) else p for p in kept]
+    return f"{name}{inspect.Signature([p.replace(annotation=p.empty) for p in kept])}"
+
+
+def members(kind):
+    """The fields and methods of a class, less those that its signature or `Warehouse` pins."""
+    bases = {BaseModel, BaseException, Warehouse} & {*kind.__mro__[1:]}
+    pinned = {*getattr(kind, "__dataclass_fields__", ()), *(n for base in bases for n in dir(base))}
+    return {*dir(kind), *getattr(kind, "model_fields", ())} - pinned
 
 
 def surface():
+    shown, seen = words_of_the_docs(), set()
     for module in (importlib.import_module(f"kapso_cost{name}") for name in PUBLIC):
-        for name in module.__all__:
-            yield from describe(f"{module.__name__}.{name}", getattr(module, name))
-    for name in toolkit.__all__:
-        value = getattr(toolkit, name)
-        yield f"{toolkit.__name__}.{name}{arguments(value) if inspect.isfunction(value) else ''}"
+        for name in shown & {*module.__all__} - seen:  # the toolkit repeats some names
+            seen.add(name)
+            path, value = f"{module.__name__}.{name}", getattr(module, name)
+            yield describe(path, value, shown)
+            for member in shown & members(value) if inspect.isclass(value) else ():
+                yield describe(f"{path}.{member}", getattr(value, member, None), shown)
     context = click.Context(cli)
     for name in cli.list_commands(context):
         for parameter in cli.get_command(context, name).params:
@@ -97,6 +107,7 @@ def surface():
 
 
 def test_the_public_surface_is_pinned():
+    """It holds the flags, and the public names that the docs show. Lines may only be added."""
     pinned = Path(__file__).with_name("surface.txt").read_text().splitlines()
     assert sorted(surface()) == sorted(pinned)
 
