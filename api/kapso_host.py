@@ -65,7 +65,7 @@ def warnings(result: Any, *, was_async: bool) -> dict[str, str]:
     if not reasons or not _is_installed():
         return {}
     why = ", and ".join(reasons)
-    return {"kapso-rejects": f"Kapso alone would reject it: {why}; @isolated cures that"}
+    return {"kapso-rejects": f"Kapso alone would reject it: {why}; @isolated fixes that"}
 
 
 @functools.cache  # cached in the fork server, so that no child has to search its path

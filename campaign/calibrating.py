@@ -89,7 +89,7 @@ class _Calibrated:
             estimate = _with_note(estimate, note)
         elif ratios != (measured := calibration.ratios(nodes, raw.unit)):
             worst = max(old for old, new in zip(measured, ratios, strict=True) if old != new)
-            note = f"A run that cost {worst:.3g} times its estimate is taken for an outlier."
+            note = f"A run that cost {worst:.3g} times its estimate is treated as an outlier."
             estimate = _with_note(estimate, note)
         return for_caller(estimate, context)
 

@@ -36,7 +36,7 @@ def clean(given: str | os.PathLike[str], *, keep: int, delete: bool) -> list[Los
     """
     folder = files.folder_of(given).absolute()
     if require_checkpoint(folder).setup is None:
-        raise CampaignError(f"{folder} holds a campaign of Kapso's, whose branches are not ours")
+        raise CampaignError(f"{folder} holds a campaign that Kapso ran, so its branches are kept")
     repository = Repository.open(folder.parent)
     with Lock(repository.git_dir, folder) as lock:
         lock.claim_folder()

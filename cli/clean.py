@@ -21,7 +21,7 @@ def command(*, folder: str, keep: int, yes: bool) -> None:
     with --ref, have moved, or have checked out.
     """
     if (losers := clean(folder, keep=keep, delete=yes)) is None:
-        say("No candidate has both a valid score and its commit, so nothing is deleted.")
+        say("No scored candidate still has its commit, so nothing is deleted.")
         return
     for loser in losers:
         if loser.spared:

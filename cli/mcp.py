@@ -89,7 +89,7 @@ def command(folder: Path) -> None:
 
     @server.tool()
     def search_similar_experiments(query: str, k: _Count = 3) -> str:
-        """The experiments that share the most telling words with a query, such as a new idea."""
+        """The experiments whose words best match a query, such as a new idea."""
         campaign = read()
         return history.describe(campaign, history.similar(campaign, query, k), query)
 

@@ -52,7 +52,7 @@ _GROUPS = {
     ),
     "Scoring": (
         click.option("--verify", is_flag=True,
-                     help="Score by the time saved, of those that build the baseline's tables."),
+                     help="Score by time saved. A candidate must build the baseline's tables."),
         params.proof_terms,
         click.option("--evaluator", metavar="CMD",
                      help="A shell command.  [default: each one's kapso_evaluation/evaluate.py]"),
@@ -130,7 +130,7 @@ def command(*, repo: str, **given: Any) -> int:
         campaign = execute(request)
     except EstimatorError as error:
         complain(f"error: {error}\n")
-        complain("The candidate is kept. Add --resume to go on, and --keep-going to pass over it.")
+        complain("The candidate is kept. Add --resume to go on, and --keep-going to skip it.")
         return Exit.ESTIMATOR
     except KeyboardInterrupt:
         complain("What was recorded is kept. Add --resume to go on.")
@@ -139,7 +139,7 @@ def command(*, repo: str, **given: Any) -> int:
         _say_unless_closed(line)
     if campaign.stopped_reason == FAILURE_STOP:
         failures = count(request.max_failures or 0, "failure")
-        complain(f"error: {failures} in a row. Put the cause right, and add --resume to go on.")
+        complain(f"error: {failures} in a row. Fix the cause, and add --resume to go on.")
         return Exit.USAGE
     return Exit.FINE
 

@@ -101,7 +101,7 @@ class Settings:
         for key in table:
             if key not in known:
                 near = difflib.get_close_matches(key.lower(), known, n=1)
-                hint = f"did you mean {near[0]}?" if near else f"here go {', '.join(known)}"
+                hint = f"did you mean {near[0]}?" if near else f"the choices are {', '.join(known)}"
                 raise self._error(f"{where}{key}", f"is not a setting; {hint}")
 
     def _error(self, key: str, problem: str) -> ConfigError:
@@ -140,7 +140,7 @@ def _in_pyproject(path: Path) -> Settings | None:
         if os.access(path, os.R_OK) and b"tool.kapso" in path.read_bytes():
             raise
         # A broken pyproject.toml that has none of our settings is no reason to stop.
-        warnings.warn(f"{error}; it is passed over", stacklevel=1)
+        warnings.warn(f"{error}; it is ignored", stacklevel=1)
         return None
     for name, values in tools.items() if isinstance(tools, dict) else ():
         if name.lower().replace("_", "-") == "kapso-cost":

@@ -47,9 +47,9 @@ _options = params.stack(
     click.option("--max-item-increase", type=_limit, multiple=True, metavar="50%|AMOUNT",
                  help="Exit 1 if any one file or model rises by more. Repeatable."),
     click.option("--ignore-below", type=params.amount, metavar="AMOUNT",
-                 help="A rise of at most this much fails no percentage."),
+                 help="Percentage limits ignore a rise of up to this amount."),
     click.option("--approved", is_flag=True,
-                 help="Show which limits are exceeded, and pass all the same."),
+                 help="Show which limits are exceeded, but pass anyway."),
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object per ref."),
     click.option("--markdown", is_flag=True, help="Print a comment for a pull request."),
     click.option("--pdb", "debug", is_flag=True,
@@ -83,7 +83,7 @@ def command(
     """Price refs with ESTIMATOR, a dotted name such as costs.estimate.
 
     The estimator is imported from the current folder, never from the ref, and
-    what it prints goes to stderr. Flags can also stand in kapso-cost.toml.
+    what it prints goes to stderr. Flags can also be set in kapso-cost.toml.
     """
     if base is None:
         _refuse_without_base("merge_base", "max_increase", "max_item_increase", "ignore_below")

@@ -24,7 +24,7 @@ _options = params.stack(
     click.option("--merge-base", is_flag=True,
                  help="Compare with the commit where the ref left --base."),
     click.option("--cap", type=params.amount, required=True, metavar="AMOUNT",
-                 help="Build nothing if all that may be sent is priced higher."),
+                 help="Build nothing if verifying may cost more than this."),
     params.proof_terms,
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
     click.option("--markdown", is_flag=True, help="Print a comment for a pull request."),
@@ -32,7 +32,7 @@ _options = params.stack(
                  help="Show a few rows that differ.  [default: only in plain text]"),
     click.option("--repo", default=".", metavar="DIR", help="The repository.  [default: .]"),
     click.option("--deadline", type=params.seconds, default=f"{DEFAULT_DEADLINE:g}",
-                 show_default=True, metavar="SECONDS", help="The time limit of all the running."),
+                 show_default=True, metavar="SECONDS", help="The time limit for the whole run."),
     params.estimator_limits,
     params.confinement,
 )  # fmt: skip
@@ -61,7 +61,7 @@ def command(
 
     ESTIMATOR is the dotted name of a SQL estimator or of Dbt. It exits with 0 if
     the results are the same, and with 1 if they differ, cannot be verified, or
-    would cost more than --cap. Flags can also stand in kapso-cost.toml.
+    would cost more than --cap. Flags can also be set in kapso-cost.toml.
     """
     as_json, markdown = params.either("--json or --markdown", as_json=as_json, markdown=markdown)
     rivals = {"uncommitted": uncommitted, "ref": ref not in (None, "HEAD")}

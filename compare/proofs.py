@@ -22,7 +22,7 @@ def title(proof: Proof) -> str:
     if not proof.same_results:
         return "The results differ." if "differs" in statuses else "The results cannot be verified."
     if "accepted" in statuses:
-        return "Same results, but for what is accepted."
+        return "Same results, apart from the accepted differences."
     return "Same results." if "same" in statuses else "Nothing to compare."
 
 

@@ -94,7 +94,7 @@ def _is_positive(amount: object) -> bool:
 
 def _suggest_refusing(error: CannotPriceError) -> None:
     warnings.warn(
-        f"{error.ref!r} cannot be priced through its own fault, but the fallback's price may let "
+        f"{error.ref!r} has a fault and cannot be priced, but the fallback's price may let "
         "it run; with isolated(refuse_at=AMOUNT), the cap would refuse it. "
         + printable(clip(error.message, 300)),
         RuntimeWarning,

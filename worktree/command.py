@@ -86,7 +86,7 @@ class Process:
             stderr, _, status = stderr.rpartition(b"\n")
         self.stderr = stderr.decode(errors="replace").strip()
         if status != b"0":
-            raise GitFailure(self.stderr or "git failed without a word")
+            raise GitFailure(self.stderr or "git failed with no message")
         return stdout
 
     def ask(self, lines: bytes) -> bytes | None:

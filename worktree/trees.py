@@ -34,7 +34,7 @@ _WHAT_IS_MISSING = {
     "git-annex file": "has no content in a worktree; have the estimator read it from your checkout",
 }
 _NO_INOTIFY = (
-    "inotify is used up, so every call checks out all of its files again; "
+    "the inotify limit is reached, so every call checks out all of its files again; "
     "raise fs.inotify.max_user_watches and fs.inotify.max_user_instances with sysctl"
 )
 
@@ -147,7 +147,7 @@ class _Tree:
         for path, kind in self._checkout.missing.items():
             yield f"the {kind} {os.fsdecode(path)!r} of {ref!r} {_WHAT_IS_MISSING[kind]}"
         if failure := self._checkout.filter_failure:
-            yield f"some files of {ref!r} are as git stores them, because of this {failure}"
+            yield f"some files of {ref!r} were checked out unfiltered, because of this {failure}"
         paths = self.inputs.paths
         if paths is not None and all(map(is_setting, self._checkout.index.paths)):
             yield f"no file of {ref!r} matches the paths {list(paths)}"

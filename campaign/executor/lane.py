@@ -70,7 +70,7 @@ class Lane:
             )
             raise CampaignError(
                 "the baseline could not be measured, so no saving can be shown. "
-                f"{last or 'The budget is spent.'}\nPut that right, and add --resume, "
+                f"{last or 'The budget is spent.'}\nFix that, and add --resume, "
                 "with --raise-limits if you raise a limit."
             )
 

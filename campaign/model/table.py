@@ -129,7 +129,7 @@ def _stop_run(node: Node, event: events.RunStopped) -> Changes:
 def _verify(node: Node, event: events.Verified) -> Changes:
     changes = _end_run(node, event) | {"proof": event.proof}
     if event.priced is not None and (old := node.estimated_cost):
-        basis = "What verifying sent, of which a part is only priced"
+        basis = "The cost of verifying, partly measured and partly estimated"
         changes["estimated_cost"] = CostEstimate(event.priced, old.unit, basis, old.metadata)
     return changes
 

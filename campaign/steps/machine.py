@@ -48,6 +48,6 @@ def raise_if_at_fault(error: str, *, from_user_code: bool = False) -> None:
 
 def fault(error: object) -> CampaignError:
     return CampaignError(
-        f"the machine is at fault, and no candidate: {clip(one_line(str(error)), 1000)}. "
-        "What was recorded is intact, so put that right, and resume"
+        f"the machine failed, which is no candidate's fault: {clip(one_line(str(error)), 1000)}. "
+        "What was recorded is intact, so fix that, and resume"
     )

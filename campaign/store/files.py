@@ -109,7 +109,7 @@ def writing(path: Path) -> Iterator[None]:
     except OSError as error:
         raise CampaignError(
             f"cannot write {path}: {error.strerror or error}. What was recorded is intact, "
-            "so put that right, and resume"
+            "so fix that, and resume"
         ) from error
 
 

@@ -25,7 +25,7 @@ _VERIFYING = (
     "The score is the share of the baseline's time that you save, or on BigQuery of its bytes. "
     "Each file or model that your change reaches is built beside the baseline's, on today's rows "
     "and on fewer rows in another order, and must give the same columns and rows. A deleted item "
-    "or test, a changed project setting, or changed Jinja that rests on the target makes the "
+    "or test, a changed project setting, or changed Jinja that depends on the target makes the "
     "candidate invalid. Its estimate is the price of comparing."
 )
 _ARRIVALS = {

@@ -14,7 +14,7 @@ def dearest_items(estimate: CostEstimate) -> str:
     key, period = _measure(estimate)
     items = dearest(raw_items(estimate, key))
     lines = [f"- {_name(name)}: {_cost(amount, estimate)}" for name, amount in items[:_LISTED]]
-    heading = f"The dearest of {count(len(items), 'item')}, by their cost {period}:"
+    heading = f"The most expensive of {count(len(items), 'item')}, by their cost {period}:"
     return "\n".join([heading, *lines]) if items else ""
 
 

@@ -84,7 +84,7 @@ def _on_the_baseline(proof: Proof) -> dict[str, object]:
     names = sorted(costs, key=costs.__getitem__, reverse=True)[:_NAMED]
     dearest = ", ".join(f"{name} {shown(costs[name])}" for name in names)
     whole = shown(sum(costs.values()))
-    return {"feedback": f"This is the baseline, measured at {whole}. The dearest: {dearest}."}
+    return {"feedback": f"This is the baseline, measured at {whole}. Most expensive: {dearest}."}
 
 
 def _findings(proof: Proof) -> Iterator[str]:

@@ -39,7 +39,7 @@ def answer(campaign: Campaign, result: Result) -> Iterator[str]:
         estimate = with_unit(result.refused_estimate, campaign.policy.unit)
         yield f"The search refused {count(result.refused, 'candidate')}, estimated at {estimate}."
     if (seconds := time_building(campaign.nodes)) is not None:
-        yield f"Building took {duration(seconds)} in all, which no limit counts."
+        yield f"Building took {duration(seconds)} in all. No limit applies to that."
 
 
 def describe(campaign: Campaign, node: Node) -> str:

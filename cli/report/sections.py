@@ -171,9 +171,9 @@ def _accuracy(campaign: Campaign) -> Section:
 
 def _bias(ratio: float) -> str:
     if math.isinf(ratio):
-        return "it estimated nothing for runs that had a cost"
+        return "it estimated 0 for runs that had a cost"
     if round(ratio, 3) == 1:
-        return "none to speak of"
+        return "negligible"
     more, low = ("more", "low") if ratio > 1 else ("less", "high")
     return f"it estimates {low}, as the runs cost {abs(ratio - 1):.1%} {more} in all"
 

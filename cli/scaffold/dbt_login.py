@@ -58,7 +58,7 @@ def dbt_login(target: WrittenTarget, without_dbt: Login) -> Login:
     if target.chosen_by:
         advice.append(
             f"dbt's target depends on {', '.join(target.chosen_by)}, so the workflow sets "
-            f"DBT_TARGET to {target.name!r}, which it is here. For another, delete the workflow "
+            f"DBT_TARGET to {target.name!r}, its value here. For another, delete the workflow "
             "and run `DBT_TARGET=NAME kapso-cost init --github`."
         )
     pinned = target.name if target.chosen_by else ""

@@ -99,7 +99,7 @@ estimator = "costs.estimate"
 merge-base = true
 max-increase = "10%"
 {per_item}\
-# ignore-below = 1  # in {recipe.unit}: a rise this small fails no percentage
+# ignore-below = 1  # in {recipe.unit}: percentage limits ignore a rise this small
 
 {verify}[run]  # for campaigns
 {timeout}# confine = true
@@ -117,7 +117,7 @@ def _policy(recipe: Recipe) -> str:
     return f"""
 [cost]  # a campaign's limits. One that is left out is no limit, but `run --verify` needs one
 unit = {literal(recipe.unit)}  # as in costs.py
-# cap_per_candidate = 5  # a dearer candidate is not run
+# cap_per_candidate = 5  # a candidate that costs more is not run
 # campaign_budget = 50  # for all candidates together
 weight = 0  # how much score one unit of cost is worth"""
 

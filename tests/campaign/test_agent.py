@@ -47,7 +47,7 @@ def test_a_typo_costs_one_turn_and_the_next_brief_has_the_databases_words(
         json.loads(read_campaign(repo).nodes[1].solution)["amount"] == read_campaign(repo).cost_used
     )
     first, second, seen = ((tmp_path / name).read_text() for name in ("brief1", "brief2", "seen"))
-    assert "The dearest of 2 items, by their cost a run:\n- big.sql: " in first
+    assert "The most expensive of 2 items, by their cost a run:\n- big.sql: " in first
     assert 'column "totl" not found' in second
     assert ("big.sql" in seen.partition("node  branch")[0], "+SELECT sum(totl)" in seen) == (
         True,

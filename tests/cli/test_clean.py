@@ -80,7 +80,7 @@ def test_it_refuses_a_live_campaign_and_kapsos(cli, repo, tmp_path):
     )
     assert [(done.code, "is being run by" in done.err) for done in seen] == [(2, True)]
     before = snapshot(store_four(tmp_path / "theirs"))
-    assert "a campaign of Kapso's" in cli("clean", "theirs", "--yes").err
+    assert "a campaign that Kapso ran" in cli("clean", "theirs", "--yes").err
     assert snapshot(tmp_path / "theirs") == before
 
 

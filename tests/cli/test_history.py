@@ -157,7 +157,8 @@ def test_an_agent_prices_its_edit_item_by_item_with_no_campaign(repo):
         priced = await ask()
         assert "| `a.sql` | 5 bytes | 1 bytes | -4 bytes (-80.0%) |" in priced
         assert priced.endswith(
-            "The dearest of 2 items, by their cost a run:\n- b.sql: 3 bytes\n- a.sql: 1 bytes"
+            "The most expensive of 2 items, by their cost a run:\n"
+            "- b.sql: 3 bytes\n- a.sql: 1 bytes"
         )
         assert "'mian' names no commit" in await ask(base="mian")
         write(repo, {"a.sql": ""})

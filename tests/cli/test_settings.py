@@ -119,7 +119,7 @@ def test_the_cost_policy_can_stand_in_the_settings_and_a_config_wins(project, re
             "[try]\nmax_increase = 1",
             "try.max_increase is not a setting; did you mean max-increase?",
         ),
-        ("cap = 1", "cap is not a setting; here go estimator, try, verify, check"),
+        ("cap = 1", "cap is not a setting; the choices are estimator, try, verify, check"),
         ("run.lane = 2", "run.lane is not a setting; did you mean lanes?"),
         ("cost = 1", "cost must be a table"),
         ("cost.campaign-budget = 1", "did you mean campaign_budget?"),
@@ -152,7 +152,7 @@ def test_a_fault_names_the_file_and_the_key(project, text, message):
         ({"pyproject.toml": "[tool.kapso-cost]\nx = 1"}, 2, "tool.kapso-cost.x is not a setting"),
         ({"pyproject.toml": "[tool.kapso_cost]"}, 2, "as the table [tool.kapso-cost]"),
         ({"pyproject.toml": "[tool.kapso-cost]\nx"}, 2, "pyproject.toml is not valid TOML"),
-        ({"pyproject.toml": "[project"}, 0, "it is passed over"),
+        ({"pyproject.toml": "[project"}, 0, "it is ignored"),
         (
             {"pyproject.toml": "[tool.kapso-cost]", "kapso-cost.toml": ""},
             0,

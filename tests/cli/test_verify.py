@@ -97,7 +97,9 @@ def test_an_intended_difference_is_accepted_by_a_flag_or_a_setting(cli, shop):
     done = verify(cli, "--ref=wrong", "--accept=other", "--accept=q*.sql", "--json")
     assert (done.code, json.loads(done.out)["items"][0]["status"]) == (0, "accepted")
     write(shop, {"kapso-cost.toml": '[verify]\naccept = ["query.sql"]\nappend-only = true'})
-    assert verify(cli, "--ref=wrong").out.startswith("Same results, but for what is accepted.")
+    assert verify(cli, "--ref=wrong").out.startswith(
+        "Same results, apart from the accepted differences."
+    )
 
 
 def test_a_typo_is_the_estimators_error_and_no_proof(cli, shop):
