@@ -61,7 +61,9 @@ def imported_files(path):
                 yield from [f for f in files if f.exists() and parts[0] == "kapso_cost"][:1]
 
 
-def test_no_files_of_the_estimators_import_each_other_in_a_circle():
-    graph = {path: set(imported_files(path)) for path in (ROOT / "estimators").rglob("*.py")}
+def test_no_files_import_each_other_in_a_circle():
+    paths = (path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py"))
+    graph = {path: set(imported_files(path)) for path in paths}
     assert ROOT / "estimators/warehouse.py" in graph[ROOT / "estimators/toolkit.py"]
+    assert ROOT / "compare/comment.py" in graph[ROOT / "compare/comparison.py"]
     graphlib.TopologicalSorter(graph).prepare()
