@@ -1,13 +1,14 @@
-"""Comparisons for a person at a shell."""
+"""Printing comparisons and proofs on a terminal."""
 
 from collections.abc import Sequence
 
 from kapso_cost.cli.output import complain, say, say_table
 from kapso_cost.compare import Comparison, Proof, Side, cells, proofs
 from kapso_cost.compare.caveats import caveats
-from kapso_cost.compare.markup import NUMBER_COLUMNS
+from kapso_cost.compare.cells import NUMBER_COLUMNS
 from kapso_cost.contract.errors import EstimatorError
-from kapso_cost.contract.text import clip, one_line
+from kapso_cost.contract.text import clip, count, one_line
+from kapso_cost.runner.reply import failure_kind
 
 _LONGEST_TEXT = 2000
 _MOST_NOTES = 5
@@ -25,7 +26,7 @@ def show(comparisons: Sequence[Comparison]) -> None:
         items = f"{cells.some(note.items, _short)}: " if note.items else ""
         say(one_line(f"note{refs}: {items}{clip(note.text, _LONGEST_TEXT)}"))
     if more := notes[_MOST_NOTES:]:
-        say(f"and {cells.count(len(more), 'more note')}, which --json and --markdown have")
+        say(f"and {count(len(more), 'more note')}, which --json and --markdown have")
 
 
 def show_proof(proof: Proof) -> None:
@@ -51,7 +52,7 @@ def explain_failure(result: Side | Comparison) -> None:
     if isinstance(error, EstimatorError):  # its output has been shown already
         frames = "" if error.unpriced else error.traceback  # which would repeat every cause
         complain(f"error: {error.message}\n{frames}".rstrip())
-        if "BdbQuit" in error.message:
+        if failure_kind(error) == "breakpoint":
             complain("Add --pdb to stop at a breakpoint.")
     elif error:
         complain(f"error: {error}")

@@ -9,16 +9,15 @@ from pathlib import Path
 import click
 
 from kapso_cost.cli.output import Exit, say
-from kapso_cost.cli.scaffold import files
 from kapso_cost.cli.scaffold.kinds import KINDS, detect
-from kapso_cost.cli.scaffold.recipe import Recipe
+from kapso_cost.cli.scaffold.recipe import Recipe, contract_test_file, costs_file, settings_file
 from kapso_cost.cli.scaffold.workflow import workflow
 from kapso_cost.cli.settings import FILE, Settings, root
 from kapso_cost.contract.errors import ConfigError
 from kapso_cost.estimators.dbt.versions import VERSIONS, dbt_release
 
 _CONFIG = "cost.yaml"  # where a project may have its cost policy already
-_APART = "~/.local/share/kapso-cost"
+_OWN_VENV = "~/.local/share/kapso-cost"
 _PACKAGES_OF_EXTRA = {
     "bigquery": ("google-cloud-bigquery", "sqlglot"),
     "dbt": ("dbt-core",),
@@ -46,9 +45,9 @@ def command(*, kind: str | None, github: bool) -> int:
         )
     recipe = KINDS[kind](top)
     texts = {
-        "costs.py": files.costs(recipe),
-        FILE: files.settings(recipe, _CONFIG if (top / _CONFIG).is_file() else None),
-        "test_costs.py": files.contract_test(recipe),
+        "costs.py": costs_file(recipe),
+        FILE: settings_file(recipe, _CONFIG if (top / _CONFIG).is_file() else None),
+        "test_costs.py": contract_test_file(recipe),
         **recipe.history,
     }
     if github:
@@ -88,8 +87,8 @@ def _advice(recipe: Recipe, top: Path, github: bool) -> Iterator[str]:
         yield (
             "kapso-cost cannot rehearse with your dbt, so it needs an environment of its own. Keep "
             "your dbt, and run this in kapso-cost's clone:\n"
-            f"  python3 -m venv {_APART} && {_APART}/bin/pip install {packages}\n"
-            f"Then run {_APART}/bin/kapso-cost, or link that one program into a folder on PATH."
+            f"  python3 -m venv {_OWN_VENV} && {_OWN_VENV}/bin/pip install {packages}\n"
+            f"Then run {_OWN_VENV}/bin/kapso-cost, or link that one program into a folder on PATH."
         )
     elif missing := _missing_packages(recipe):
         yield f"Install what is missing, in kapso-cost's clone: pip install {shlex.join(missing)}"

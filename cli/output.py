@@ -1,4 +1,4 @@
-"""Printing. Whatever passes through here is shown as text, whoever wrote it."""
+"""Printing. Control characters are escaped, so that nobody's text can drive the terminal."""
 
 import codecs
 import contextlib
@@ -6,6 +6,7 @@ import csv
 import enum
 import itertools
 import json
+import os
 import shutil
 import sys
 import textwrap
@@ -114,7 +115,7 @@ def _narrow(widths: list[int], foldable: Sequence[int], room: int) -> None:
 
 def say_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     def inert(cell: object) -> object:
-        """A cell that no spreadsheet takes for a formula."""
+        """Escape a cell that a spreadsheet would run as a formula."""
         if not isinstance(cell, str):
             return cell
         return printable(f"'{cell}" if cell.lstrip().startswith(tuple("=+-@")) else cell)
@@ -122,3 +123,9 @@ def say_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     # Quoted, or a spreadsheet that splits at semicolons would find new cells inside the text.
     writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([header, *(map(inert, row) for row in rows)])
+
+
+def discard_stdout() -> None:
+    """Point stdout at /dev/null, or Python's flush at exit fails and changes the exit code."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())

@@ -14,9 +14,8 @@ from kapso_cost.cli.configured import Configured
 from kapso_cost.cli.output import Exit, complain, say, say_json, to_stderr
 from kapso_cost.compare import Comparison, Side
 from kapso_cost.compare.comment import comment
+from kapso_cost.compare.comparison import Pairs, price_pairs
 from kapso_cost.compare.gates import Gates, Limit
-from kapso_cost.compare.pairs import Pairs
-from kapso_cost.compare.pricing import price_pairs
 from kapso_cost.compare.records import base_record, record
 from kapso_cost.contract.errors import UnknownRefError
 from kapso_cost.engine.core import Engine
@@ -48,9 +47,9 @@ _options = params.stack(
     click.option("--max-item-increase", type=_limit, multiple=True, metavar="50%|AMOUNT",
                  help="Exit 1 if any one file or model rises by more. Repeatable."),
     click.option("--ignore-below", type=params.amount, metavar="AMOUNT",
-                 help="A rise of at most this much fails no percentage."),
+                 help="Percentage limits ignore a rise of up to this amount."),
     click.option("--approved", is_flag=True,
-                 help="Show which limits are exceeded, and pass all the same."),
+                 help="Show which limits are exceeded, but pass anyway."),
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object per ref."),
     click.option("--markdown", is_flag=True, help="Print a comment for a pull request."),
     click.option("--pdb", "debug", is_flag=True,
@@ -84,7 +83,7 @@ def command(
     """Price refs with ESTIMATOR, a dotted name such as costs.estimate.
 
     The estimator is imported from the current folder, never from the ref, and
-    what it prints goes to stderr. Flags can also stand in kapso-cost.toml.
+    what it prints goes to stderr. Flags can also be set in kapso-cost.toml.
     """
     if base is None:
         _refuse_without_base("merge_base", "max_increase", "max_item_increase", "ignore_below")
@@ -139,7 +138,7 @@ def _exit_code(comparison: Comparison) -> Exit:
 
 
 def _refuse_without_base(*names: str) -> None:
-    """Refuse those of these flags that were typed. In the settings file, they are no error."""
+    """Refuse any of these flags on the command line. In the settings file, they are allowed."""
     given = click.get_current_context().params
     for name in filter(params.was_typed, names):
         if given[name] is not False:

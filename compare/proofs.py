@@ -6,7 +6,7 @@ import math
 from kapso_cost.compare import cells
 from kapso_cost.compare.figures import percent, with_unit
 from kapso_cost.contract.proof import ItemProof, Proof
-from kapso_cost.contract.text import clip
+from kapso_cost.contract.text import clip, count
 
 COVERS = "The proof covers today's data and a thinned copy of it, and not all data."
 
@@ -22,7 +22,7 @@ def title(proof: Proof) -> str:
     if not proof.same_results:
         return "The results differ." if "differs" in statuses else "The results cannot be verified."
     if "accepted" in statuses:
-        return "Same results, but for what is accepted."
+        return "Same results, apart from the accepted differences."
     return "Same results." if "same" in statuses else "Nothing to compare."
 
 
@@ -34,7 +34,7 @@ def summary(proof: Proof) -> str:
         return "The change reaches no item."
     counts = collections.Counter(item.status for item in worst_first(proof))
     found = ", ".join(f"{n:,} {_COUNTED.get(status, status)}" for status, n in counts.items())
-    sentence = f"The change reaches {cells.count(len(proof.items), 'item')}: {found}."
+    sentence = f"The change reaches {count(len(proof.items), 'item')}: {found}."
     is_timed = any(item.seconds is not None for item in proof.items)
     return f"{sentence} {_costs(proof)}" if proof.same_results and is_timed else sentence
 

@@ -1,7 +1,10 @@
-"""What comes of calling one of the user's functions."""
+"""What comes of calling one of the user's functions, with the likely cause of a failure."""
 
+import contextlib
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel
@@ -10,14 +13,18 @@ from kapso_cost.contract.context import Function
 from kapso_cost.contract.errors import EstimatorError, KapsoCostError
 from kapso_cost.contract.estimate import CostEstimate, as_estimate
 from kapso_cost.contract.judging import Judgement, Metrics, as_judgement, as_metrics
+from kapso_cost.engine.options import Options
+from kapso_cost.estimators.confinement import HINT, mentions_denial
 from kapso_cost.runner.reply import Observation, Reply
+from kapso_cost.worktree.command import GitFailure
+from kapso_cost.worktree.refs import Pinned
 
 Result = TypeVar("Result", bound=BaseModel)
 
 
 @dataclass(frozen=True)
 class Role(Generic[Result]):
-    """What a function is to us, and so what it must return."""
+    """The role of a user's function (estimator, judge, ...), and the type that it must return."""
 
     name: str
     model: type[Result]
@@ -33,7 +40,7 @@ class Role(Generic[Result]):
         return result.error(function, ref, self.name) if isinstance(result, Reply) else result
 
 
-# The kinds of observation that are ours. Any other is the code of a warning.
+# The kinds of observation that we record ourselves. Any other kind is a warning's code.
 FACTS = ("worktree", "lacked", "wrote", "left", "path", "crash")
 
 ESTIMATOR = Role("estimator", CostEstimate, as_estimate)
@@ -45,9 +52,9 @@ ITERATION_EVALUATOR = Role("iteration evaluator", Metrics, as_metrics)
 class Trial(Generic[Result]):
     """One function on one ref: the result or the error, and what else was seen.
 
-    Observations of these kinds are ours, and include those of nested calls:
-    the "worktree" it had, each submodule that this "lacked", each path it "wrote", each process
-    it "left", and the "path"s and "crash"es of `isolated`. Any other kind is the code of a warning.
+    Each observation is a kind and a text, and those of nested calls are included. The kinds are
+    "worktree" (its path), "lacked" (a missing submodule), "wrote" (a path), "left" (a leftover
+    process), and from `isolated`, "path" and "crash". Any other kind is a warning's code.
     """
 
     ref: str
@@ -63,3 +70,37 @@ class Trial(Generic[Result]):
         if isinstance(self.result, KapsoCostError):
             raise self.result
         return self.result
+
+
+def explain_denied_write(reply: Reply) -> Reply:
+    """If a confined child failed with a permission error, add a hint about `writable`."""
+    said = f"{reply.problem}\n{reply.traceback}\n{reply.output}"
+    if reply.failure and mentions_denial(said) and HINT not in reply.problem:
+        return dataclasses.replace(reply, problem=reply.problem.rstrip(". \n") + HINT)
+    return reply
+
+
+def explain_missing_file(
+    reply: Reply, workspace: Path, ref: str, pinned: Pinned, options: Options
+) -> Reply:
+    """If the call failed on a missing file, say why the worktree did not have it."""
+    if not reply.missing:
+        return reply
+    problem, missing = reply.problem.replace(f"{workspace}/", ""), Path(reply.missing)
+    if workspace in missing.parents:
+        problem += _why_missing(str(missing.relative_to(workspace)), ref, pinned, options)
+    return dataclasses.replace(reply, problem=problem)
+
+
+def _why_missing(path: str, ref: str, pinned: Pinned, options: Options) -> str:
+    if options.paths is not None and "*" in path:
+        return f". Only these paths were checked out: {', '.join(map(str, options.paths))}"
+    original = pinned.repository.original
+    with contextlib.suppress(GitFailure):  # a partial clone may lack the trees
+        if pinned.repository.entry(pinned.commit, path):
+            if options.paths is not None:
+                return f". {path} exists at {ref!r}, but is outside paths; add it there"
+        elif original.working_copy and (original.working_copy / path).exists():
+            why = "git ignores it" if options.uncommitted else f"is not committed at {ref!r}"
+            return f". {path} is in your working copy, but {why}"
+    return ""

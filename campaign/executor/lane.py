@@ -1,9 +1,14 @@
-"""Taking one candidate at a time to its end, by the steps that the model names."""
+"""Lanes: threads that each take one candidate at a time through the steps that the model names.
+
+Meanwhile, the caller's thread keeps the files up to date and handles signals.
+"""
 
 import contextlib
 import functools
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +19,7 @@ from kapso_cost.campaign.executor.queue import Queue
 from kapso_cost.campaign.model import events, table
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.request import Request
+from kapso_cost.campaign.steps import machine
 from kapso_cost.campaign.steps.build import Builder
 from kapso_cost.campaign.steps.estimate import Pricer
 from kapso_cost.campaign.steps.evaluator import Evaluator
@@ -25,10 +31,12 @@ from kapso_cost.contract.errors import CampaignError, EstimatorError, WorktreeEr
 from kapso_cost.engine.core import Engine
 from kapso_cost.worktree.commits import Commits
 
+_REFRESH_SECONDS = 0.25
+
 
 @dataclass(frozen=True, kw_only=True)
 class Lane:
-    """The work of one thread. Only its builder and its evaluator are its own."""
+    """The work of one thread. Lanes share every field except `builder` and `evaluator`."""
 
     request: Request
     engine: Engine
@@ -46,7 +54,7 @@ class Lane:
 
     def catch_up(self) -> None:
         """Finish the candidates that were past admission when the last run ended."""
-        for node in self.ledger.ask(lambda turns: list(turns.book.nodes)):
+        for node in self.ledger.ask(lambda scheduler: list(scheduler.state.nodes)):
             if node.stage != "pending":
                 self._finish(node)
 
@@ -57,10 +65,12 @@ class Lane:
         if node := self.ledger.take(self.queue):
             self._finish(node)
         if not self.ledger.baseline():
-            last = self.ledger.ask(lambda turns: turns.book.nodes[-1].feedback if node else "")
+            last = self.ledger.ask(
+                lambda scheduler: scheduler.state.nodes[-1].feedback if node else ""
+            )
             raise CampaignError(
                 "the baseline could not be measured, so no saving can be shown. "
-                f"{last or 'The budget is spent.'}\nPut that right, and add --resume, "
+                f"{last or 'The budget is spent.'}\nFix that, and add --resume, "
                 "with --raise-limits if you raise a limit."
             )
 
@@ -81,11 +91,11 @@ class Lane:
             node = steps[step](node, files)
 
     def _build(self, node: Node, files: NodeFiles) -> Node:
-        brief = self.ledger.ask(lambda turns: self.briefing.brief(turns.book, node))
+        brief = self.ledger.ask(lambda scheduler: self.briefing.brief(scheduler.state, node))
         with self.engine.trees.lend(self.commits.refs.at(node.parent_commit)) as worktree:
             event = self.builder.build(node, worktree, brief, files)
             node = self._record(event) if event.commit else self._record_failure(event)
-            if node.commit:  # second, so that no branch is ever without its node
+            if node.commit:  # after the record, so that every branch has a node
                 self.commits.create_branch(node.branch_name, node.commit)
         return node
 
@@ -94,12 +104,12 @@ class Lane:
 
     def _evaluate(self, node: Node, files: NodeFiles) -> Node:
         """Check, estimate, admit and run a candidate."""
-        if repeat := self.ledger.ask(lambda turns: turns.repeat(node)):
+        if repeat := self.ledger.ask(lambda scheduler: scheduler.repeat(node)):
             return self._record(repeat)
         with contextlib.ExitStack() as stack:
             try:
-                if objection := self.evaluator.objection(node):
-                    return self._record(objection)
+                if disqualification := self.evaluator.disqualification(node):
+                    return self._record(disqualification)
                 pinned = self.queue.pin(node)
                 estimate = self.pricer.estimate(node, pinned)
                 run = stack.enter_context(self.evaluator.prepared(node, pinned, files))
@@ -121,13 +131,13 @@ class Lane:
         return self._record(self.judge.judge(node, self.queue.pin(node), files))
 
     def _note_total(self, node: Node, total: MeasuredCost) -> events.Overrun | None:
-        overrun = self.ledger.ask(lambda turns: turns.note_total(node, total))
+        overrun = self.ledger.ask(lambda scheduler: scheduler.note_total(node, total))
         if overrun and not self.request.stop_overruns:
             self.hints.say_once(f"overrun of {node.node_id}", console.overrun_line(node, overrun))
         return overrun
 
     def _record_failure(self, event: events.Event) -> Node:
-        if self.stop.is_set():  # the signal that stops us may be what made it fail
+        if self.stop.is_set():  # our own shutdown may have caused the failure
             raise Halted
         return self._record(event)
 
@@ -135,3 +145,47 @@ class Lane:
         node = self.ledger.record(event)
         self.hints.observe(event, node)
         return node
+
+
+def run_all(tasks: Sequence[Callable[[], object]], ledger: Ledger, stop: threading.Event) -> None:
+    """Run each task in a thread, and wait. An exception or Ctrl-C becomes the ledger's error."""
+
+    def attempt(task: Callable[[], object]) -> None:
+        try:
+            with contextlib.suppress(Halted):
+                task()
+        except BaseException as error:
+            ledger.halt(machine.fault(error) if isinstance(error, OSError) else error)
+
+    with futures.ThreadPoolExecutor(len(tasks)) as threads:
+        try:
+            ledger.refresh_files()
+            running = [threads.submit(attempt, task) for task in tasks]
+            while futures.wait(running, _REFRESH_SECONDS).not_done:
+                ledger.refresh_files()
+        except BaseException as error:
+            ledger.halt(error, overriding=True)
+            stop.set()
+
+
+@contextlib.contextmanager
+def orderly_shutdown() -> Iterator[None]:
+    """Treat a signal that would kill this process as Ctrl-C, and then let it kill the process."""
+    received: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) == 1:  # systemd can send SIGHUP right after SIGTERM
+            raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    for number in fatal * is_main:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number in fatal * is_main:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])

@@ -1,6 +1,5 @@
 """Running a builder or an evaluator: supervised, under a deadline, and logged to files."""
 
-import contextlib
 import os
 import re
 import shutil
@@ -8,7 +7,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
@@ -21,6 +20,7 @@ from kapso_cost.contract.errors import ConfigError
 from kapso_cost.contract.text import one_line
 from kapso_cost.runner import job, pipelines
 from kapso_cost.runner.client import ForkServer, Sink, Stop, Stopped, never
+from kapso_cost.runner.job import pipe
 from kapso_cost.worktree.command import clean_environment
 
 _QUOTED_BYTES = 500
@@ -31,7 +31,7 @@ _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 @dataclass(frozen=True)
 class Shell:
-    """One lane's way to run commands. Setting `stop` ends them."""
+    """Runs one lane's commands. Setting `stop` ends them."""
 
     server: ForkServer
     request: Request
@@ -56,7 +56,8 @@ class Shell:
     ) -> CommandEnd:
         """Run a shell command, or a list of arguments, in the folder that `env` has for PWD.
 
-        It is interrupted soon after a log cannot be written. That log then has the error.
+        If a log cannot be written, the command is interrupted a few seconds later, and the log's
+        `error` says why.
         """
         argv = pipelines.shell_argv(command, _CODES) if isinstance(command, str) else command
         task = job.Job(job.Executable(argv, _CODES), env["PWD"], env, self.request.seconds)
@@ -68,7 +69,7 @@ class Shell:
                 log.failed_at and log.failed_at < since for log in logs
             )
 
-        with open(os.devnull, "rb") as nothing, _pipe() as out, _pipe() as err, _pipe() as reply:
+        with open(os.devnull, "rb") as nothing, pipe() as out, pipe() as err, pipe() as reply:
             streams = [(stdin or nothing).fileno(), out[1], err[1], reply[1]]
             sinks: dict[int, Sink] = {
                 out[0]: logs[0].feed,
@@ -101,13 +102,6 @@ class Shell:
         )
 
 
-@contextlib.contextmanager
-def _pipe() -> Iterator[tuple[int, int]]:
-    reader, writer = os.pipe()
-    with open(reader, "rb", buffering=0), open(writer, "wb", buffering=0):
-        yield reader, writer
-
-
 def require_runnable(request: Request) -> None:
     """Catch a mistyped program, which would be charged for on every candidate."""
     env = request.params.environment(clean_environment(), 0)
@@ -115,7 +109,7 @@ def require_runnable(request: Request) -> None:
     for role, command in (("builder", builder), ("evaluator", request.evaluator)):
         if pipelines.has_pipe(command or "") and not shutil.which("bash", path=env.get("PATH")):
             raise ConfigError(f"the {role} has a pipe, which needs bash, and that is not found")
-        # A relative path is the worktree's to answer, and anything fancier the shell's.
+        # Check only plain names and absolute paths. A relative path depends on the worktree.
         if program := re.match(r"\s*([\w.-]+|/[\w./-]+)(?:\s+[^\s(]|\s*$)", command or ""):
             lookup = ["/bin/sh", "-c", 'command -v "$0"', program[1]]
             if subprocess.run(lookup, env=env, capture_output=True).returncode:

@@ -1,10 +1,10 @@
-"""An estimate's files or models, as an agent is told of them."""
+"""An estimate's files or models, described for an agent."""
 
 from kapso_cost.campaign.views.calibration import raw_items
-from kapso_cost.campaign.views.wording import cost, count
+from kapso_cost.compare.figures import with_unit
 from kapso_cost.compare.items import dearest, notes_of, pair_items
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.text import clip, one_line
+from kapso_cost.contract.text import clip, count, one_line
 
 _LISTED = 10
 
@@ -14,7 +14,7 @@ def dearest_items(estimate: CostEstimate) -> str:
     key, period = _measure(estimate)
     items = dearest(raw_items(estimate, key))
     lines = [f"- {_name(name)}: {_cost(amount, estimate)}" for name, amount in items[:_LISTED]]
-    heading = f"The dearest of {count(len(items), 'item')}, by their cost {period}:"
+    heading = f"The most expensive of {count(len(items), 'item')}, by their cost {period}:"
     return "\n".join([heading, *lines]) if items else ""
 
 
@@ -64,4 +64,4 @@ def _name(name: str) -> str:
 
 
 def _cost(amount: float | None, estimate: CostEstimate) -> str:
-    return "absent" if amount is None else cost(amount, clip(one_line(estimate.unit), 40))
+    return "absent" if amount is None else with_unit(amount, clip(one_line(estimate.unit), 40))
