@@ -129,8 +129,8 @@ _HISTORY = (
 )
 _MONEY = '# cost_per_hour=6,  # with unit="usd", for money. Limits are in the unit, so adjust them'
 _HAS_HISTORY = (
-    f"Commit {HISTORY}/. Add production's run_results.json files to it: with a week of them, "
-    "you see the cost a month."
+    f"Commit {HISTORY}/, which has only times. For the cost a month, fetch a week of production's "
+    "run_results.json files into it, and do not commit those: they hold SQL and vars."
 )
 _NO_HISTORY = (
     "There is no run in target/, so prices will be the planner's guesses. For real ones, run "
