@@ -8,35 +8,37 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kapso_cost.contract.errors import CannotPriceError
+from kapso_cost.estimators.interface import Name, Rows, Statement
 from kapso_cost.estimators.proof import statements
 from kapso_cost.estimators.proof.reading import Reader, Stage
 from kapso_cost.estimators.proof.scratch import Columns, Cost, all_of
-from kapso_cost.estimators.sql import changes
-from kapso_cost.estimators.sql.alters import as_alter
-from kapso_cost.estimators.sql.creates import (
+from kapso_cost.estimators.sql.overlay import changes
+from kapso_cost.estimators.sql.overlay.entries import (
+    Entry,
+    Overlay,
+    Stored,
+    Table,
+    Text,
+    View,
+    reads_of,
+)
+from kapso_cost.estimators.sql.overlay.script import Script
+from kapso_cost.estimators.sql.overlay.state import COMPUTED
+from kapso_cost.estimators.sql.reading.alters import as_alter
+from kapso_cost.estimators.sql.reading.creates import (
     Create,
     as_create,
     as_index,
     as_query,
+    query_in,
     with_names,
     without_references,
 )
-from kapso_cost.estimators.sql.kinds import Kind
-from kapso_cost.estimators.sql.names import end_of_name
-from kapso_cost.estimators.sql.overlay import Entry, Overlay, Stored, Table, Text, View
-from kapso_cost.estimators.sql.routines import Routines
-from kapso_cost.estimators.sql.script import Script
-from kapso_cost.estimators.sql.state import COMPUTED
-from kapso_cost.estimators.sql.tokens import (
-    Sql,
-    compose,
-    find,
-    joined,
-    render,
-    word_at,
-)
-from kapso_cost.estimators.sql.writes import Write, as_write, is_query, writes_inside
-from kapso_cost.estimators.values import Name, Rows, Statement
+from kapso_cost.estimators.sql.reading.kinds import Kind
+from kapso_cost.estimators.sql.reading.names import end_of_name
+from kapso_cost.estimators.sql.reading.routines import Routines
+from kapso_cost.estimators.sql.reading.tokens import Sql, compose, find, joined, render, word_at
+from kapso_cost.estimators.sql.reading.writes import Write, as_write, is_query, writes_inside
 
 Step = Callable[["Build"], object]
 
@@ -136,7 +138,7 @@ class Build(Script):
     @property
     def _setup(self) -> tuple[str, ...]:
         """Every name is written in full, so a `USE` is not sent."""
-        kept = (each for each in self.place.setup if not statements.LEADS_NAMES.match(each))
+        kept = (each for each in self.scope.setup if not statements.LEADS_NAMES.match(each))
         return (*kept, *self._settings)
 
     def _reader(self) -> Reader:
@@ -206,7 +208,7 @@ class Build(Script):
 
     def _require_no_temporary(self, view: Text, is_temporary: bool) -> None:
         """A view gives its rows later, when the session's temporary tables have gone."""
-        for name in () if is_temporary else statements.reads_of(view, self.overlay.now):
+        for name in () if is_temporary else reads_of(view, self.overlay.now):
             if getattr(self.overlay.now.get(name), "is_temporary", False):
                 raise CannotPriceError(f"a view reads {name[-1]}, which is temporary")
 
@@ -239,7 +241,7 @@ class Build(Script):
             stored = self.session.describe(name)
             if self.overlay.now.get(name) or not (stored and stored.query):
                 raise CannotPriceError(f"the query of {name[-1]} is not known")
-            query = statements.query_in(stored.query, self.traits)
+            query = query_in(stored.query, self.traits)
             table = self._store(self.statement_of(self.query(query).text), ())
             self.overlay.put(name, Table(Stored(table), kind=stored.kind))
 
