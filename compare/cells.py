@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING
 
 from kapso_cost.compare.figures import figure, percent, rounded, with_unit
 from kapso_cost.compare.items import (
@@ -16,24 +15,26 @@ from kapso_cost.compare.items import (
     numbers_of,
     other_metadata,
 )
-from kapso_cost.compare.markup import READER
-from kapso_cost.compare.side import Side
+from kapso_cost.compare.outcome import Outcome, Side
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.text import clip
-
-if TYPE_CHECKING:
-    from kapso_cost.compare.comparison import Comparison
+from kapso_cost.contract.text import clip, count
 
 Row = dict[str, str]
 
 WIDTH = 200
+READER = "↳ "  # before an item that is listed under its cause
+NUMBER_COLUMNS = (
+    *("rows", "base", "base a month", "a month", "measured", "amount", "share", "change"),
+    *("a run", "runs a month", "trend"),
+)
+
 _DEAREST = 10
 _COLUMNS = (
     *("ref", "commit", "item", "was", "result", "rows", "base", "base a month", "a month"),
     *("measured", "amount", "share", "change", "a run", "runs a month", "trend", "confidence"),
     *("refused", "approved", "basis", "metadata", "time"),
 )
-_NAMED = 3  # of a longer list
+_NAMED = 3  # how many names to show of a longer list
 
 
 def table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
@@ -42,12 +43,12 @@ def table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     return header, [[row.get(name, "") for name in header] for row in rows]
 
 
-def sides(comparisons: Sequence["Comparison"]) -> list[Side]:
+def sides(comparisons: Sequence[Outcome]) -> list[Side]:
     """Each base once, and then the refs."""
     return [*_bases(comparisons), *(comparison.head for comparison in comparisons)]
 
 
-def summaries(comparisons: Sequence["Comparison"], width: int = WIDTH) -> list[Row]:
+def summaries(comparisons: Sequence[Outcome], width: int = WIDTH) -> list[Row]:
     """A row for each of the `sides`."""
     rows = [_summary(base, width) | {"change": "base"} for base in _bases(comparisons)]
     for comparison in comparisons:
@@ -55,16 +56,16 @@ def summaries(comparisons: Sequence["Comparison"], width: int = WIDTH) -> list[R
         if comparison.base:
             row["change"] = total_change(comparison)
         if flags := dict.fromkeys(breach.flag for breach in comparison._breaches):
-            row[_ruling(comparison)] = f"over {' and '.join(flags)}"
+            row[_refused_or_approved(comparison)] = f"over {' and '.join(flags)}"
         rows.append(row)
     return rows
 
 
-def _ruling(comparison: "Comparison") -> str:
+def _refused_or_approved(comparison: Outcome) -> str:
     return "refused" if comparison._is_over else "approved"
 
 
-def _bases(comparisons: Sequence["Comparison"]) -> list[Side]:
+def _bases(comparisons: Sequence[Outcome]) -> list[Side]:
     return list({each.base.ref: each.base for each in comparisons if each.base}.values())
 
 
@@ -72,7 +73,7 @@ def _summary(side: Side, width: int) -> Row:
     row = {"ref": side.name, "commit": (side.commit or "")[:10]}
     if not (estimate := side.estimate):
         return row | {"amount": "failed", "basis": type(side.error).__name__}
-    # Beside a breakdown, other detail would crowd out the items, but a caveat must be seen.
+    # With a breakdown, hide the other metadata, unless it has notes that are shown nowhere else.
     is_detail = breakdown_of(estimate) is not None and "notes" not in other_metadata(estimate)
     month = monthly_total(estimate)
     return row | {
@@ -93,9 +94,9 @@ def metadata(estimate: CostEstimate, width: int) -> str:
     return f"{clip(', '.join(rest), width)} (see --json)"
 
 
-def changed_items(comparison: "Comparison", names: Collection[str] | None = None) -> list[Row]:
+def changed_items(comparison: Outcome, names: Collection[str] | None = None) -> list[Row]:
     """Rows for the edited items, each followed by its readers. With `names`, only for those."""
-    head, items = comparison.head, comparison._leading.items
+    head, items = comparison.head, comparison._shown.items
     over = {name: breach.limit for breach in comparison._breaches for name in breach.items}
     confidence = confidence_of(head.estimate) or {}
     columns = ("base a month", "a month") if comparison._month else ("base", "amount")
@@ -110,7 +111,7 @@ def changed_items(comparison: "Comparison", names: Collection[str] | None = None
             columns[1]: cost(head, item.amount),
             "change": change(head, item),
             "confidence": confidence.get(name, ""),
-            _ruling(comparison): f"over {over[name]}" if name in over else "",
+            _refused_or_approved(comparison): f"over {over[name]}" if name in over else "",
         }
 
     rows = []
@@ -121,9 +122,9 @@ def changed_items(comparison: "Comparison", names: Collection[str] | None = None
     return rows
 
 
-def lead(comparison: "Comparison", name: Callable[[str], str], words: Callable[[str], str]) -> str:
-    """The change and its causes, if the estimates give a month or causes. The functions mark up."""
-    total = comparison._leading.total
+def lead(comparison: Outcome, name: Callable[[str], str], words: Callable[[str], str]) -> str:
+    """A sentence on the change and its causes, or "". `name` and `words` add the markup."""
+    total = comparison._shown.total
     causes = _largest_first(comparison) if causes_of(comparison.head.estimate) else []
     if not total or not (causes or comparison._month):
         return ""
@@ -134,9 +135,9 @@ def lead(comparison: "Comparison", name: Callable[[str], str], words: Callable[[
     return f"Changing {some(causes, name)}: {words(f'{outcome}.')}"
 
 
-def _largest_first(comparison: "Comparison") -> list[str]:
-    """The edited items: those behind a breach, and then by how much they move."""
-    items, groups = comparison._leading.items, comparison._causes
+def _largest_first(comparison: Outcome) -> list[str]:
+    """The edited items: first those that exceed a limit, then by the size of the change."""
+    items, groups = comparison._shown.items, comparison._causes
     over = {name for breach in comparison._breaches for name in breach.items}
 
     def weight(cause: str) -> tuple[bool, float]:
@@ -147,7 +148,7 @@ def _largest_first(comparison: "Comparison") -> list[str]:
     return sorted(groups, key=weight, reverse=True)
 
 
-def tally(comparison: "Comparison") -> str:
+def tally(comparison: Outcome) -> str:
     changed = len(comparison.changes)
     return f"{count(changed, 'item')} changed, {len(comparison.items or {}) - changed:,} unchanged"
 
@@ -183,9 +184,9 @@ def cost(side: Side, amount: float | None) -> str:
     return with_unit(amount, clip(side.estimate.unit, 40))
 
 
-def total_change(comparison: "Comparison") -> str:
+def total_change(comparison: Outcome) -> str:
     period = " a month" * bool(comparison._month)
-    return change(comparison.head, comparison._leading.total, period)
+    return change(comparison.head, comparison._shown.total, period)
 
 
 def change(side: Side, difference: Change | None, period: str = "") -> str:
@@ -208,7 +209,3 @@ def some(names: Sequence[str], shown: Callable[[str], str], most: int = _NAMED) 
     more = [f"{len(names) - most:,} more"] * (len(names) > most)
     *others, last = [*map(shown, names[:most]), *more]
     return f"{', '.join(others)} and {last}" if others else last
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -12,11 +12,21 @@ from pathlib import Path
 from kapso_cost.contract.context import Function, IterationEvaluationContext, NodeFields, PlainNode
 from kapso_cost.contract.errors import EstimatorError, WorktreeError
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.engine.confinement import confined, opened
-from kapso_cost.engine.hints import explain_denied_write, explain_missing_file
 from kapso_cost.engine.options import Options, require_count, require_function
-from kapso_cost.engine.trial import ESTIMATOR, Result, Role, Trial
-from kapso_cost.estimators.confinement import remove_abandoned_folders, writable_here
+from kapso_cost.engine.trial import (
+    ESTIMATOR,
+    Result,
+    Role,
+    Trial,
+    explain_denied_write,
+    explain_missing_file,
+)
+from kapso_cost.estimators.confinement import (
+    remove_abandoned_folders,
+    rules,
+    shared_memory,
+    writable_here,
+)
 from kapso_cost.runner.call import Conditions, call
 from kapso_cost.runner.client import (
     ForkServer,
@@ -36,7 +46,7 @@ from kapso_cost.worktree.refs import GitQueries, Pinned, Refs
 from kapso_cost.worktree.repository import Repository, git_in
 from kapso_cost.worktree.trees import Trees, Worktree
 
-_MOST_PATHS = 200  # to report, of those that a call wrote to
+_MOST_PATHS = 200  # the most written paths to report for one call
 
 
 class Engine:
@@ -60,7 +70,7 @@ class Engine:
             self.server = ForkServer() if own_server else shared_server()
             if own_server:
                 resources.callback(self.server.close)
-            self.server.start()  # it boots while git answers
+            self.server.start()  # it starts up while we wait for git
             batches = resources.enter_context(contextlib.closing(Batches())) if reuse else None
             # These run while another git finds the repository.
             early = (
@@ -130,7 +140,7 @@ class Engine:
         options: Options,
         stop: Stop = never,
     ) -> Trial[Result]:
-        """Lend a tree, call in a child, discard the tree, validate. Raises `WorktreeError`."""
+        """Check `pinned` out, call `function` on it in a child. Raises `WorktreeError`."""
         reply = None
         while reply is None:
             with self._in_use(), self.trees.lend(pinned, options.paths) as worktree:
@@ -208,14 +218,14 @@ class Engine:
             stop=lambda: self._closed or stop(),
             echo=self._echo() if self._echo else None,
             debug=self._debug,
-            meanwhile=worktree.remove_spent if worktree else do_nothing,
+            meanwhile=worktree.remove_previous if worktree else do_nothing,
         )
         lent = (worktree.path, worktree.git_dir) if worktree else ()
         if options.writable is not None:
             with confined(conditions, [*options.writable, *lent], self.repository) as conditions:
                 reply = call(self.server, function, argument, conditions, role.accept)
             return reply and explain_denied_write(reply)
-        conditions = opened(conditions, [*writable_here(), *lent], self.repository)
+        conditions = _with_writable(conditions, [*writable_here(), *lent], self.repository)
         may_be_killed = True
         try:
             reply = call(self.server, function, argument, conditions, role.accept)
@@ -254,3 +264,25 @@ def _context(pinned: Pinned, workspace: Path, options: Options) -> IterationEval
         node=node,
         commit=pinned.commit,
     )
+
+
+def _with_writable(
+    conditions: Conditions, writable: Iterable[str | os.PathLike[str]], repository: Repository
+) -> Conditions:
+    """Let a candidate's code write to `writable`. The child itself is not confined."""
+    original = repository.original
+    shared = shared_memory([original.folder, original.common_dir, os.getcwd()])
+    return dataclasses.replace(conditions, writable=(*map(str, writable), *shared))
+
+
+@contextlib.contextmanager
+def confined(
+    conditions: Conditions, writable: Iterable[str | os.PathLike[str]], repository: Repository
+) -> Iterator[Conditions]:
+    """Yield conditions that let a child write only to `writable`, devices and its TMPDIR."""
+    allowed = _with_writable(conditions, writable, repository).writable
+    with rules(allowed) as (ruleset, temporary):
+        env = {**conditions.env, "TMPDIR": temporary}
+        yield dataclasses.replace(
+            conditions, env=env, ruleset=ruleset, writable=(*allowed, temporary)
+        )

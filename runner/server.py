@@ -8,12 +8,14 @@ import os
 import pickle
 import select
 import signal
+import site
 import socket
 import sys
 from dataclasses import dataclass
-from typing import NoReturn
+from importlib.machinery import SourceFileLoader
+from typing import Any, NoReturn
 
-from kapso_cost.runner import bytecode, frames, invocation, processes, script
+from kapso_cost.runner import frames, invocation, processes, script
 from kapso_cost.runner.job import (
     ACCEPTED,
     PRELOAD,
@@ -33,12 +35,12 @@ def serve() -> NoReturn:
     descriptor = os.dup(0)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # it is that of whichever thread started us
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # the host's thread may block some
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the host may ignore it
     processes.survive_shutdown_signals()
     for _ in range(20):
         invocation.warm_up()
-    bytecode.keep_to_installed_packages()
+    limit_bytecode()
     _serve(socket_from(descriptor))
 
 
@@ -51,7 +53,7 @@ def _serve(host: socket.socket) -> NoReturn:
 class _Supervisor:
     pid: int
     line: socket.socket  # jobs go down it; a byte comes back for each, and end-of-file on death
-    control: socket.socket | None = None  # that of the job in hand
+    control: socket.socket | None = None  # the control socket of its current job
 
     def fileno(self) -> int:
         return self.line.fileno()
@@ -129,7 +131,7 @@ class _Server:
         supervisor.line.close()
         if supervisor is self._resident:
             self._resident = None
-        if os.waitpid(supervisor.pid, 0)[1]:  # it was killed, and its job has fallen to us
+        if os.waitpid(supervisor.pid, 0)[1]:  # it was killed, so we must end its job
             processes.end_descendants(spare={other.pid for other in self._supervisors})
 
     def _retire_resident(self) -> None:
@@ -163,3 +165,19 @@ def _close_control(control: socket.socket) -> None:
     # Unlike `close`, this reaches the host even if a fork of it holds a copy.
     with control, contextlib.suppress(OSError):
         control.shutdown(socket.SHUT_RDWR)
+
+
+def limit_bytecode() -> None:
+    """Write bytecode only for installed packages, and so never in the user's repository.
+
+    uv compiles nothing as it installs, so a library that only
+    children import would be compiled anew for every estimate.
+    """
+    installed = tuple(os.path.join(folder, "") for folder in site.getsitepackages())
+    write = SourceFileLoader.set_data
+
+    def write_if_installed(loader: SourceFileLoader, *args: Any, **options: Any) -> None:
+        if loader.path.startswith(installed):
+            write(loader, *args, **options)
+
+    SourceFileLoader.set_data = write_if_installed  # type: ignore[assignment,method-assign]

@@ -12,11 +12,12 @@ from pathlib import Path
 from kapso_cost.contract import errors
 from kapso_cost.contract.context import Estimator, NodeFields
 from kapso_cost.contract.estimate import CostEstimate
-from kapso_cost.contract.text import clip, one_line, printable
+from kapso_cost.contract.text import clip, count, one_line, printable
 from kapso_cost.contract.values import exact, require_non_negative
 from kapso_cost.engine.core import Engine
 from kapso_cost.engine.options import Options
 from kapso_cost.engine.trial import ESTIMATOR, FACTS, Trial
+from kapso_cost.runner import landlock
 from kapso_cost.runner.loading import name_of
 
 UNREADABLE = "unreadable-ref"
@@ -56,7 +57,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Confined:
-    """Whether the estimator works when its writes are confined. None if that was not tried."""
+    """Whether the estimator still works when it is confined. None if that was not tried."""
 
     works: bool | None
     reason: str = ""
@@ -78,7 +79,7 @@ class ContractReport:
 
     def __str__(self) -> str:
         counts = {"ref": self.refs, "failure": self.failures, "warning": self.warnings}
-        tally = ", ".join(f"{len(v)} {name}{'s' * (len(v) != 1)}" for name, v in counts.items())
+        tally = ", ".join(count(len(found), name) for name, found in counts.items())
         codes = {finding.code for finding in self.failures}
         verdict = (
             "breaks" if codes - {UNREADABLE} else "was not tried against" if codes else "keeps"
@@ -159,16 +160,18 @@ def _try_confined(
     if options.writable is None:
         if not isinstance(usual.result, CostEstimate):
             return Confined(None, f"it gives no estimate at {usual.ref!r} anyway")
+        if not landlock.is_supported():
+            return Confined(None, landlock.why_unsupported())
         try:
             trial = engine.estimate(estimator, usual.ref, replace(options, writable=()))
         except errors.ConfigError as error:
-            return Confined(None, str(error).partition(";")[0])
+            return Confined(None, str(error))
     if isinstance(trial.result, errors.EstimatorError):
         return Confined(False, trial.result.message)
     if not isinstance(trial.result, CostEstimate):
         return Confined(None, str(trial.result))
-    rescues = dict(_rescues(trial.result))
-    if new := rescues.keys() - dict(_rescues(usual.unwrap())).keys():
+    rescues = dict(_recoveries(trial.result))
+    if new := rescues.keys() - dict(_recoveries(usual.unwrap())).keys():
         return Confined(False, rescues[min(new)])
     if amounts := _difference(trial.result, usual.unwrap(), tolerance):
         return Confined(False, f"with and without confinement it gave {amounts}")
@@ -205,10 +208,10 @@ def _warnings(trial: Trial[CostEstimate]) -> Iterator[tuple[str, str]]:
     if any(json.dumps(path).strip('"') in metadata for path in trial.observed("worktree")):
         yield "worktree-in-metadata", "its metadata points into the worktree, which is gone"
     yield from ((kind, text) for kind, text in trial.observations if kind not in FACTS)
-    yield from _rescues(trial.result)
+    yield from _recoveries(trial.result)
 
 
-def _rescues(estimate: CostEstimate) -> Iterator[tuple[str, str]]:
+def _recoveries(estimate: CostEstimate) -> Iterator[tuple[str, str]]:
     """A warning for an estimate that `isolated` gave in place of a failure."""
     if isinstance(why := estimate.metadata.get("fallback"), dict) and "reason" in why:
         yield "used-fallback", f"the fallback answered, after {why['reason']}"

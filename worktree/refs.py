@@ -1,4 +1,4 @@
-"""From the names that people type to commits that cannot move."""
+"""Resolving the names that people type to commits, and finding where a branch left its base."""
 
 import contextlib
 import copy
@@ -18,23 +18,23 @@ from kapso_cost.worktree.repository import Repository
 _PLACES = ("{}", "refs/{}", "refs/tags/{}", "refs/heads/{}", "refs/remotes/{}")
 # Lines of `packed-refs`. That of a symbolic ref goes on, after a NUL.
 _LISTING = "%(objectname) %(refname)%(if)%(symref)%(then)%00%(refname) %(symref)%(end)"
-_LOOK_UP = ("cat-file", "--batch-check=%(objectname)")
-# A git that is kept running would answer other names from what it has read before.
+LOOK_UP = ("cat-file", "--batch-check=%(objectname)")
+# A long-running git caches refs, so only these revisions are safe to ask it about.
 _ALWAYS_FRESH = re.compile(r"([0-9a-f]{40}|[0-9a-f]{64}|HEAD)\^+\{commit\}")
 
 
 @dataclass(frozen=True)
 class RefState:
-    """What a private git directory copies. Under equal states, git reads a commit alike."""
+    """The config and refs that a private git directory copies. Equal states check out alike."""
 
     config: Config
-    replacements: Sequence[bytes] = ()  # the refs that have git read one object for another
+    replacements: Sequence[bytes] = ()  # the refs of `git replace`
     ref_files: Mapping[str, bytes] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
 class Pinned:
-    """A candidate's commit, and names for it and its parent that hold inside its worktree."""
+    """A resolved commit, with names for it and its parent that also resolve in its worktree."""
 
     repository: Repository
     commit: str
@@ -54,7 +54,7 @@ class GitQueries(contextlib.ExitStack):
         with contextlib.ExitStack() as started:
             self.refs = started.enter_context(git.start("for-each-ref", f"--format={_LISTING}"))
             self.config = started.enter_context(git.start(*LIST))
-            self.look_ups = [started.enter_context(git.start(*_LOOK_UP))] if look_up else []
+            self.look_ups = [started.enter_context(git.start(*LOOK_UP))] if look_up else []
             self.push(started.pop_all())
 
 
@@ -149,7 +149,7 @@ class Refs:
             )
         if not ref or re.search(r"[\0\r\n]", ref):
             raise self._unknown(ref)
-        if ref.startswith(":/"):  # all that follows is its pattern, and so would be a `^`
+        if ref.startswith(":/"):  # a search by message, which would swallow a `^` suffix
             if not (found := self._objects(ref)[0]):
                 raise self._unknown(ref)
             return found
@@ -167,18 +167,18 @@ class Refs:
         questions = os.fsencode("".join(f"{revision}\n" for revision in revisions))
         answers = None
         if all(map(_ALWAYS_FRESH.fullmatch, revisions)):
-            answers = self._repository.ask(_LOOK_UP, questions, self._state)
+            answers = self._repository.ask(LOOK_UP, questions, self._state)
         try:
             if self._waiting:
                 answers = self._waiting.pop().finish(questions)
-            answers = answers or self._repository.git(*_LOOK_UP, stdin=questions)
+            answers = answers or self._repository.git(*LOOK_UP, stdin=questions)
         except GitFailure as failure:  # `@{upstream}` with none set is fatal, for one
             asked = revisions[0].removesuffix("^{commit}")
             raise UnknownRefError(f"cannot resolve {asked!r}: {failure}") from None
         return [None if b" " in answer else answer.decode() for answer in answers.splitlines()]
 
     def _lasting_name(self, ref: str, commit: str, head: str) -> str:
-        """A name for `commit` that holds in the worktree, as `HEAD~1` or `@{-1}` would not."""
+        """A name that still means `commit` in the worktree, which `HEAD~1` or `@{-1}` would not."""
         lasts = self._lookup(ref) or commit.startswith(ref) or (ref == "HEAD" and commit == head)
         return ref if lasts else commit
 
@@ -194,3 +194,33 @@ class Refs:
         else:
             remedy = "see `git branch --all` for the names, or fetch it first"
         return UnknownRefError(f"{ref!r} names no commit in {self._repository.folder}; {remedy}")
+
+
+def merge_base(
+    repository: Repository, refs: Refs, base: str, ref: str, *, uncommitted: bool = False
+) -> str:
+    """The commit where `ref` left `base`, or `base` itself if `ref` contains all its commits.
+
+    With `uncommitted`, `ref` stands for the working copy, which also has what is being merged.
+    """
+    theirs = refs.pin(base).commit
+    ours = [refs.pin(ref).commit, *(repository.merge_heads() if uncommitted else ())]
+    try:
+        fork = repository.git.text("merge-base", theirs, *ours)
+    except GitFailure:  # it exits 1 when there is none
+        fork = None
+    if fork != theirs and ours != [fork] and _is_cut_between(repository, theirs, ours):
+        raise UnknownRefError(
+            f"this clone is too shallow to tell where {ref!r} left {base!r}; run "
+            "`git fetch --unshallow origin`, or give actions/checkout `fetch-depth: 0`"
+        )
+    if fork is None:
+        raise UnknownRefError(f"{ref!r} has no history in common with {base!r}")
+    return base if fork == theirs else fork
+
+
+def _is_cut_between(repository: Repository, theirs: str, ours: list[str]) -> bool:
+    """Whether a shallow clone's missing history may hide a later merge base."""
+    cuts = set(repository.read("shallow").decode().split())
+    ranges = [f"{theirs}...{commit}" for commit in ours]
+    return bool(cuts and cuts & set(repository.git.text("rev-list", *ranges).split()))

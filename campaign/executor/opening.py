@@ -1,4 +1,4 @@
-"""Opening a campaign: a new one, or one that must be the same as it was."""
+"""Starting a campaign, or reopening one and checking that its settings have not changed."""
 
 import dataclasses
 import math
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from kapso_cost.admission import CostPolicy
 from kapso_cost.campaign.model.campaign import EVALUATION_FOLDER, Campaign, now
 from kapso_cost.campaign.request import Request
-from kapso_cost.campaign.steps.command_evaluator import tampering
+from kapso_cost.campaign.steps.evaluator import tampering
 from kapso_cost.campaign.store.checkpoint import RaisedLimit, Setup
 from kapso_cost.campaign.store.files import CHECKPOINT, JOURNAL, STATUS
 from kapso_cost.campaign.store.reader import read_checkpoint
@@ -29,7 +29,7 @@ class Opened(NamedTuple):
 
 
 def find_ours(folder: Path, *, required: bool = False) -> Opened | None:
-    """The campaign in a `.kapso` folder, if any. Raises if it is not ours to touch."""
+    """The campaign in a `.kapso` folder, if any. Raises `CampaignError` if it is Kapso's."""
     checkpoint = read_checkpoint(folder)
     if checkpoint and checkpoint.setup:
         return Opened(checkpoint.campaign, checkpoint.setup, checkpoint.journal_bytes or 0)
@@ -83,7 +83,7 @@ def _start(commits: Commits, request: Request) -> Opened:
         verify=request.verify,
         accept=tuple(request.accept),
         append_only=request.append_only,
-        options=request.to_recall(commits.repository.folder),
+        options=request.to_store(commits.repository.folder),
     )
     campaign = Campaign(goal=request.goal, policy=_policy(request), maximize=request.maximize)
     return Opened(campaign, setup)
@@ -127,7 +127,7 @@ def _resume(
     updates = {
         "raised_limits": (*setup.raised_limits, *raised),
         "skip_over_budget": request.skip_over_budget,
-        "options": request.to_recall(commits.repository.folder),
+        "options": request.to_store(commits.repository.folder),
         "named_branches": tuple(sorted(set(filter(setup.owns, named)))),
     }
     campaign = dataclasses.replace(campaign, policy=policy, stopped_reason=None)

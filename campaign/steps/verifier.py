@@ -11,10 +11,11 @@ from kapso_cost.campaign.model import events
 from kapso_cost.campaign.model.campaign import Node
 from kapso_cost.campaign.steps import machine
 from kapso_cost.campaign.steps.estimate import Pricer
-from kapso_cost.campaign.steps.evaluator import OnTotal, Run
+from kapso_cost.campaign.steps.evaluator import Run
+from kapso_cost.campaign.steps.meter import OnTotal
 from kapso_cost.campaign.store.files import NodeFiles
-from kapso_cost.campaign.views import proving
-from kapso_cost.compare.verifying import verify
+from kapso_cost.campaign.views import proof_scores
+from kapso_cost.compare.proof_run import verify
 from kapso_cost.contract.errors import (
     EstimatorError,
     EstimatorTimeoutError,
@@ -30,7 +31,7 @@ from kapso_cost.worktree.refs import Pinned
 
 @dataclass(frozen=True)
 class VerifyingPricer(Pricer):
-    """A candidate costs what verifying it does, so that is the estimate which the limits act on."""
+    """Estimates what verifying a candidate will cost, since that is what the limits apply to."""
 
     def estimate(self, node: Node, pinned: Pinned) -> CostEstimate | None:
         found = self.verify(node, pinned, self.request.terms(cap=None))
@@ -39,7 +40,7 @@ class VerifyingPricer(Pricer):
         if found.head.unit != (unit := self.request.policy.unit):
             problem = f"its unit is {found.head.unit!r:.200}, but {unit!r} is expected"
             raise InvalidEstimateError(f"the estimator gave an invalid result: {problem}")
-        return proving.estimate_of(found.head, found.proof)
+        return proof_scores.estimate_of(found.head, found.proof)
 
     def baseline(self) -> CostEstimate | None:
         return Pricer(**vars(self)).baseline()
@@ -60,7 +61,7 @@ class Verifier:
     node_of: Callable[[int], Node]
     baseline: Callable[[], Proof | None]
 
-    def objection(self, node: Node) -> None:
+    def disqualification(self, node: Node) -> None:
         return None
 
     @contextlib.contextmanager
@@ -76,7 +77,7 @@ class Verifier:
     ) -> events.RunEnded:
         node, start = self.node_of(number), time.monotonic()
         assert node.estimated_cost
-        price, before = proving.parts_of(node.estimated_cost)
+        price, before = proof_scores.parts_of(node.estimated_cost)
         terms = self.pricer.request.terms(max(price, (limit or 0) - before), price)
         try:
             proof = self.pricer.verify(node, pinned, terms).proof
@@ -93,14 +94,14 @@ class Verifier:
             exit=events.CommandEnd(
                 ending="completed", returncode=0, seconds=time.monotonic() - start
             ),
-            manifest=proving.verdict(node, proof, self.baseline()),
+            manifest=proof_scores.verdict(node, proof, self.baseline()),
             measured=spent if is_measured else None,
             priced=None if is_measured else spent.amount,
             proof=proof,
         )
 
     def _failure(self, error: Exception, seconds: float) -> events.CommandEnd:
-        """What was sent is not known, so the estimate stays charged."""
+        """The end of a failed run. Its real cost is unknown, so the estimate stays charged."""
         if isinstance(error, EstimatorTimeoutError):
             deadline = self.pricer.request.seconds
             return events.CommandEnd(ending="deadline", seconds=seconds, deadline=deadline)

@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass, field, replace
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.proof import Status
 from kapso_cost.contract.text import clip
+from kapso_cost.estimators.interface import Name
 from kapso_cost.estimators.proof import columns
 from kapso_cost.estimators.proof.building import Build, Result
 from kapso_cost.estimators.proof.comparing import Comparison
 from kapso_cost.estimators.proof.items import Item, Project
 from kapso_cost.estimators.proof.scratch import RunFailure, Scratch
-from kapso_cost.estimators.sql.overlay import Absent, Entry
-from kapso_cost.estimators.values import Name
+from kapso_cost.estimators.sql.overlay.entries import Absent, Entry
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,11 @@ class Finding:
     @property
     def is_fine(self) -> bool:
         return self.status in ("same", "new")
+
+    @property
+    def is_identical(self) -> bool:
+        """Whether no reader can tell the two apart, as it could by the size of a type."""
+        return self.status == "same" and not self.notes
 
     @classmethod
     def of(cls, error: CannotPriceError) -> "Finding":

@@ -1,29 +1,32 @@
 """One ref's files or dbt nodes, as far as a proof needs to know them."""
 
+import collections
 import contextlib
 import fnmatch
 import functools
 import posixpath
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.proof import ItemProof
+from kapso_cost.estimators.base import reachable
+from kapso_cost.estimators.interface import Name
 from kapso_cost.estimators.proof.building import Build
-from kapso_cost.estimators.proof.reading import Stage, stored_view
-from kapso_cost.estimators.proof.statements import reads_of
-from kapso_cost.estimators.sql.kinds import Kind
-from kapso_cost.estimators.sql.overlay import Entry, Overlay, Query, View
-from kapso_cost.estimators.sql.pricing import price_work, total
-from kapso_cost.estimators.sql.rewriting import Rewriter
-from kapso_cost.estimators.sql.routines import Routines
-from kapso_cost.estimators.sql.script import Script
-from kapso_cost.estimators.sql.session import Session
-from kapso_cost.estimators.sql.state import Work
-from kapso_cost.estimators.sql.tokens import Sql
-from kapso_cost.estimators.values import Name
+from kapso_cost.estimators.proof.reading import Stage, clocks_in, stored_view
+from kapso_cost.estimators.sql.overlay.entries import Entry, Overlay, View, reads_of
+from kapso_cost.estimators.sql.overlay.script import Script
+from kapso_cost.estimators.sql.overlay.session import Session
+from kapso_cost.estimators.sql.overlay.state import Work
+from kapso_cost.estimators.sql.planning.items import price_work, total
+from kapso_cost.estimators.sql.planning.rewriting import Rewriter
+from kapso_cost.estimators.sql.reading.kinds import Kind
+from kapso_cost.estimators.sql.reading.routines import Routines
+from kapso_cost.estimators.sql.reading.tokens import STRING, Sql
 
+BY_THE_CLOCK = "the clock"
+_PICKS_ROWS = re.compile(r"MAX \( (?:\w+ \. )*\w+|NOT (?:IN|EXISTS)|'\d[^']*'|\b\d+\b")
 NOTHING: frozenset[Name] = frozenset()
 
 
@@ -33,6 +36,7 @@ class Item:
 
     name: str
     path: str
+    files: frozenset[str]  # its own, and those of its macros
     run: Callable[[Build], None]
     words: Hashable  # all that it sends. An item is unchanged if these are.
     statements: Sequence[tuple[Kind, Sql]] = ()  # of a first run
@@ -43,8 +47,9 @@ class Item:
     writes: frozenset[Name] = NOTHING
     creates: frozenset[Name] = NOTHING  # those of `writes` that a first run makes from nothing
     keeps: frozenset[Name] = NOTHING  # those whose rows last from one run to the next
-    filters: Hashable = ()  # what decides which rows a later run takes in
+    filters: frozenset[str] = frozenset()  # what decides which rows a later run takes in
     compared: frozenset[str] = frozenset()  # the words by which it may do so
+    asks_for_values: bool = False  # whether a macro may write the answer of a query into it
     is_view: bool = False
     is_check: bool = False  # a test or a hook, which is listed only if something is wrong
     is_stale: bool = False  # whether the warehouse may lack what it would build
@@ -113,18 +118,13 @@ class Refs:
     head: Project
     doubts: Mapping[str, str] = field(default_factory=dict)  # by key: what building cannot show
     unbuilt: Sequence[tuple[str, ItemProof]] = ()  # verdicts that need no build, after their paths
-    other_files: Sequence[str] = ()  # that have changed, and cannot alter a build
+    other_files: Sequence[str] = ()  # that have changed, and are listed if no item covers them
 
 
 def walk(keys: Iterable[str], edges: Mapping[str, Iterable[str]]) -> set[str]:
     """What can be reached from `keys` in one step or more."""
-    found: set[str] = set()
-    pending = [other for key in keys for other in edges.get(key, ())]
-    while pending:
-        if (key := pending.pop()) not in found:
-            found.add(key)
-            pending += edges.get(key, ())
-    return found
+    first = (other for key in keys for other in edges.get(key, ()))
+    return set(reachable(first, lambda key: edges.get(key, ())))
 
 
 def work_and_reads(script: Script, start: int) -> tuple[list[Work], frozenset[Name]]:
@@ -134,32 +134,39 @@ def work_and_reads(script: Script, start: int) -> tuple[list[Work], frozenset[Na
     """
     overlay = script.overlay
     entries = (overlay.now.get(name) for name in dict.fromkeys(overlay.log[start:]))
-    views = [
-        Query(view.text, view.moment or overlay.now) for view in entries if isinstance(view, View)
-    ]
+    views = [view.query_at(overlay.now) for view in entries if isinstance(view, View)]
     work = [*script.work, *map(Work, views)]
     reads = {
         name
         for query in (each.query for each in work)
-        for name in reads_of(query.text, query.moment)
-        if name not in overlay.log[start : query.moment.version] and len(name) == 3
+        for name in reads_of(query.text, query.version)
+        if name not in overlay.log[start : query.version.number] and len(name) == 3
     }
     return work, frozenset(reads)
 
 
-def through_views(names: Iterable[Name], session: Session, built: set[Name]) -> Iterator[Name]:
+def through_views(names: Iterable[Name], session: Session, built: set[Name]) -> list[Name]:
     """Those names, and what is under each stored view among them that no item builds."""
-    found = list(names)
-    for name in found:
-        yield name
-        if name not in built and (text := stored_view(session, name)):
-            found += [each for each in reads_of(text, Overlay(session).now) if each not in found]
+
+    def under(name: Name) -> Iterable[Name]:
+        text = None if name in built else stored_view(session, name)
+        return reads_of(text, Overlay(session).now) if text else ()
+
+    return reachable(names, under)
 
 
 def named_by(strings: Iterable[str], paths: Sequence[str]) -> list[str]:
     """Those of `paths` that a string may name. An engine would read the caller's copy."""
     names = [posixpath.basename(each) for each in strings if re.search(r"[/.]", each)]
     return [p for p in paths if any(fnmatch.fnmatch(posixpath.basename(p), n) for n in names)]
+
+
+def ways_to_pick_rows(sql: Sql) -> collections.Counter[str]:
+    """What in a statement may decide which rows it takes for new."""
+    words = " ".join(t.text if t.word == STRING else t.text.strip('"`').upper() for t in sql)
+    found = _PICKS_ROWS.findall(re.sub(r"\bBY [\d ,]+|\b1 = 1\b", "", words))
+    ways = [re.sub(r"\w+ \. ", "", way) for way in found]
+    return collections.Counter(ways + [BY_THE_CLOCK for _ in clocks_in(sql)])
 
 
 def compared_words(text: str) -> frozenset[str]:

@@ -1,16 +1,14 @@
 """Which part of a statement is sent to a scratch table, and which part building cannot show."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kapso_cost.estimators.sql.creates import Create, as_create, with_names
-from kapso_cost.estimators.sql.kinds import Kind
-from kapso_cost.estimators.sql.names import column_name, end_of_name, name_at
-from kapso_cost.estimators.sql.overlay import Moment, Text
-from kapso_cost.estimators.sql.parsing import parse
-from kapso_cost.estimators.sql.splitting import split
-from kapso_cost.estimators.sql.tokens import (
+from kapso_cost.estimators.interface import Traits
+from kapso_cost.estimators.sql.reading.creates import Create
+from kapso_cost.estimators.sql.reading.kinds import Kind
+from kapso_cost.estimators.sql.reading.names import column_name, dialect_of, end_of_name, name_at
+from kapso_cost.estimators.sql.reading.tokens import (
     Sql,
     bare,
     bracketed,
@@ -22,7 +20,6 @@ from kapso_cost.estimators.sql.tokens import (
     starting,
     word_at,
 )
-from kapso_cost.estimators.values import Name, Traits
 
 LEADS_NAMES = re.compile(r"(?is)USE\s|(RE)?SET(\s+(SESSION|LOCAL))?\s+(SEARCH_PATH|SCHEMA)\b")
 # Settings that bear on speed, on what is logged or on where names lead, and never on a value.
@@ -57,17 +54,6 @@ def is_sent(setting: Sql, traits: Traits) -> bool:
 
 def includes_a_file(command: Sql) -> bool:
     return bool(re.match(_INCLUDES, command[0].text))
-
-
-def query_in(definition: str, traits: Traits) -> Sql:
-    """The query of a stored view, which some engines give with its `CREATE`."""
-    sql = next((sql for _, sql in split(definition, traits)), ())
-    return with_names(create.query, create.names, traits) if (create := as_create(sql)) else sql
-
-
-def reads_of(text: Text, moment: Moment) -> Iterator[Name]:
-    if parsed := parse(text.sql, moment.overlay.session.traits):
-        yield from (moment.resolve(table.name, text.place) for table in parsed.tables)
 
 
 @dataclass(frozen=True)
@@ -123,6 +109,8 @@ def sort_keys(query: Sql, columns: Sequence[str], traits: Traits) -> Order:
     while query[0].word == "(" and len(bracketed(query, 0)) == len(query) - 2:
         query = query[1:-1]
     listed = query[find(query, "ORDER BY") + 2 :]
+    if outline(listed[-2:]) == "LIMIT 1":
+        return Order(query)
     names = [name.lower() for name in columns]
     directions, positions, added = list[str](), list[int](), list[Sql]()
     for item in items(listed[: find(listed, "LIMIT", "OFFSET", "FETCH")]):
@@ -136,7 +124,7 @@ def sort_keys(query: Sql, columns: Sequence[str], traits: Traits) -> Order:
             found = [len(names) + len(added)]
             added.append(key)
         positions += found
-        directions += [" ".join(t.text.upper() for t in item[end:] if t.word != "ASC")] * len(found)
+        directions += [_direction(item[end:], traits)] * len(found)
     if added:
         keys = joined(",", (compose(f"{{}} AS sort_key_{n}", key) for n, key in enumerate(added)))
         source = find(query, "FROM")
@@ -145,3 +133,11 @@ def sort_keys(query: Sql, columns: Sequence[str], traits: Traits) -> Order:
         else:
             query = compose("SELECT * , {} FROM ( {} ) AS sorted", keys, query)
     return Order(query, tuple(directions), tuple(positions), tuple(added))
+
+
+def _direction(words: Sql, traits: Traits) -> str:
+    """What follows a sort key, without what only repeats the engine's default."""
+    written = " ".join(token.text.upper() for token in words if token.word != "ASC")
+    first = "nulls_are_large" if "DESC" in written else "nulls_are_small"
+    default = "FIRST" if first == dialect_of(traits).NULL_ORDERING else "LAST"
+    return written.removesuffix(f"NULLS {default}").strip()
