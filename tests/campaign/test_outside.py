@@ -112,7 +112,7 @@ def test_a_candidate_that_cannot_be_checked_out_costs_only_itself(repo, enabled)
 @pytest.mark.parametrize(("role", "stage"), [("builder", "pending"), ("evaluator", "evaluated")])
 def test_a_command_that_finds_the_disk_full_stops_the_campaign(repo, role, stage):
     options = {"builder": "true", "evaluator": "true", role: "cat plan.json > /dev/full"}
-    with pytest.raises(CampaignError, match=f"machine is at fault.*{os.strerror(errno.ENOSPC)}"):
+    with pytest.raises(CampaignError, match=f"machine failed.*{os.strerror(errno.ENOSPC)}"):
         run(repo, iterations=3, keep_going=True, **options)
     assert [node.stage for node in read_campaign(repo).nodes] == [stage]
 

@@ -153,7 +153,7 @@ def test_a_full_disk_loses_nothing_and_starts_nothing(repo, tmp_path):
     [
         ({}, "a campaign of Kapso's"),
         ({"run_state.json": '{"goal": "cut sh'}, "is corrupt, and was left as it is"),
-        ({"run_state.json": {"format_version": 4}}, "format_version 4, which is newer"),
+        ({"run_state.json": {"format_version": 5}}, "format_version 5, which is newer"),
         ({"run_state.json": None, "status.json": "{}"}, "a campaign of Kapso's"),
     ],
 )

@@ -57,7 +57,7 @@ def test_only_a_proved_saving_wins_and_all_that_ran_is_charged(cli, shop, tmp_pa
     campaign, brief = read_campaign(shop), (tmp_path / "brief").read_text()
     baseline, typo, wrong, right = campaign.nodes
     assert ("peple" in brief, "differs in 1 of 2 rows: see n" in brief) == (True, True)
-    assert (brief.count("The dearest"), "breakdown" in brief) == (1, False)
+    assert (brief.count("The most expensive"), "breakdown" in brief) == (1, False)
     assert "secret" not in brief + (shop / ".kapso/journal.jsonl").read_text()
     assert (typo.had_error, wrong.evaluation_valid, campaign.best) == (True, False, right)
     assert right.score == right.proof.saving > 0.5

@@ -64,7 +64,8 @@ def test_it_opens_with_the_winner_against_the_baseline(cli, repo):
     facts = json.loads(cli("report", repo, "--json", "--cap", 7).out)
     assert (facts["best"]["cost"], facts["baseline"]["commit"]) == (3.0001, baseline)
     assert (facts["score_change"], facts["cost_change"], facts["refused_estimate"]) == (0.1, -1, 15)
-    assert facts["saving"] == {"amount": 1, "before": 4.0001, "after": 3.0001, "is_measured": True}
+    figures = {"amount": 1, "before": 4.0001, "after": 3.0001}
+    assert facts["saving"] == figures | {"is_measured": True, "unit": None}
     assert (facts["accuracy"]["covered"], facts["front"][0]["weights"]) == (0, [0, None])
     assert [(n["node_id"], n["would_be"]) for n in facts["what_if"]["changed"]] == [(1, "run")]
 

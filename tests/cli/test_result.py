@@ -30,7 +30,8 @@ def prove(repo, unit, *items):
 
 
 def item(name, base_seconds, seconds, status="same", **fields):
-    return dict(name=name, status=status, base_seconds=base_seconds, seconds=seconds, **fields)
+    times = {"base_seconds": base_seconds, "seconds": seconds}
+    return dict(name=name, status=status, rows=1, **times, **fields)
 
 
 def test_every_changed_file_is_listed_before_the_diff_that_is_cut(cli, repo, tmp_path):
