@@ -85,5 +85,5 @@ def test_git_annex_files_are_named(repo):
 def test_a_filter_that_fails_is_named(repo):
     commit(repo, {".gitattributes": "*.py filter=broken\n"})
     write(repo, {".git/config": '[filter "broken"]\nsmudge = false'})
-    with pytest.warns(MissingContentWarning, match="as git stores them.*filter 'false'"):
+    with pytest.warns(MissingContentWarning, match="checked out unfiltered.*filter 'false'"):
         estimate_in_worktree(plan, repo=repo)
