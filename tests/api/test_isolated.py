@@ -110,7 +110,7 @@ def test_a_fallback_may_find_the_candidate_at_fault(context):
 
 
 def test_without_refuse_at_the_fallback_answers_with_a_warning(context):
-    with pytest.warns(RuntimeWarning, match="'dear' cannot be priced.*refuse_at"):
+    with pytest.warns(RuntimeWarning, match="'dear' has a fault and cannot be priced.*refuse_at"):
         assert isolated(typo, fallback=plan)(context).amount == 6
     with pytest.raises(CannotPriceError):
         isolated(typo)(context)
