@@ -100,8 +100,24 @@ class Written:
         return json.dumps([code.split(), config, node["checks"]], sort_keys=True)
 
 
-def doubt_about(key: str, old_key: str, base: Written, head: Written) -> str:
+def doubt_about(
+    key: str, old_key: str, base: Written, head: Written, is_built: bool, changed: Sequence[str]
+) -> str:
     """Why a node may do otherwise on another target, or in a way that no table shows."""
+    old, new = base.nodes.get(old_key, {}), head.nodes.get(key, {})
+    is_edited = not (old and new) or base.source(old_key) != head.source(key)
+    is_edited = is_edited or (new["kind"] == "seed" and new["path"] in changed)
+    config = (new or old)["config"]
+    is_inlined = config.get("materialized") == "ephemeral" and config["enabled"]
+    if is_edited and not (is_built or is_inlined):
+        return "it has changed, and is not selected, or is disabled on this target"
+    has_new_config = any(old.get(each) != new.get(each) for each in ("config", "written_config"))
+    return (
+        _doubt_about_edit(key, old_key, base, head) if new and (is_edited or has_new_config) else ""
+    )
+
+
+def _doubt_about_edit(key: str, old_key: str, base: Written, head: Written) -> str:
     now = head.varying(key)
     was = base.varying(old_key) if old_key in base.nodes else Varying(inputs=now.inputs)
     if doubt := _unlike(was, now, base):
@@ -160,9 +176,9 @@ def tests(
                 if key in new
                 else ("differs", "the test is deleted")
             )
-            yield _verdict(base.nodes[key], *found)  # type: ignore[arg-type]
+            yield verdict(base.nodes[key], *found)  # type: ignore[arg-type]
     for key in (key for key, check in new.items() if check not in known and key not in old):
-        yield _verdict(head.nodes[key], "new", "")
+        yield verdict(head.nodes[key], "new", "")
 
 
 def overrides(base: Written, head: Written) -> Iterator[tuple[str, ItemProof]]:
@@ -173,7 +189,7 @@ def overrides(base: Written, head: Written) -> Iterator[tuple[str, ItemProof]]:
             doubt = f"{name} has changed, and it may give other names on another target"
         if doubt:
             path = next(filter(None, macros))[0]["path"]
-            yield _verdict({"name": path, "path": path}, "unverifiable", doubt)
+            yield verdict({"name": path, "path": path}, "unverifiable", doubt)
 
 
 def files(base: Written, head: Written, changed: Sequence[str]) -> Iterator[tuple[str, ItemProof]]:
@@ -198,7 +214,7 @@ def files(base: Written, head: Written, changed: Sequence[str]) -> Iterator[tupl
         elif file.suffix in (".sql", ".py", ".csv") and set(head.folders) & set(file.parents):
             doubt = "dbt makes no node of it on this target"
         if doubt:
-            yield _verdict({"name": path, "path": path}, "unverifiable", doubt)
+            yield verdict({"name": path, "path": path}, "unverifiable", doubt)
 
 
 def _is_named(file: PurePath, project: Written) -> bool:
@@ -241,7 +257,7 @@ def _varying_values(
             yield from _varying_values(each, macros, (*place, str(name)))
 
 
-def _verdict(node: Record, status: Status, reason: str) -> tuple[str, ItemProof]:
+def verdict(node: Record, status: Status, reason: str) -> tuple[str, ItemProof]:
     return node["path"], ItemProof(name=node["name"], status=status, reason=reason)
 
 

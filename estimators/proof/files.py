@@ -4,7 +4,6 @@ import graphlib
 import heapq
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from kapso_cost.contract.errors import NothingToPriceError
@@ -62,7 +61,7 @@ def read_folders(
         strings = {token.text.strip("'") for token in item.tokens if token.word == STRING}
         for path in named_by(strings, others):
             doubts[name] = f"it may read {path}, which has changed"
-            new[name] = replace(item, words=object())
+            new[name] = item.as_changed()
     listed = [path for path in others if path not in dict(unbuilt)]
     return Refs(Project(_in_order(old)), Project(_in_order(new)), doubts, unbuilt, listed)
 

@@ -7,7 +7,7 @@ import functools
 import posixpath
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kapso_cost.contract.errors import CannotPriceError
 from kapso_cost.contract.proof import ItemProof
@@ -58,6 +58,10 @@ class Item:
     @functools.cached_property
     def tokens(self) -> Sql:
         return tuple(token for _, sql in self.statements for token in sql)
+
+    def as_changed(self) -> "Item":
+        """The same item, with words that no other has."""
+        return replace(self, words=object())
 
     def new_build(self, stage: Stage, before: Mapping[Name, Entry]) -> Build:
         """A build with the settings and the functions that this item's session starts with."""

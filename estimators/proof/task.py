@@ -85,7 +85,8 @@ def sweep(estimator: object) -> None:
 
 def _verify_nodes(dbt: Dbt, folders: Folders, terms: Terms) -> Verification:
     require_dbt()
-    from kapso_cost.estimators.proof.dbt_nodes import Side, read_nodes
+    from kapso_cost.estimators.proof.dbt_nodes import read_nodes
+    from kapso_cost.estimators.proof.dbt_survey import Side
 
     limit = dbt.query_limit
     if limit is not None and terms.cap is not None:
