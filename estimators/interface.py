@@ -45,7 +45,7 @@ class UnreadableFile(CannotPriceError):
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
-    """How one warehouse differs from the next. The page "Add a warehouse" explains each field."""
+    """How one warehouse differs from the next. The page "Add a warehouse" has more on these."""
 
     dialect: str  # sqlglot's name for it
     figure: str  # the key of its own figures in an estimate's metadata

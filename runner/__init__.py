@@ -15,4 +15,6 @@ coming back means that every process of the job is gone.
 
 A child can itself be a host. Its supervisor then forks a server for it, so that the whole picture
 repeats below, within the outer job's limits.
+
+The host's death is seen on a socket, because `PR_SET_PDEATHSIG` would fire when a thread ends.
 """

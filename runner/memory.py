@@ -1,4 +1,8 @@
-"""How much memory a job's processes hold."""
+"""How much memory a job's processes hold.
+
+The limit is kept by polling, and by the peak that the kernel reports at exit. `RLIMIT_AS` would
+break numpy and DuckDB at import.
+"""
 
 import contextlib
 import glob

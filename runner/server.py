@@ -1,4 +1,8 @@
-"""The fork server's own process."""
+"""The fork server's own process.
+
+multiprocessing's forkserver would rerun `__main__`, keep its first environment, and refuse
+daemonic hosts.
+"""
 
 import contextlib
 import gc

@@ -1,4 +1,8 @@
-"""git commands that stay running, because starting one takes longer than its answer."""
+"""git commands that stay running, because starting one takes longer than its answer.
+
+They are started again when the settings, packs or history change. Anything unusual, such as a new
+path, a filter, a long answer or an error, gets a git command of its own. We never parse objects.
+"""
 
 import os
 import threading

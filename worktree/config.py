@@ -2,6 +2,8 @@
 
 git has resolved the includes, the conditions, `config.worktree` and the
 variables by then. None of those would resolve alike in another directory.
+
+The settings may hold a token, so only the user can read the temporary folder with that file.
 """
 
 import functools

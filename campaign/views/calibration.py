@@ -33,6 +33,8 @@ def trusted_ratios(nodes: Sequence[Node], unit: str) -> list[float]:
     """The `ratios`, with the median in place of any outlier that keeps causing refusals.
 
     A refused candidate is never measured, so nothing else could correct such an outlier.
+    The median is of the runs that are not much smaller than the last refused candidate, or 1 if
+    there are fewer than two.
     """
     runs = _runs(nodes, unit)
     blocked = [

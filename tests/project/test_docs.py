@@ -24,7 +24,7 @@ def project(tmp_path):
         ("docs/estimates.md", "0.01"),
         ("docs/try.md", '"amount": 1.0'),
         ("docs/init.md", "2 credits"),
-        ("docs/settings.md", "0 failures"),
+        ("docs/init.md", "0 failures"),
         ("docs/pull-requests.md", "| `query.sql` | 10 bytes | 13 bytes | +3 bytes (+30.0%) |"),
         ("docs/pool.md", "'gone' names no commit"),
         ("docs/policy.md", "1.5 0.9"),
