@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import duckdb
@@ -77,7 +78,11 @@ def project(name, edit=0):
     return {path: text.encode() for path, text in files.items()}
 
 
-def measure(repo, name, rounds):
+def cpu_of_children():
+    return os.times().children_user + os.times().children_system
+
+
+def measure(repo, name, rounds, clock):
     cache, is_built = repo / "cache", PROJECTS[name][-1]
     environment = os.environ | {"DO_NOT_TRACK": "1", "XDG_CACHE_HOME": str(cache)}
     numbers = range(1, 5 * (rounds + 1) + 1)
@@ -112,7 +117,7 @@ def measure(repo, name, rounds):
         ways["first gate"] = lambda _: price("runs", "--base=main", is_cold=True)
         ways["next gate"] = lambda _: price("runs", "--base=main")
     # A cold estimate fills the cache again, so that each other one finds it warm.
-    times = {way: ms / 1000 for way, ms in medians(ways, rounds).items()}
+    times = {way: ms / 1000 for way, ms in medians(ways, rounds, clock).items()}
     cells = [f"{times[way]:.1f} s ({times[way] / times['compile']:.2f})" for way in ways]
     return [name, f"{times['compile']:.1f} s", *cells[1:], *["-"] * (5 - len(ways))]
 
@@ -121,9 +126,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", choices=PROJECTS, nargs="+", default=list(PROJECTS))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--cpu", action="store_true", help="count CPU time, on a busy machine")
     given, rows = parser.parse_args(), []
+    clock = cpu_of_children if given.cpu else time.perf_counter
     for each in given.models:
         with tempfile.TemporaryDirectory() as folder:
-            rows.append(measure(Path(folder), each, given.rounds))
+            rows.append(measure(Path(folder), each, given.rounds, clock))
     gates = ["First gate", "The next"]
     table(["Models", "Fresh `dbt compile`", "First estimate", "The next", *gates], rows)

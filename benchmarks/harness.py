@@ -15,7 +15,7 @@ def git(folder, *args, stdin=None):
     return subprocess.run(command, input=stdin, stdout=subprocess.PIPE, check=True).stdout
 
 
-def medians(ways, rounds):
+def medians(ways, rounds, clock=time.perf_counter):
     """Median milliseconds of each way, after a first call that is not counted.
 
     The ways take turns, and in a new order each round, so that the machine's moods hit all alike.
@@ -24,9 +24,9 @@ def medians(ways, rounds):
     order = random.Random(0)
     for number in range(rounds + 1):
         for name in order.sample(list(ways), len(ways)):
-            start = time.perf_counter()
+            start = clock()
             ways[name](number)
-            times[name].append((time.perf_counter() - start) * 1000)
+            times[name].append((clock() - start) * 1000)
     return {name: statistics.median(samples[1:]) for name, samples in times.items()}
 
 
