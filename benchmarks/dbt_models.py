@@ -95,7 +95,8 @@ def measure(repo, name, rounds, clock):
     def price(estimator, *arguments, is_cold=False):
         if is_cold:
             shutil.rmtree(cache, ignore_errors=True)
-        run("kapso-cost", "try", f"costs.{estimator}", next(edits), "--timeout=3600", *arguments)
+        ref = f"--ref={next(edits)}"
+        run("kapso-cost", "try", f"costs.{estimator}", ref, "--timeout=3600", *arguments)
 
     git(repo, "init", "--quiet", "--initial-branch=main")
     import_branches(repo, {"main": project(name)})
