@@ -83,8 +83,7 @@ def cpu_of_children():
 
 
 def measure(repo, name, rounds, clock):
-    cache, is_built = repo / "cache", PROJECTS[name][-1]
-    environment = os.environ | {"DO_NOT_TRACK": "1", "XDG_CACHE_HOME": str(cache)}
+    is_built, environment = PROJECTS[name][-1], os.environ | {"DO_NOT_TRACK": "1"}
     numbers = range(1, 5 * (rounds + 1) + 1)
     edits = (f"edit-{number}" for number in numbers)
 
@@ -93,6 +92,7 @@ def measure(repo, name, rounds, clock):
         subprocess.run(command, cwd=repo, env=environment, stdout=subprocess.DEVNULL, check=True)
 
     def price(estimator, *arguments, is_cold=False):
+        environment["XDG_CACHE_HOME"] = str(cache := repo / f"cache-of-{estimator}")
         if is_cold:
             shutil.rmtree(cache, ignore_errors=True)
         ref = f"--ref={next(edits)}"
@@ -117,7 +117,6 @@ def measure(repo, name, rounds, clock):
         shutil.copy(repo / "target/run_results.json", repo / "runs.json")
         ways["first gate"] = lambda _: price("runs", "--base=main", is_cold=True)
         ways["next gate"] = lambda _: price("runs", "--base=main")
-    # A cold estimate fills the cache again, so that each other one finds it warm.
     times = {way: ms / 1000 for way, ms in medians(ways, rounds, clock).items()}
     cells = [f"{times[way]:.1f} s ({times[way] / times['compile']:.2f})" for way in ways]
     return [name, f"{times['compile']:.1f} s", *cells[1:], *["-"] * (5 - len(ways))]
