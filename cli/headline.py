@@ -93,7 +93,9 @@ def commit_gone(node: Node) -> str:
 
 def _proof(proof: Proof) -> str:
     same = [item for item in proof.items if item.status == "same" and item.rows is not None]
-    if not (proof.same_results and same):
+    if proof.same_results and not same:
+        return "no table was left to compare"
+    if not proof.same_results:
         return f"none, as {proofs.title(proof).lower().removesuffix('.')}"
     listed = ", ".join(f"{item.name} ({count(item.rows or 0, 'row')})" for item in same)
     return f"the same results in {clip(listed, 500)}, on the data of the day that it ran"

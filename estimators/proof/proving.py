@@ -20,6 +20,7 @@ from kapso_cost.estimators.proof.trials import BASE, HEAD, Trials
 from kapso_cost.estimators.sql.planning.items import amount_of, total
 from kapso_cost.estimators.sql.planning.rewriting import Rewriter
 from kapso_cost.estimators.sql.planning.running import OverLimit
+from kapso_cost.runner import progress
 
 Rounds = Sequence[dict[tuple[int, str], Cost]]
 
@@ -43,7 +44,8 @@ def prove(refs: Refs, rewriter: Rewriter, account: Account) -> Proof:
     if is_run := bool(change.reached) and terms.cap is not None and price <= terms.cap:
         with Scratch(session, account) as scratch, contextlib.suppress(OverLimit):
             trials = Trials(change, scratch, terms.show_rows)
-            for key in change.reached:
+            for done, key in enumerate(change.reached):
+                progress.report("building the items", done, len(change.reached))
                 findings[key] = trials.finding(key)
             rounds = _time(change, trials, findings, account, price)
     keys = [key for key in change.reached if _is_listed(change, key, findings.get(key), rounds)]

@@ -211,7 +211,7 @@ class Scratch:
             raise OverLimit(0) from None
         taken = time.monotonic() - start if rows.seconds is None else rows.seconds
         if account.per_second is not None:
-            amount = taken * account.per_second
+            amount = float(f"{taken * account.per_second:.3g}")
         else:
             amount = amount_of(self.session, price() if rows.figure is None else rows.figure)
         account.charge(amount, rows.figure is not None or account.per_second is not None)

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from kapso_cost.estimators.interface import Name
+from kapso_cost.estimators.interface import Name, Traits
 from kapso_cost.estimators.proof import columns as types
 from kapso_cost.estimators.proof.reading import type_named
 from kapso_cost.estimators.proof.scratch import Columns, Scratch, all_of
@@ -18,7 +18,7 @@ from kapso_cost.estimators.sql.reading.names import quoted
 from kapso_cost.estimators.sql.reading.tokens import Sql, compose, render, verbatim
 
 # The share of the older rows that stay. A large table keeps fewer, so that this trial is quick.
-_MOST_KEPT, _LEAST_KEPT, _ENOUGH_ROWS = 0.9, 0.1, 300_000
+_MOST_KEPT, _LEAST_KEPT, _ENOUGH_ROWS = 0.9, 0.03, 300_000
 _LAST_DAYS = 60
 _HASHED_COLUMNS = 30
 
@@ -77,7 +77,12 @@ class Thinner:
             conditions.append(f"({found.time} <= {moment} OR {found.time} IS NULL)")
         if not in_order:
             share = min(_MOST_KEPT, max(_LEAST_KEPT, _ENOUGH_ROWS / max(found.rows, 1)))
-            hashed = types.row_hash(found.columns[:_HASHED_COLUMNS], self._traits)
+            row_id = _row_id(self._scratch, name)  # which is far quicker to hash than the values
+            hashed = (
+                types.hash_of([row_id], self._traits)
+                if row_id
+                else _hash(found.columns, self._traits)
+            )
             shift = 37 * len(self._tables)  # so that a copy of a table loses other rows
             conditions.append(f"MOD(ABS(MOD({hashed}, 100)) + {shift}, 100) < {round(share * 100)}")
             conditions += self._without_extremes(found)
@@ -180,9 +185,20 @@ def moment_among(days: Sequence[tuple[str, str]]) -> str:
 def reordered(scratch: Scratch, rows: str, columns: Columns, name: Name) -> Name:
     """Store the rows of a table backwards, or else shuffled, with an index where it has one."""
     traits, stored = scratch.traits, None if scratch.holds(name) else scratch.session.describe(name)
-    has_ids = traits.row_id and (scratch.holds(name) or (stored and stored.kind == "table"))
-    order = traits.row_id if has_ids else types.row_hash(columns[:_HASHED_COLUMNS], traits)
+    order = _row_id(scratch, name) or _hash(columns, traits)
     table = scratch.store(verbatim(f"{rows} ORDER BY {order} DESC"))
     for column in sorted(stored.layout) if stored and traits.has_indexes else ():
         scratch.write(scratch.indexing(table, compose("( {} )", quoted(column, traits))))
     return table
+
+
+def _row_id(scratch: Scratch, name: Name) -> str:
+    """The column for a row's position, if the engine gives this table one."""
+    stored = None if scratch.holds(name) else scratch.session.describe(name)
+    return (
+        scratch.traits.row_id if scratch.holds(name) or (stored and stored.kind == "table") else ""
+    )
+
+
+def _hash(columns: Columns, traits: Traits) -> str:
+    return types.row_hash(columns[:_HASHED_COLUMNS], traits)
