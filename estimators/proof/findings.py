@@ -156,7 +156,7 @@ class Judge:
                 len(reasons) == len(unlike) and not found
             )
             names = tuple(dict.fromkeys([*filter(None, dict(unlike)), *found.columns]))
-            facts = asdict(found) | {"columns": names}
+            facts = asdict(replace(found, columns=names))
             return Finding("differs", clip("; ".join(reasons), 1000), **facts)
         types = zip(base.columns, head.columns, strict=True)
         notes = tuple(f"{a[0]} was {a[1]}, and is now {b[1]}." for a, b in types if a != b)
