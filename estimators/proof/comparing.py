@@ -141,7 +141,7 @@ class Comparison:
         listed = _listed(["SUM(side) AS net", *(f"MIN(v{n}) AS v{n}" for n in range(len(shown)))])
         query = f"""SELECT {listed} FROM ({" UNION ALL ".join(sides)}) AS sides
             GROUP BY h HAVING SUM(side) <> 0"""
-        return render(self._scratch.named(self._scratch.store(verbatim(query))))
+        return render(self._scratch.named(self._scratch.store(verbatim(query), is_ours=True)))
 
     def _as_text(self, value: str, column: Column, number: int, text: str) -> str:
         is_encoded = column.hashed != "{0}" and self._scratch.traits.text_hash == "{}"

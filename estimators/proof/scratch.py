@@ -132,8 +132,8 @@ class Scratch:
         temporary = "" if self._home else "TEMPORARY"
         return compose(f"CREATE {temporary} TABLE {{}} {{}}", self.named(name), rest)
 
-    def store(self, query: Sql, setup: tuple[str, ...] = ()) -> Name:
-        self.write(self.creation(name := self.new(), compose("AS {}", query)), setup)
+    def store(self, query: Sql, setup: tuple[str, ...] = (), is_ours: bool = False) -> Name:
+        self.write(self.creation(name := self.new(), compose("AS {}", query)), setup, is_ours)
         return name
 
     def copy(self, source: Name, rows: Sql) -> Name:
@@ -169,8 +169,8 @@ class Scratch:
     def columns_in(self, source: str) -> Columns:
         return self.columns(verbatim(f"SELECT * FROM {source}"))
 
-    def write(self, sql: Sql, setup: tuple[str, ...] = ()) -> Cost:
-        statement = self.session.statement(sql, setup)
+    def write(self, sql: Sql, setup: tuple[str, ...] = (), is_ours: bool = False) -> Cost:
+        statement = replace(self.session.statement(sql, setup), is_ours=is_ours)
         self._unanalyzed.add(self._target_of(statement))
         return self._charged(self.session.write, statement, lambda: self._price(statement))[1]
 
@@ -178,9 +178,11 @@ class Scratch:
         require_read_only(lex(statement.sql, self.traits), self.session)
         return self._charged(self.session.run, statement, lambda: self._planned(statement))
 
-    def ask(self, query: str) -> Sequence[Sequence[Any]]:
+    def ask(self, query: str, is_ours: bool = True) -> Sequence[Sequence[Any]]:
         """The few rows of a query of ours. It is stored first, as engines measure only that."""
-        answer = compose("SELECT * FROM {}", self.named(self.store(verbatim(query))))
+        answer = compose(
+            "SELECT * FROM {}", self.named(self.store(verbatim(query), is_ours=is_ours))
+        )
         return self._charged(self.session.run, self.session.statement(answer), float)[0].rows
 
     def _charged(

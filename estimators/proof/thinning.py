@@ -119,7 +119,7 @@ class Thinner:
         if stored and stored.required_filter:
             source = f"({render(all_of(self._scratch.session, name))}) AS whole"
         columns = self._scratch.columns_in(source)
-        [[rows]] = self._scratch.ask(f"SELECT COUNT(*) AS n FROM {source}")
+        [[rows]] = self._scratch.ask(f"SELECT COUNT(*) AS n FROM {source}", is_ours=False)
         column, is_certain, is_number = self._time_of(name, columns)
         if not column or not rows:
             return _Input(source, columns, rows)
@@ -149,11 +149,14 @@ class Thinner:
     def _span(self, source: str, time: str) -> tuple[str, str, str]:
         """A late moment with rows on both sides, and the first and last time, all as text."""
         text = type_named("TEXT", self._traits)
-        days = self._scratch.ask(f"""
+        days = self._scratch.ask(
+            f"""
             SELECT CAST(MIN(t) AS {text}) AS a, CAST(MAX(t) AS {text}) AS b,
                 CAST(MIN(MIN(t)) OVER () AS {text}) AS c
             FROM (SELECT {time} AS t FROM {source}) AS times WHERE t IS NOT NULL
-            GROUP BY CAST(t AS DATE) ORDER BY MIN(t) DESC LIMIT {_LAST_DAYS}""")
+            GROUP BY CAST(t AS DATE) ORDER BY MIN(t) DESC LIMIT {_LAST_DAYS}""",
+            is_ours=False,
+        )
         spans = sorted((a[:19], b[:19]) for a, b, _ in days if a[:4].isdecimal() and a[4] == "-")
         if not spans:
             return "", "", ""

@@ -45,6 +45,8 @@ def reads_under(
 
     `is_table` is asked about a relation that the login may not describe, and which may be a view.
     """
+    if statement.is_ours:
+        return Reads([], {})
     traits, relations = warehouse.traits, dict[Name, Relation]()
     queries = [sql := tuple(token for token in lex(statement.sql, traits) if token.word != ";")]
 

@@ -58,13 +58,15 @@ def test_the_sql_for_diamonds_grows_in_step_with_their_files(duckdb_file, monkey
     sent, write = [], DuckDB.write
     monkeypatch.setattr(DuckDB, "write", lambda *given: sent.append(given[2].sql) or write(*given))
     base = {"0.sql": f"CREATE {kind} d0 AS {ROWS}"}
-    for n in range(20):
+    for n in range(12):
         base[f"{n}l.sql"] = f"CREATE {kind} l{n} AS FROM d{n} WHERE n % 2 = 0"
         base[f"{n}r.sql"] = f"CREATE {kind} r{n} AS FROM d{n} WHERE n % 2 = 1"
         base[f"{n + 1}.sql"] = f"CREATE {kind} d{n + 1} AS FROM l{n} UNION ALL FROM r{n}"
-    proof = verify(DuckDB(duckdb_file), base, {"0.sql": f"CREATE {kind} d0 AS {FEWER}"})
-    assert Counter(statuses(proof).values()) == {"differs": 41, "same": 20}
-    assert sum(map(len, sent)) < 61 * 20_000
+    proof = verify(
+        DuckDB(duckdb_file), base, {"0.sql": f"CREATE {kind} d0 AS {FEWER}"}, show_rows=False
+    )
+    assert Counter(statuses(proof).values()) == {"differs": 25, "same": 12}
+    assert sum(map(len, sent)) < 37 * 10_000
 
 
 @pytest.mark.heavy

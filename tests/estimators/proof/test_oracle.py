@@ -175,6 +175,5 @@ def test_real_dbt_runs_agree_wherever_verify_says_same(warehouse, tmp_path, monk
         shuffled = "SELECT * FROM raw.src ORDER BY md5(x || id)"
         copied = "DELETE FROM raw.src", "INSERT INTO raw.src SELECT * FROM raw.shuffled"
         ask(f"CREATE TABLE raw.shuffled AS {shuffled}", *copied)
-        build_both("dev", "--full-refresh")
-        build_both("prod")
+        build_both("prod")  # from nothing, so in the new order
     assert unlike == {name for name in expected if found[name] != "same"}

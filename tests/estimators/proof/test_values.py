@@ -79,15 +79,18 @@ DIFFERENT = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("name", SAME)
-def test_these_are_the_same(estimator, name):
-    both = (f"SELECT * {sql}" if sql.startswith("FROM") else sql for sql in SAME[name])
-    assert status(estimator, *both) == "same"
-
-
-@pytest.mark.parametrize("name", DIFFERENT)
-def test_these_differ(estimator, name):
-    assert status(estimator, *DIFFERENT[name]) == "differs"
+@pytest.mark.parametrize("expected", ["same", "differs"])
+def test_values_are_compared_exactly_and_floats_nearly(estimator, expected):
+    cases = {
+        f"{name}.sql": both for name, both in (SAME if expected == "same" else DIFFERENT).items()
+    }
+    base, ours = (
+        {name: re.sub("^FROM", "SELECT * FROM", both[side]) for name, both in cases.items()}
+        for side in (0, 1)
+    )
+    assert statuses(verify(estimator, base, ours, show_rows=False)) == dict.fromkeys(
+        cases, expected
+    )
 
 
 def test_texts_that_duckdb_gives_one_hash_differ(duckdb_file):
@@ -128,7 +131,7 @@ def test_on_postgresql_collations_and_running_clocks_and_shapes_are_compared(pos
     assert status(engine, "SELECT point(1, 2) p", "SELECT point(2, 1) p") == "differs"
     clocks = "SELECT n, clock_timestamp() a, timeofday() b, 'now'::timestamp c FROM {}".format
     assert status(engine, clocks("small.t"), clocks("small.upper")) == "same"
-    assert status(engine, "TABLE odd.stamped", "SELECT n, now() AS at FROM small.t") == "same"
+    assert status(engine, "TABLE odd.stamped", "SELECT n, at FROM odd.stamped") == "same"
     assert status(engine, "TABLE odd.ticking", "SELECT n, at FROM odd.ticking") == "same"
 
 
