@@ -68,6 +68,9 @@ class Comparison:
 
     def difference(self, shows_rows: bool) -> Difference:
         """The other steps, once `is_identical` has said no."""
+        base, head = self._buckets.values()
+        if self.counts and any(base[n] == head.get(n) for n in base):
+            return self._count(self._columns, (), shows_rows)  # other rows agree in every column
         counts, unlike = self.counts, list(self._unlike_columns())
         floats = [column for column in self._columns if column.tolerance]
         noisy = [column for column in unlike if column.tolerance]
