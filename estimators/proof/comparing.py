@@ -68,6 +68,9 @@ class Comparison:
 
     def difference(self, shows_rows: bool) -> Difference:
         """The other steps, once `is_identical` has said no."""
+        base, head = self._buckets.values()
+        if self.counts and any(base[n] == head.get(n) for n in base):
+            return self._count(self._columns, (), shows_rows)  # other rows agree in every column
         counts, unlike = self.counts, list(self._unlike_columns())
         floats = [column for column in self._columns if column.tolerance]
         noisy = [column for column in unlike if column.tolerance]
@@ -141,7 +144,7 @@ class Comparison:
         listed = _listed(["SUM(side) AS net", *(f"MIN(v{n}) AS v{n}" for n in range(len(shown)))])
         query = f"""SELECT {listed} FROM ({" UNION ALL ".join(sides)}) AS sides
             GROUP BY h HAVING SUM(side) <> 0"""
-        return render(self._scratch.named(self._scratch.store(verbatim(query))))
+        return render(self._scratch.named(self._scratch.store(verbatim(query), is_ours=True)))
 
     def _as_text(self, value: str, column: Column, number: int, text: str) -> str:
         is_encoded = column.hashed != "{0}" and self._scratch.traits.text_hash == "{}"
