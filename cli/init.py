@@ -55,10 +55,15 @@ def command(*, kind: str | None, github: bool) -> int:
     if (settings := Settings.find(top)) and settings.path.name != FILE:
         del texts[FILE]  # which would hide those settings
         say(f"kept  {os.path.relpath(settings.path)}, which has the settings")
+    has_own_estimator = os.path.lexists(top / "costs.py")
     for name, text in texts.items():
         shown = os.path.relpath(top / name)
         say(f"wrote {shown}" if _create(top / name, text) else f"kept  {shown}, which exists")
     say()
+    if has_own_estimator:
+        say("Your costs.py is as it was, so check that the unit under [cost] is its unit.")
+        if recipe.history:
+            say("To price from that run, set history in it, and restate query_limit in seconds.")
     for line in _advice(recipe, top, github):
         say(line)
     return Exit.FINE

@@ -122,7 +122,8 @@ def _resume(
     if setup.evaluator and _evaluator_changed(commits, setup):
         problems.append(f"the evaluator's {EVALUATION_FOLDER}/ changed on {setup.baseline_ref}")
     if problems:
-        raise ConfigError(f"cannot resume with other settings: {'; '.join(problems)}")
+        remedy = "To start a new campaign with them, move .kapso/ away"
+        raise ConfigError(f"cannot resume with other settings: {'; '.join(problems)}. {remedy}")
     named = (ref.removeprefix("refs/heads/") for ref in (*setup.named_branches, *request.refs))
     updates = {
         "raised_limits": (*setup.raised_limits, *raised),

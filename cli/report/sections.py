@@ -89,7 +89,7 @@ def _candidates(campaign: Campaign) -> Section:
     lines = [] if nodes else ["None yet."]
     factor, unit = plain_unit(campaign.policy.unit)
     if any(node.is_baseline for node in campaign.nodes):
-        lines.append(f"A score is the share of cost saved. Costs are of verifying, in {unit}.")
+        lines.append(f"A score is the share that is saved. Costs are of verifying, in {unit}.")
     elif costs and nodes:
         lines.append(f"Costs are in {unit}.")
     if len(nodes) < len(campaign.nodes):

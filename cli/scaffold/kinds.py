@@ -161,7 +161,9 @@ def _dbt(root: Path) -> Recipe:
     if is_timed:
         lines.append(_MONEY)
     elif not is_money:
-        lines[-1] += '  # with a history, make it "seconds", here and in kapso-cost.toml'
+        lines[-1] += (
+            '  # with a history: "seconds", here and in kapso-cost.toml, and query_limit=10'
+        )
         lines += ["weighted=True,  # a sorted row counts for more than a scanned one"] * (
             unit == _WEIGHTED
         )

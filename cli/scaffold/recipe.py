@@ -116,7 +116,7 @@ stop-overruns = true  # end a run that reports more than the cap or the budget
 def _policy(recipe: Recipe) -> str:
     return f"""
 [cost]  # a campaign's limits. One that is left out is no limit, but `run --verify` needs one
-unit = {literal(recipe.unit)}  # as in costs.py
+unit = {literal(recipe.unit)}  # must be the unit of the estimator in costs.py
 # cap_per_candidate = 5  # a candidate that costs more is not run
 # campaign_budget = 50  # for all candidates together
 weight = 0  # how much score one unit of cost is worth"""

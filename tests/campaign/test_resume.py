@@ -17,13 +17,13 @@ SCORES = manifest(score=1)
     [
         (
             {"config": policy(cap_per_candidate=4)},
-            "cost.cap_per_candidate was 5.0, and is now 4.0$",
+            "cost.cap_per_candidate was 5.0, and is now 4.0. To start",
         ),
         ({"config": policy(cap_per_candidate=4), "raise_limits": True}, "cost.cap_per_candidate"),
         ({"config": policy()}, "is now None .--raise-limits allows that"),
         ({"config": policy(cap_per_candidate=5, weight=1), "raise_limits": True}, "cost.weight"),
         ({"config": policy(cap_per_candidate=5, estimator="a.b")}, "cost.estimator was"),
-        ({"config": policy(enabled=False)}, "cost.enabled was True, and is now False$"),
+        ({"config": policy(enabled=False)}, "cost.enabled was True, and is now False. To start"),
         ({"evaluator": "true"}, "the evaluator was 'sh run.sh'"),
         ({"judge": "support.plan"}, "the judge was None"),
         ({"cost_per_hour": 3}, "--cost-per-hour. was None, and is now 3.0"),
