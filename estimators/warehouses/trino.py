@@ -142,7 +142,7 @@ class Trino(Warehouse):
 
     def _require_built_in(self, connection: Sessions, statement: Statement) -> None:
         calls = self.calls(connection, statement)
-        own = set(_functions_on_the_path(connection(statement.setup)))
+        own = _functions_on_the_path(connection(statement.setup))
         refuse_to_run({".".join(name) for name in calls if len(name) > 1 or name[0] in own})
 
     def columns(self, connection: Sessions, statement: Statement) -> Sequence[tuple[str, str]]:
@@ -154,7 +154,7 @@ class Trino(Warehouse):
     def search_path(
         self, connection: Sessions, setup: tuple[str, ...]
     ) -> Sequence[tuple[str, str]]:
-        [[catalog, schema]] = _ask(connection(setup), "SELECT current_catalog, current_schema")
+        [[catalog, schema]] = _recall(connection(setup), "SELECT current_catalog, current_schema")
         return [(catalog or "", schema or "")]
 
     def _log_in(self) -> "Connection":
@@ -174,11 +174,17 @@ def _limited(sessions: Sessions, statement: Statement) -> "Connection":
     return sessions((*statement.setup, limit))
 
 
-def _functions_on_the_path(connection: "Connection") -> Iterator[str]:
+def _functions_on_the_path(connection: "Connection") -> set[str]:
     """The stored functions that can be called without their catalog and schema."""
-    [[path]] = _ask(connection, "SELECT current_path")
-    for schema in filter(None, path.split(",")):
-        yield from (name.lower() for name, *_ in _ask(connection, f"SHOW FUNCTIONS FROM {schema}"))
+    [[path]] = _recall(connection, "SELECT current_path")
+    listings = (f"SHOW FUNCTIONS FROM {schema}" for schema in path.split(",") if schema)
+    return {name.lower() for sql in listings for name, *_ in _recall(connection, sql)}
+
+
+@functools.lru_cache(maxsize=32)
+def _recall(connection: "Connection", sql: str) -> list[tuple[Any, ...]]:
+    """For what holds as long as a connection does. Even the least query is slow."""
+    return _ask(connection, sql)
 
 
 def _ask(

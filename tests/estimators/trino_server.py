@@ -30,7 +30,8 @@ _SETTINGS = {
     "catalog/memory.properties": "connector.name=memory",
 }
 _JAVA_OPTIONS = """
-    -Xmx3G -XX:+UseSerialGC -Djdk.attach.allowAttachSelf=true -Dconfig=etc/config.properties
+    -Xmx3G -XX:+UseSerialGC -XX:TieredStopAtLevel=1
+    -Djdk.attach.allowAttachSelf=true -Dconfig=etc/config.properties
     -Dnode.environment=test -Dnode.bind-ip=127.0.0.1 -Dnode.internal-address=127.0.0.1
 """
 
