@@ -10,7 +10,7 @@ import pytest
 
 from clouds import BigQueryServer, SnowflakeServer, serving
 from kapso_cost.estimators import DuckDB, PostgreSQL
-from kapso_cost.estimators.proof import timing
+from kapso_cost.estimators.proof import columns, timing
 from support import write
 
 PASSWORD = "hunter2"
@@ -32,8 +32,9 @@ OTHERS = """
 
 
 @pytest.fixture(autouse=True)
-def one_round(request, monkeypatch):
+def quick_and_seeded_proofs(request, monkeypatch):
     """Only a test of a saving needs a proof's runs repeated."""
+    monkeypatch.setattr(columns, "_SALT", "7")
     if "saving" not in request.node.name:
         monkeypatch.setattr(timing, "_MOST_ROUNDS", 1)
 
