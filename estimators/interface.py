@@ -109,13 +109,13 @@ class Statement:
     params: tuple[tuple[str, object], ...] = ()  # each marker in `sql`, with its value
     growth: Mapping[Name, float] = field(default_factory=dict)  # of stored tables, as a factor
 
-    is_ours: bool = False  # whether we wrote all of it, over scratch tables, so it needs no check
-
     # The limits of a run.
     seconds: float = 30
     ceiling: float | None = None  # of its figure
     most_rows: int = 100_000  # to fetch
     memory: int | None = None  # the bytes that an engine inside our process may hold
+
+    is_ours: bool = False  # whether we wrote all of it, over scratch tables, so it needs no check
 
 
 @dataclass(frozen=True)
