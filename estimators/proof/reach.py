@@ -153,13 +153,13 @@ class Change:
             compared=_with_their_sources(compared, items),
             mentioned={token.text.strip('"`').lower() for item in items for token in item.tokens},
             extremes={each for key in self.changed for each in self._lost_extremes(key)},
-            unread=self._unread,
         )
 
     @functools.cached_property
     def needs_both_earlier_runs(self) -> bool:
         """Whether the harshest earlier run would be too little, for some item, by itself."""
-        return bool(self._unread or self.keepers & self.with_what_they_need(self.changed))
+        keepers = self.keepers & self.with_what_they_need(self.changed)
+        return bool(keepers) or any(self.unread.values())
 
     @functools.cached_property
     def collated_anew(self) -> set[str]:
@@ -168,7 +168,9 @@ class Change:
         return set(self.refs.head.below(keys))
 
     @functools.cached_property
-    def _unread(self) -> set[Name]:
+    def unread(self) -> dict[str, set[Name]]:
+        """For each changed item, the tables that it rests on only at the base."""
+
         def sources(project: Project, key: str) -> set[Name]:
             return {
                 name for each in [key, *project.above([key])] for name in project.items[each].reads
@@ -176,7 +178,7 @@ class Change:
 
         base, head = self.projects
         kept = (key for key in self.changed if all(self.pair(key)))
-        return {name for key in kept for name in sources(base, key) - sources(head, key)}
+        return {key: sources(base, key) - sources(head, key) for key in kept}
 
     @functools.cached_property
     def _parents(self) -> dict[str, set[str]]:

@@ -33,7 +33,6 @@ class Clues:
     compared: Collection[str]  # the columns that an incremental filter may compare
     mentioned: Collection[str]
     extremes: Collection[tuple[str, str]]  # each MIN or MAX of a column that the change removes
-    unread: Collection[Name]  # the tables that a changed item no longer rests on
 
 
 @dataclass(frozen=True)
@@ -62,13 +61,15 @@ class Thinner:
             self._tables[text] = self._thin(self._input(text, name), name)
         return self._tables[text]
 
-    def or_empty(self, source: Sql, name: Name) -> Name:
-        """The same, but with no rows if an item no longer reads it, which must then not matter."""
+    def or_empty(self, emptied: Collection[Name], source: Sql, name: Name) -> Name:
+        """The same, but with no rows if it is one of `emptied`."""
         thinned, text = self(source, name), f"{render(source)} LIMIT 0"
-        if name in self._clues.unread and text not in self._tables:
+        if name not in emptied:
+            return thinned
+        if text not in self._tables:
             empty = compose("SELECT * FROM {} LIMIT 0", self._scratch.named(thinned))
             self._tables[text] = self._scratch.store(empty)
-        return self._tables.get(text, thinned)
+        return self._tables[text]
 
     def _thin(self, found: _Input, name: Name) -> Name:
         conditions = ["1 = 1"]

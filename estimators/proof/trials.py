@@ -33,7 +33,7 @@ class Trial(enum.Enum):
     """Each value starts a reason. Today's trial goes on from `EARLIER`.
 
     `LONG_AGO` is the earlier trial at its harshest, which nothing can go on from: dbt renders as
-    for another target, and a table that the change stops reading is empty.
+    for another target, and an item finds empty any table that it has stopped reading.
     """
 
     EARLIER = "on fewer rows, in another order, "
@@ -47,12 +47,10 @@ class Trials:
         self._change, self._scratch = change, scratch
         self._judge = Judge(scratch, shows_rows)
         now = datetime.datetime.now(datetime.timezone.utc).replace(microsecond=0)
-        thinned = Thinner(scratch, change.clues())
+        self._thinner = thinned = Thinner(scratch, change.clues())
         self._stages = {
             Trial.EARLIER: Stage(scratch, now - _YESTERDAY, thinned),
-            Trial.LONG_AGO: Stage(
-                scratch, now - _LONG_AGO, thinned.or_empty, is_another_target=True
-            ),
+            Trial.LONG_AGO: Stage(scratch, now - _LONG_AGO, thinned, is_another_target=True),
             Trial.TODAY: Stage(scratch, now),
             Trial.STORED: Stage(scratch, now),
         }
@@ -156,7 +154,10 @@ class Trials:
             side = BASE
         if (side, key, trial) not in self._outcomes:
             item, before = self._project(side).items[key], self._before(side, key, trial)
-            self._outcomes[side, key, trial] = self._run(item, before, self._stages[trial])
+            stage, unread = self._stages[trial], self._change.unread.get(key)
+            if trial is Trial.LONG_AGO and unread:
+                stage = replace(stage, thinned=functools.partial(self._thinner.or_empty, unread))
+            self._outcomes[side, key, trial] = self._run(item, before, stage)
         return self._outcomes[side, key, trial]
 
     def _before(self, side: int, key: str, trial: Trial) -> dict[Name, Entry]:

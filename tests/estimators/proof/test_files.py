@@ -245,6 +245,14 @@ def test_rows_that_one_statement_moves_are_followed(postgresql):
     assert verdict(PostgreSQL(postgresql), move.format("n + 1 < 9"), move.format("n < 8")) == "same"
 
 
+def test_a_table_is_empty_only_for_the_item_that_stops_reading_it(engine):
+    looked_up, written_in, _ = WRONG["a looked-up value, written in"]
+    first, least = RIGHT["an aggregate for a first row"]
+    base = {"a.sql": src("count(*) AS c"), "b.sql": looked_up, "c.sql": first}
+    ours = {"a.sql": "SELECT 2000::BIGINT AS c", "b.sql": written_in, "c.sql": least}
+    assert list(statuses(verify(engine, base, ours)).values()) == ["differs", "differs", "same"]
+
+
 def test_only_what_the_change_reaches_is_listed(engine):
     base = {"make.sql": MAKE(ROWS), "read.sql": READ, "other.sql": "SELECT random()"}
     proof = verify(engine, base, {"make.sql": MAKE(SAME), "other.sql": "SELECT random( ) -- ok"})
