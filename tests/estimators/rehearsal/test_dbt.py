@@ -55,6 +55,7 @@ DAYS = "select n, current_date - (n % 30)::int as day from t"
 TODAY = datetime.datetime.now(datetime.timezone.utc).date()
 BATCHED = {"incremental_strategy": "microbatch", "event_time": "day", "batch_size": "day"}
 BATCHED |= {"begin": str(TODAY - datetime.timedelta(2)), "lookback": 1}
+BATCHED |= {"concurrent_batches": False}  # or dbt 1.10 waits for ever on its only thread
 TWICE = """
     {% materialization twice, default %}
         {% call statement('main') %}
