@@ -26,7 +26,6 @@ Rounds = Sequence[dict[tuple[int, str], Cost]]
 
 _READS_OF_AN_INPUT = 3  # to count it, find its moment and thin it
 _WORK_ON_AN_INPUT = 8  # the same in reads of it, where sorting and storing count too
-_COMPARING = 1  # in builds of the table
 # What a statement takes, however small its tables: of the engine's pace, and of the clock.
 _LEAST_WORK_SECONDS, _LEAST_SECONDS = 0.0002, 0.05
 _NO_ROWS = "Neither ref gives a row today, which shows little."
@@ -81,7 +80,7 @@ def _prices(change: Change, rewriter: Rewriter, account: Account) -> dict[str, f
 
     def price(key: str) -> float:
         trials = 1 + has_base + change.needs_both_earlier_runs + (key in change.on_stored_rows)
-        runs = trials * (1 + _COMPARING * (key in compared))
+        runs = trials * (1 + (key in compared))  # a comparison is priced as one more build
         runs += timing.PRICED_REPEATS * (key in change.timed and not traits.is_the_bill)
         with contextlib.suppress(CannotPriceError):  # its build will say why
             figures = [item.price(rewriter) for item in change.versions(change.priced_as[key])]

@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from kapso_cost.estimators.dbt.node_run import TEMPORARY
 from kapso_cost.estimators.proof import statements
 from kapso_cost.estimators.proof.items import BY_THE_CLOCK, Item
 from kapso_cost.estimators.proof.reading import clocks_in
@@ -24,7 +25,6 @@ from kapso_cost.estimators.sql.reading.tokens import (
     word_at,
 )
 
-_TEMPORARY_NAME = re.compile(r"(?i)__dbt_(tmp|backup|int)\w*")
 # All that these do shows in the tables, or ends with the session.
 _SHOWN = (
     *(Kind.OTHER, Kind.TRUNCATE, Kind.REFRESH, Kind.VARIABLE, Kind.COMMIT, Kind.RESET_ALL),
@@ -102,12 +102,13 @@ def _doubts_about_other_data(old: Item, new: Item) -> Iterator[str]:
 
 def _limits(item: Item) -> set[int]:
     """The numbers that cut a result short: of a `LIMIT`, or of a bound on a row's rank."""
-    sql, found = item.tokens, _LIMIT.findall(outline(item.tokens))
+    sql, words = item.tokens, outline(item.tokens)
+    found = _LIMIT.findall(words)
     for at in (at for at, token in enumerate(sql) if token.word.endswith(("ROW_NUMBER", "RANK"))):
         end = at + 4 + (len(bracketed(sql, at + 4)) + 2 if word_at(sql, at + 4) == "(" else 1)
         alias = word_at(sql, end + (word_at(sql, end) == "AS"))
         found += re.findall(r"^<=? (\d[\d_]*)", outline(sql[end : end + 2]))
-        found += re.findall(rf" {re.escape(alias)} <=? (\d[\d_]*)", outline(sql))
+        found += re.findall(rf" {re.escape(alias)} <=? (\d[\d_]*)", words)
     return {int(number) for number in found}
 
 
@@ -212,4 +213,4 @@ def _index_words(sql: Sql) -> tuple[str, ...]:
 
 def _words(sql: Sql) -> tuple[str, ...]:
     texts = (token.text if token.word in (STRING, QUOTED) else token.word for token in sql)
-    return tuple(_TEMPORARY_NAME.sub("", text) for text in texts)
+    return tuple(TEMPORARY.sub("", text) for text in texts)

@@ -198,10 +198,10 @@ def reordered(scratch: Scratch, rows: str, columns: Columns, name: Name) -> Name
 
 def _row_id(scratch: Scratch, name: Name) -> str:
     """The column for a row's position, if the engine gives this table one."""
-    stored = None if scratch.holds(name) else scratch.session.describe(name)
-    return (
-        scratch.traits.row_id if scratch.holds(name) or (stored and stored.kind == "table") else ""
-    )
+    if scratch.holds(name):
+        return scratch.traits.row_id
+    stored = scratch.session.describe(name)
+    return scratch.traits.row_id if stored and stored.kind == "table" else ""
 
 
 def _hash(columns: Columns, traits: Traits) -> str:
